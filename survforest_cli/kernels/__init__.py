@@ -1,0 +1,1 @@
+"""Numba kernels. They allocate nothing and check no bounds: callers bring the buffers."""

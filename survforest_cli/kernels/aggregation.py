@@ -1,0 +1,160 @@
+"""Turn leaves into additive increments, and a row's totals into its curve.
+
+A row's totals have one slot per position and channel. The channels are the event, the competing
+event if there is one, and the number at risk if counts are pooled. A position is a requested
+step where curves can simply be averaged, and otherwise every step up to the last requested.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.kernels.jit import as_float, as_int, helper, kernel, unsigned
+from survforest_cli.kernels.types import Array, Trees
+from survforest_cli.kernels.walking import Increments
+
+SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(5)
+FEW_SLOTS = 8  # up to here every leaf fills every slot, which keeps the loop predictable
+SCALE, COUNT_SCALE = 2.0**36, 2.0**26  # fixed points that cannot overflow within the limits
+
+
+class Plan(NamedTuple):
+    aggregate: int
+    causes: int
+    channels: int
+    positions: int
+    position: Array  # by step; `positions` where the step is past all requests
+    reported: Array  # by requested step: the positions that it covers
+    prior: float  # the share of the sample that is added to every weighted risk set
+    hazard: Array  # (positions, 2): the sample's own, by cause
+    damping: Array  # by position; below 1 where few have entered the study
+
+
+class Writer(NamedTuple):
+    increments: Increments
+    latest: Array  # by slot: where it was last written
+
+
+@kernel
+def fill_increments(trees: Trees, plan: Plan, writer: Writer) -> None:
+    increments, slots, end = writer.increments, plan.positions * plan.channels, 0
+    for node in range(trees.left.size):
+        increments.start[node] = end
+        if trees.left[node]:
+            continue
+        for slot in range(slots if slots <= FEW_SLOTS else 0):
+            increments.slot[end], increments.amount[end], writer.latest[slot] = slot, 0, end
+            end += 1
+        if plan.aggregate in (SURVIVAL, CUMHAZ):
+            end = add_curve(trees, node, plan, writer, end)
+        else:
+            end = add_counts(trees, node, plan, writer, end)
+    increments.start[trees.left.size] = end
+
+
+@helper
+def add(
+    plan: Plan, writer: Writer, node: int, end: int, step: int, channel: int, amount: int
+) -> int:
+    """Add to the leaf's increment for a slot, or append one. Returns the new end."""
+    position, increments = plan.position[step], writer.increments
+    if position == plan.positions or amount == 0:
+        return end
+    slot = position * plan.channels + channel
+    if writer.latest[slot] < increments.start[node]:
+        increments.slot[end], increments.amount[end], writer.latest[slot] = slot, 0, end
+        end += 1
+    increments.amount[writer.latest[slot]] += amount
+    return end
+
+
+@helper
+def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> int:
+    """The jumps of the leaf's Aalen-Johansen or Nelson-Aalen curves."""
+    survival = 1.0
+    for tally in range(trees.tally_start[node], trees.tally_start[node + 1]):
+        at = unsigned(tally)
+        step, share = trees.step[at], 1 / max(as_float(trees.at_risk[at]), 1e-30)
+        event, rival = trees.events[at] * share, trees.rivals[at] * share
+        end = add(plan, writer, node, end, step, 0, fixed(survival * event, SCALE))
+        if plan.causes > 1:
+            end = add(plan, writer, node, end, step, 1, fixed(survival * rival, SCALE))
+        if plan.aggregate == SURVIVAL:
+            survival *= max(1 - event - rival, 0.0)
+    return end
+
+
+@helper
+def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> int:
+    """Counts or hazards. One that holds over a range of steps is added, then taken off."""
+    start, stop = trees.tally_start[node], trees.tally_start[node + 1]
+    scale = SCALE / entrants(trees, start, stop) if plan.aggregate == WEIGHTED else COUNT_SCALE
+    after = 0
+    for tally in range(start, stop):
+        step, at_risk = as_int(trees.step[tally]), as_float(trees.at_risk[tally])
+        if plan.aggregate == HAZARDS:
+            scale = SCALE / max(at_risk, 1e-30)
+        for channel in range(plan.channels):
+            failures = trees.events[tally] if channel == 0 else trees.rivals[tally]
+            amount = fixed(failures if channel < plan.causes else at_risk, scale)
+            if channel < plan.causes and plan.aggregate != HAZARDS:
+                end = add(plan, writer, node, end, step, channel, amount)
+            else:
+                end = add(plan, writer, node, end, after + 1, channel, amount)
+                end = add(plan, writer, node, end, step + 1, channel, -amount)
+        after = step
+    return end
+
+
+@helper
+def entrants(trees: Trees, start: int, stop: int) -> float:
+    """A leaf's size: all that ever joins its risk set."""
+    size, previous = 1e-30, 0.0
+    for tally in range(start, stop):
+        size += max(trees.at_risk[tally] - previous, 0.0)
+        previous = as_float(trees.at_risk[tally])
+    return size
+
+
+@helper
+def fixed(value: float, scale: float) -> int:
+    return as_int(value * scale + 0.5)
+
+
+@kernel
+def fill_curves(plan: Plan, totals: Array, trees: Array, risk: Array, survival: Array) -> None:
+    """Each row's incidence of the event, and chance of no event, at the requested steps."""
+    for row in range(totals.shape[0]):
+        sums, unit = totals[row], 1 / (trees[row] * SCALE)
+        incidence, free = (0.0, 1.0) if trees[row] else (np.nan, np.nan)
+        position = events = rivals = at_risk = 0
+        for request in range(plan.reported.size):
+            while position < plan.reported[request]:
+                slot = position * plan.channels
+                carried = plan.aggregate == HAZARDS
+                events = events * carried + sums[slot]
+                rivals = rivals * carried + (sums[slot + 1] if plan.causes > 1 else 0)
+                at_risk += sums[slot + plan.channels - 1]
+                event, rival = hazards(plan, position, events * unit, rivals * unit, at_risk * unit)
+                reached = 1.0 if plan.aggregate == SURVIVAL else free
+                incidence, free = incidence + reached * event, free - reached * (event + rival)
+                position += 1
+            risk[row, request], survival[row, request] = incidence, free
+
+
+@helper
+def hazards(
+    plan: Plan, position: int, events: float, rivals: float, at_risk: float
+) -> tuple[float, float]:
+    """The chances of each event at one position, from the mean over trees of each channel."""
+    if plan.aggregate == SURVIVAL:
+        return events, rivals
+    share = plan.damping[position]
+    if plan.aggregate == CUMHAZ:
+        share = -math.expm1(-events - rivals) / max(events + rivals, 1e-300)
+    elif plan.aggregate != HAZARDS:
+        events += plan.prior * plan.hazard[position, 0]
+        rivals += plan.prior * plan.hazard[position, 1]
+        share /= max(at_risk + plan.prior, events + rivals, 1e-300)
+    return events * share, rivals * share

@@ -1,0 +1,165 @@
+"""The one grower. A method only says how to find a node's split."""
+
+from typing import Any
+
+from numba.extending import overload
+
+from survforest_cli.kernels import axis, cox_path, discrete, inference, oblique
+from survforest_cli.kernels.chance import chance_left_out, derive, mix, times_drawn, tree_key
+from survforest_cli.kernels.jit import OPTIONS, helper, kernel, unsigned
+from survforest_cli.kernels.leaves import record_leaf
+from survforest_cli.kernels.periods import draw_periods
+from survforest_cli.kernels.types import Array, Rules, Sample, Trees
+from survforest_cli.kernels.workspace import Node, Split, Workspace
+
+Search = (
+    oblique.ScoringStep
+    | cox_path.CoxPath
+    | axis.AxisCuts
+    | inference.PermutationTest
+    | discrete.PeriodSplits
+)
+FINDERS: dict[type, Any] = {
+    oblique.ScoringStep: oblique.find_split,
+    cox_path.CoxPath: cox_path.find_split,
+    axis.AxisCuts: axis.find_split,
+    inference.PermutationTest: inference.find_split,
+    discrete.PeriodSplits: discrete.find_split,
+}
+RIVAL_SHARE = 0.5  # a split on the competing event must be twice as strong to win
+
+
+def find_split(search: Search, *arguments: Any) -> Split:
+    return FINDERS[type(search)](search, *arguments)
+
+
+@overload(find_split, strict=False, jit_options=OPTIONS)
+def _compile_one_method(
+    search: Any, sample: Any, rules: Any, work: Any, node: Any, cause: Any, best: Any
+) -> Any:
+    """Choosing by type keeps the other methods out of the compilation."""
+    return FINDERS[search.instance_class]
+
+
+@kernel
+def grow_trees(
+    search: Search, sample: Sample, rules: Rules, work: Workspace, first: int, trees: Trees
+) -> int:
+    """Grow trees first, first + 1, ... until `trees` is full. Returns how many are complete."""
+    trees.node_start[0] = trees.term_start[0] = trees.tally_start[0] = 0
+    for grown in range(trees.node_start.size - 1):
+        size = draw_bag(sample, rules, first + grown, work)
+        end = grow_tree(search, sample, rules, work, size, trees, trees.node_start[grown])
+        if end < 0:
+            return grown
+        trees.node_start[grown + 1] = end
+    return trees.node_start.size - 1
+
+
+@helper
+def draw_bag(sample: Sample, rules: Rules, tree: int, work: Workspace) -> int:
+    """Reset the workspace for one tree, and return its number of rows."""
+    key, left_out = tree_key(rules.bagging, tree), chance_left_out(rules.bagging)
+    work.stream[0] = mix(key)
+    for column in range(work.deck.size):
+        work.deck[column] = column
+    by_period = work.period_draws.size > 0
+    if by_period:
+        draw_periods(sample, rules.bagging, key, work)
+    size = 0
+    for row in range(sample.step.size):
+        draws = times_drawn(rules.bagging, left_out, derive(key, sample.subject[row]))
+        work.bag_weight[row] = sample.weight[row] * (1 if by_period else draws)
+        work.rows[unsigned(size)] = row
+        size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
+    return size
+
+
+@helper
+def grow_tree(
+    search: Search,
+    sample: Sample,
+    rules: Rules,
+    work: Workspace,
+    size: int,
+    trees: Trees,
+    root: int,
+) -> int:
+    """Append one tree in preorder. Returns the end of its nodes, or -1 if there is no room."""
+    index, waiting = root, push(work.pending, 0, (-1, 0, 0, size, 1, sample.steps))
+    while waiting:
+        waiting -= 1
+        parent, depth, start, stop, first, last = peek(work.pending, waiting)
+        if not has_room(trees, index, sample):
+            return -1
+        if parent >= 0:
+            trees.left[parent] = index - root
+        node, split = Node(depth, work.rows[start:stop], first, last), Split(0.0, 0, 0)
+        for cause in range(sample.causes if depth < rules.max_depth else 0, 0, -1):
+            split = Split(split.statistic * RIVAL_SHARE, split.threshold, split.terms)
+            split = find_split(search, sample, rules, work, node, cause, split)
+        record_split(work, split, trees, index)
+        tallies = trees.tally_start[index]
+        if split.statistic == 0:
+            tallies = record_leaf(rules.leaves, sample, work, node, trees, tallies)
+        else:
+            middle = start + partition(sample, work, node.rows, split)
+            # Every row has early periods, so the left side of a period split keeps them all.
+            # The right side is finished first, and only reorders its own rows.
+            left_stop, left_last = (middle, last) if split.terms else (stop, split.threshold)
+            right_first = first if split.terms else split.threshold + 1
+            left = index, depth + 1, start, left_stop, first, left_last
+            right = -1, depth + 1, middle, stop, right_first, last
+            waiting = push(work.pending, push(work.pending, waiting, left), right)
+        index += 1
+        trees.tally_start[index] = tallies
+    return index
+
+
+@helper
+def push(stack: Array, height: int, item: tuple[int, ...]) -> int:
+    top = stack[height]
+    top[0], top[1], top[2], top[3], top[4], top[5] = item
+    return height + 1
+
+
+@helper
+def peek(stack: Array, height: int) -> tuple[int, ...]:
+    top = stack[height]
+    return top[0], top[1], top[2], top[3], top[4], top[5]
+
+
+@helper
+def has_room(trees: Trees, index: int, sample: Sample) -> bool:
+    return (
+        index < trees.left.size
+        and trees.term_start[index] + sample.columns <= trees.column.size
+        and trees.tally_start[index] + sample.steps <= trees.step.size
+    )
+
+
+@helper
+def record_split(work: Workspace, split: Split, trees: Trees, index: int) -> None:
+    start = trees.term_start[index]
+    for term in range(split.terms):
+        trees.column[start + term] = work.best.column[term]
+        trees.coefficient[start + term] = work.best.coefficient[term]
+    trees.term_start[index + 1] = start + split.terms
+    trees.left[index] = 0
+    trees.threshold[index] = split.threshold if split.terms else -1
+
+
+@helper
+def partition(sample: Sample, work: Workspace, rows: Array, split: Split) -> int:
+    """Move the left rows to the front, keeping their order. Returns how many they are."""
+    projection = work.best.projection
+    if split.terms == 0:
+        for i in range(rows.size):
+            projection[i] = sample.step[rows[i]]
+    left = 0
+    for i in range(rows.size):
+        rows[unsigned(left)] = work.spare[unsigned(i - left)] = rows[i]
+        left += projection[i] <= split.threshold
+    for i in range(rows.size - left):
+        rows[unsigned(left + i)] = work.spare[i]
+    return left

@@ -1,0 +1,152 @@
+"""Arithmetic on 32 numbers at once.
+
+LLVM maps these vectors onto whatever the processor has. The order of operations is fixed, so
+results do not depend on the vector width. Offsets count items of the flattened array.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 32
+INT32 = ir.IntType(32)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+def padded(count: int) -> int:
+    """The next multiple of the vector width."""
+    return -(-count // LANES) * LANES
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    """32 float32 values, held in registers."""
+
+
+lanes = LanesType("Lanes")
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _pick(builder: Any, vector: Any, positions: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(INT32, len(positions)), list(positions))
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any) -> Any:
+    """32 items of an int8 or float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = builder.load(_address(context, builder, array, *arguments), align=1)
+        return vector if array.dtype == types.float32 else builder.sitofp(vector, FLOATS)
+
+    return lanes(array, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, values: Any) -> Any:
+    """Write to a float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=1)
+
+    return types.void(array, types.intp, lanes), generate
+
+
+@intrinsic
+def clear(typing: Any, array: Any, offset: Any) -> Any:
+    """Write zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        zeros = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), LANES), None)
+        builder.store(zeros, _address(context, builder, array, *arguments), align=1)
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def repeat(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(ir.Constant(FLOATS, None), arguments[0], INT32(0))
+        return _pick(builder, first, [0] * LANES)
+
+    return lanes(types.float32), generate
+
+
+@intrinsic
+def add_where_at_most(typing: Any, sums: Any, amount: Any, value: Any, limits: Any) -> Any:
+    """sums + amount in the lanes where value <= limits; sums in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.fcmp_ordered("<=", *arguments[2:])
+        return builder.select(chosen, builder.fadd(*arguments[:2]), arguments[0])
+
+    return lanes(lanes, lanes, lanes, lanes), generate
+
+
+@intrinsic
+def total(typing: Any, values: Any) -> Any:
+    """The sum over the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while half := vector.type.count // 2:
+            low, high = range(half), range(half, 2 * half)
+            vector = builder.fadd(_pick(builder, vector, low), _pick(builder, vector, high))
+        return builder.extract_element(vector, INT32(0))
+
+    return types.float32(lanes), generate
+
+
+@intrinsic
+def dot(typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any) -> Any:
+    """The exact dot product of 32 items from each of two int8 arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.VectorType(INT32, LANES)
+        factors = [
+            builder.sext(builder.load(_address(context, builder, *place), align=1), wide)
+            for place in ((left, *arguments[:2]), (right, *arguments[2:]))
+        ]
+        name = f"llvm.vector.reduce.add.v{LANES}i32"
+        add_up = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(INT32, [wide]), name
+        )
+        return builder.call(add_up, [builder.mul(*factors)])
+
+    return types.int32(left, types.intp, right, types.intp), generate
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(*arguments)
+
+        return lanes(lanes, lanes), generate
+
+    def implementation(left: Any, right: Any) -> Any:
+        return apply(left, right)
+
+    # Cached code is linked by name, so each operator needs its own.
+    implementation.__qualname__ = f"lanes_{instruction}"
+
+    @overload(symbol, strict=False, jit_options={"forceinline": True, "_nrt": False})
+    def resolve(left: Any, right: Any) -> Any:
+        return implementation if left == right == lanes else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

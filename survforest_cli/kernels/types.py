@@ -1,0 +1,105 @@
+"""The arrays that kernels share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+CENSORED, EVENT, RIVAL = 0, 1, 2  # a row's status; a rival is a competing event
+UNIT = 32  # one standard deviation of an encoded number
+PRESENT = 2 * UNIT  # the code of a dummy that is set
+
+# What a leaf records.
+EVENT_TIMES, EVERY_CHANGE, ONE_HAZARD = range(3)
+
+
+class Sample(NamedTuple):
+    """Encoded rows in time order, with events before censoring at a tie.
+
+    Time is counted in steps of the model's grid, from 1. A row is at risk in (entry, step].
+    """
+
+    x: Array  # (rows, columns padded to whole lanes) int8
+    step: Array  # uint16
+    entry: Array  # uint16
+    status: Array  # uint8
+    weight: Array  # float32
+    subject: Array  # uint32
+    columns: int
+    steps: int
+    causes: int
+    delayed: bool
+
+
+class Bagging(NamedTuple):
+    """How subjects are drawn for each tree."""
+
+    seed: int
+    fraction: float
+    replace: bool
+
+
+class Rules(NamedTuple):
+    """The settings that every method shares."""
+
+    bagging: Bagging
+    mtry: int
+    cuts: int  # 0: every cut
+    tries: int
+    threshold: float
+    min_leaf: int
+    min_leaf_events: int
+    min_split: int
+    min_split_events: int
+    max_depth: int
+    leaves: int
+
+
+class Trees(NamedTuple):
+    """A forest as flat arrays, each tree in preorder.
+
+    A row goes right, to the next node, if its sum of coefficient * x[column] is above the
+    threshold. A split with no terms divides the periods, so a row goes both ways. A leaf's
+    tallies are in step order, and each `at_risk` holds from just after the tally before it.
+    """
+
+    node_start: Array  # (trees + 1) int64
+    left: Array  # (nodes) uint32: the left child, counted from the tree's root; 0 in a leaf
+    threshold: Array  # (nodes) int32
+    term_start: Array  # (nodes + 1) int64
+    column: Array  # (terms) uint32
+    coefficient: Array  # (terms) int8
+    tally_start: Array  # (nodes + 1) int64
+    step: Array  # (tallies) uint16
+    at_risk: Array  # (tallies) float32
+    events: Array  # (tallies) float32
+    rivals: Array  # (tallies) float32
+
+
+# For each array of Trees: its type, and what it has one item for.
+TREE_LAYOUT = {
+    "node_start": ("int64", "trees"),
+    "left": ("uint32", "nodes"),
+    "threshold": ("int32", "nodes"),
+    "term_start": ("int64", "nodes"),
+    "column": ("uint32", "terms"),
+    "coefficient": ("int8", "terms"),
+    "tally_start": ("int64", "nodes"),
+    "step": ("uint16", "tallies"),
+    "at_risk": ("float32", "tallies"),
+    "events": ("float32", "tallies"),
+    "rivals": ("float32", "tallies"),
+}
+
+
+def tree_array_length(name: str, sizes: dict[str, int]) -> int:
+    """Offsets have one more item than what they index."""
+    return sizes[TREE_LAYOUT[name][1]] + name.endswith("_start")
+
+
+def tree_sizes(trees: Trees, count: int) -> dict[str, int]:
+    """How much the first `count` trees hold."""
+    nodes = int(trees.node_start[count])
+    terms, tallies = int(trees.term_start[nodes]), int(trees.tally_start[nodes])
+    return {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}

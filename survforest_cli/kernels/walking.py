@@ -1,0 +1,222 @@
+"""Send a block of rows down each tree, and add up what their leaves hold.
+
+All rows move one level at a time, so the processor overlaps their work and predicts no branch.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survforest_cli.kernels.chance import chance_left_out, derive, tree_key, uniform
+from survforest_cli.kernels.jit import as_int, helper, kernel, unsigned
+from survforest_cli.kernels.lanes import LANES, clear, dot
+from survforest_cli.kernels.types import Array, Bagging, Trees
+
+DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this many terms
+THRESHOLD, KIND = 2, 3  # places in a route, after the two children
+SPLIT, LEAF, FORK = 0, 1, 2
+CHUNK = 1024  # rows that travel together, within the first-level cache
+
+
+class Increments(NamedTuple):
+    """What each leaf adds to a row's totals. Integers add up the same in any order."""
+
+    start: Array  # (nodes + 1) int64
+    slot: Array  # uint32
+    amount: Array  # int64
+
+
+class Block(NamedTuple):
+    x: Array  # (rows, width) int8
+    subject: Array  # uint32, for out-of-bag prediction; empty to use every tree
+    totals: Array  # (rows, slots) int64
+    trees: Array  # by row: how many trees took part
+
+
+class Walker(NamedTuple):
+    forks: bool  # whether any split divides the periods
+    routes: Array  # (nodes, 4) int32: one tree's left and right child, threshold and kind
+    dense: Array  # (nodes, width): its coefficients; empty to go term by term
+    visits: Array  # node << 32 | row
+    arrivals: Array
+
+
+class Shape(NamedTuple):
+    """What a forest needs from its walkers."""
+
+    nodes: int  # in its largest tree
+    fan: int  # the most leaves that one row can reach in one tree
+    terms: float  # per split
+
+
+def new_walker(shape: Shape, rows: int, width: int) -> Walker:
+    dense = width <= DENSE_ADVANTAGE * shape.terms + LANES
+    room = min(rows, CHUNK) * shape.fan + 1
+    return Walker(
+        shape.fan > 1,
+        np.empty((shape.nodes, 4), "i4"),
+        np.zeros((shape.nodes * dense, width), "i1"),
+        np.empty(room, "i8"),
+        np.empty(room, "i8"),
+    )
+
+
+@kernel
+def widest_fan(trees: Trees, fans: Array) -> int:
+    """The most leaves that one row reaches in one tree, or -1 if the links do not form trees."""
+    widest = 1
+    for tree in range(trees.node_start.size - 1):
+        root, stop = trees.node_start[tree], trees.node_start[tree + 1]
+        for node in range(stop - root - 1, -1, -1):
+            left = as_int(trees.left[root + node])
+            if left == 0:
+                fans[node, 0], fans[node, 1] = 1, node + 1
+                continue
+            # In preorder, the left child follows the end of the right child's subtree.
+            if not node + 1 < left < stop - root or fans[node + 1, 1] != left:
+                return -1
+            one, other = fans[node + 1, 0], fans[left, 0]
+            fans[node, 0] = one + other if is_fork(trees, root + node) else max(one, other)
+            fans[node, 1] = fans[left, 1]
+        if fans[0, 1] != stop - root:
+            return -1
+        widest = max(widest, fans[0, 0])
+    return widest
+
+
+@kernel
+def sum_leaves(
+    trees: Trees,
+    increments: Increments,
+    bagging: Bagging,
+    block: Block,
+    walker: Walker,
+) -> None:
+    """Add every tree to the block's totals."""
+    for tree in range(trees.node_start.size - 1):
+        root = trees.node_start[tree]
+        load_tree(trees, tree, walker)
+        for start in range(0, block.x.shape[0], CHUNK):
+            count = start_visits(bagging, tree, block, start, walker.visits)
+            for i in range(descend(trees, root, block.x, walker, count)):
+                row, leaf = unpack(walker.arrivals[i])
+                add_leaf(increments, root + leaf, block.totals[row], 1)
+
+
+@helper
+def unpack(visit: int) -> tuple[Any, Any]:
+    return np.uint32(visit), np.uint32(visit >> 32)
+
+
+@helper
+def is_fork(trees: Trees, node: int) -> bool:
+    return trees.term_start[unsigned(node)] == trees.term_start[unsigned(node + 1)]
+
+
+@helper
+def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> None:
+    position, stop = increments.start[unsigned(leaf)], increments.start[unsigned(leaf + 1)]
+    while position < stop:
+        at = unsigned(position)
+        totals[increments.slot[at]] += sign * increments.amount[at]
+        position += 1
+
+
+@helper
+def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
+    """Lay one tree out for walking. A leaf leads to itself."""
+    root, dense = trees.node_start[tree], walker.dense
+    for node in range(trees.node_start[tree + 1] - root):
+        at, route = unsigned(root + node), walker.routes[node]
+        left, start, stop = (
+            as_int(trees.left[at]),
+            trees.term_start[at],
+            trees.term_start[unsigned(root + node + 1)],
+        )
+        route[0], route[1] = (left, node + 1) if left else (node, node)
+        route[THRESHOLD] = trees.threshold[at]
+        route[KIND] = LEAF if left == 0 else FORK if start == stop else SPLIT
+        if dense.size and left:
+            for lane in range(0, dense.shape[1], LANES):
+                clear(dense, node * dense.shape[1] + lane)
+            for term in range(start, stop):
+                dense[node, trees.column[unsigned(term)]] = trees.coefficient[unsigned(term)]
+
+
+@helper
+def start_visits(bagging: Bagging, tree: int, block: Block, start: int, visits: Array) -> int:
+    """Put the chunk's rows at the root, less any that the tree was grown on."""
+    key, left_out, count = tree_key(bagging, tree), chance_left_out(bagging), 0
+    for row in range(start, min(start + CHUNK, block.x.shape[0])):
+        at = np.uint32(row)
+        takes_part = block.subject.size == 0 or uniform(derive(key, block.subject[at])) < left_out
+        visits[unsigned(count)] = row
+        block.trees[at] += takes_part
+        count += takes_part
+    return count
+
+
+@helper
+def dense_projection(x: Array, row: int, dense: Array, node: int, width: int) -> int:
+    projection = dot(x, row * width, dense, node * width)
+    for start in range(LANES, width, LANES):
+        projection += dot(x, row * width + start, dense, node * width + start)
+    return projection
+
+
+@helper
+def sparse_projection(trees: Trees, node: int, x: Array, row: int) -> int:
+    projection = 0
+    term, stop = trees.term_start[unsigned(node)], trees.term_start[unsigned(node + 1)]
+    while term < stop:
+        projection += trees.coefficient[unsigned(term)] * x[row, trees.column[unsigned(term)]]
+        term += 1
+    return projection
+
+
+@helper
+def follow(routes: Array, row: int, node: int, projection: int) -> int:
+    """The next visit. The child is looked up, as a branch would be wrong half the time."""
+    return as_int(routes[node, unsigned(projection > routes[node, THRESHOLD])]) << 32 | row
+
+
+@helper
+def advance(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> None:
+    """Move each visit down one level. The loop is repeated so that each copy is specialised."""
+    visits, routes, dense, width = walker.visits, walker.routes, walker.dense, x.shape[1]
+    if dense.size == 0:
+        for i in range(count):
+            row, node = unpack(visits[i])
+            visits[i] = follow(routes, row, node, sparse_projection(trees, root + node, x, row))
+    elif width == LANES:
+        for i in range(count):
+            row, node = unpack(visits[i])
+            visits[i] = follow(routes, row, node, dot(x, row * LANES, dense, node * LANES))
+    else:
+        for i in range(count):
+            row, node = unpack(visits[i])
+            visits[i] = follow(routes, row, node, dense_projection(x, row, dense, node, width))
+
+
+@helper
+def descend(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> int:
+    """Take `count` visits to their leaves. Returns the number of arrivals."""
+    visits, routes, arrived = walker.visits, walker.routes, 0
+    # Setting arrivals aside costs half as much as a level, so it is not done at every one.
+    stride = 1 if walker.forks or walker.dense.size == 0 else 3
+    while count:
+        moving = count
+        for i in range(moving if walker.forks else 0):
+            row, node = unpack(visits[i])
+            visits[unsigned(count)] = as_int(routes[node, 0]) << 32 | row
+            count += routes[node, KIND] == FORK
+        for _ in range(stride):
+            advance(trees, root, x, walker, moving)
+        moving = 0
+        for i in range(count):
+            visit = visits[i]
+            visits[unsigned(moving)] = walker.arrivals[unsigned(arrived)] = visit
+            in_leaf = routes[unsigned(visit >> 32), KIND] & LEAF
+            arrived, moving = arrived + in_leaf, moving + 1 - in_leaf
+        count = moving
+    return arrived

@@ -1,0 +1,21 @@
+"""The largest input that is accepted. Each limit is set well above real use."""
+
+from survforest_cli.errors import InputError
+
+COLUMNS = 100_000
+LEVELS = 100_000
+HORIZONS = 2_000
+TREES = 10_000
+PERIODS = 1_000
+TIME_POINTS = 60_000
+GRID_POINTS = 10_000
+RESULT_ROWS = 50_000_000
+GROUPS = 1_000
+RECORD_BYTES = 64 << 20
+MANIFEST_BYTES = 256 << 20
+MODEL_BYTES = 8 << 30
+
+
+def check(count: int, limit: int, what: str, remedy: str = "") -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {what} is more than the limit of {limit:,}. {remedy}".strip())

@@ -1,0 +1,82 @@
+"""Declare an option once, as a dataclass field.
+
+The command line, the man pages, validation, the model file and the Python API all read these.
+"""
+
+import dataclasses
+import math
+import numbers
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from survforest_cli.errors import InputError, listing, quoted
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()  # those that use it; empty for all
+    panel: str | None = None  # its heading in the help, if not its group's
+    flags: tuple[str, ...] = ()  # if not simply the field's name
+
+
+def option(default: Any, help: str, metavar: str | None = None, **rules: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"option": Option(help, metavar, **rules)})
+
+
+def declared(group: Any) -> Iterator[tuple[dataclasses.Field[Any], Option]]:
+    for field in dataclasses.fields(group):
+        yield field, field.metadata["option"]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(field: dataclasses.Field[Any]) -> Any:
+    """The field's type without `| None`; tuple for a list of names."""
+    if typing.get_origin(field.type) is tuple:
+        return tuple
+    return (typing.get_args(field.type) or (field.type,))[0]
+
+
+def validate(group: Any) -> None:
+    """Check a group of options against its declarations, and give each value its plain type."""
+    for field, rules in declared(group):
+        value = getattr(group, field.name)
+        if value is None and field.default is None:
+            continue
+        name, kind = flag(field.name), value_type(field)
+        value = _converted(value, kind, name)
+        if rules.choices and value not in rules.choices:
+            raise InputError(
+                f"{name} must be one of {listing(rules.choices)}, not {quoted(value)}."
+            )
+        if kind in (int, float) and not (math.isfinite(value) and rules.low <= value <= rules.high):
+            most = f" and at most {rules.high:,}" if rules.high < math.inf else ""
+            raise InputError(f"{name} must be at least {rules.low:,}{most}, not {value}.")
+        object.__setattr__(group, field.name, value)
+
+
+def _converted(value: Any, kind: Any, name: str) -> Any:
+    if kind is tuple:
+        return split_list(value)
+    if kind is str:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if not isinstance(value, numbers.Real if kind is float else numbers.Integral):
+        raise InputError(f"{name} must be of type {kind.__name__}, not {quoted(value)}.")
+    return kind(value)
+
+
+def split_list(value: Any) -> tuple[str, ...]:
+    """Names or values, from comma-separated text or a sequence."""
+    if value is None:
+        return ()
+    if isinstance(value, str):
+        return tuple(part.strip() for part in value.split(",") if part.strip())
+    return tuple(map(str, value)) if hasattr(value, "__iter__") else (str(value),)

@@ -1,0 +1,89 @@
+"""Run independent tasks on threads or a cluster, with results in order."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+Progress = Callable[[str, int, int], None]  # what is being done, tasks done, tasks in all
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Workers:
+    jobs: int = dataclasses.field(default_factory=available_cores)
+    progress: Progress | None = None
+    cluster: Any = None  # a connected Dask client
+
+    def map(
+        self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any], label: str = ""
+    ) -> list[Result]:
+        """[function(shared, task) for task in tasks]. A cluster's workers get `shared` once."""
+        results = []
+        with contextlib.ExitStack() as stack:
+            for result in self._run(stack, function, shared, tasks):
+                results.append(result)
+                if self.progress and label:
+                    self.progress(label, len(results), len(tasks))
+        return results
+
+    def _run(
+        self, stack: contextlib.ExitStack, function: Any, shared: Any, tasks: Sequence[Any]
+    ) -> Iterable[Any]:
+        if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
+            return (function(shared, task) for task in tasks)
+        import joblib
+
+        parcel = Parcel(shared)
+        if self.cluster is None:
+            backend = joblib.parallel_config("threading", n_jobs=self.jobs)
+        else:
+            backend = joblib.parallel_config(
+                "dask", client=self.cluster, scatter=[parcel], n_jobs=-1
+            )
+        stack.enter_context(backend)
+        calls = (joblib.delayed(_unpack)(function, parcel, task) for task in tasks)
+        return joblib.Parallel(return_as="generator", batch_size=1)(calls)
+
+    def local(self) -> "Workers":
+        return dataclasses.replace(self, cluster=None)
+
+    def quiet(self) -> "Workers":
+        return dataclasses.replace(self, progress=None)
+
+
+class Parcel:
+    """Dask takes tuples and dataclasses apart, but passes this on whole."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _unpack(function: Callable[..., Result], parcel: Parcel, task: Any) -> Result:
+    return function(parcel.content, task)
+
+
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def stream(function: Callable[[Any], Result], items: Iterable[Any], jobs: int) -> Iterator[Result]:
+    """Map over a stream with a bounded queue, which joblib's generators lack."""
+    waiting: collections.deque[Future[Result]] = collections.deque()
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            while waiting and (len(waiting) > jobs + 1 or waiting[0].done()):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
