@@ -1,0 +1,79 @@
+"""Write a file whole or not at all."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from survforest_cli.errors import InputError
+
+_unfinished: set[Path] = set()
+
+
+@contextlib.contextmanager
+def replacing(path: str | Path) -> Iterator[IO[bytes]]:
+    """A symlink is followed. A pipe or a device cannot be replaced, so it is written directly."""
+    target = Path(os.path.realpath(path))
+    if _is_stream(Path(path)):
+        with _opened(Path(path), "ab", path) as file:
+            yield file
+        return
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
+    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
+    _unfinished.add(temporary)
+    try:
+        with _opened(temporary, "xb", path) as file:
+            with contextlib.suppress(OSError):
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        _unfinished.discard(temporary)
+
+
+def _is_stream(path: Path) -> bool:
+    names_a_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return names_a_descriptor or (path.exists() and not path.is_file())
+
+
+def _opened(path: Path, mode: str, shown: str | Path) -> IO[bytes]:
+    try:
+        return path.open(mode)
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError(f"Cannot write {shown}: {error.strerror}.") from None
+
+
+def discard_unfinished() -> None:
+    """For a signal handler, which cannot wait for the writers to unwind."""
+    for temporary in list(_unfinished):
+        temporary.unlink(missing_ok=True)
+
+
+def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
+    targets = [
+        Path(name) for name in outputs if name and name != "-" and not _is_stream(Path(name))
+    ]
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise InputError("Two outputs name the same file. Give each its own.")
+    for name in filter(None, inputs):
+        for target in targets:
+            if _holds(name, target):
+                raise InputError(f"{target} is an input, or inside one. Choose another output.")
+
+
+def _holds(name: str, target: Path) -> bool:
+    if name != "-" and Path(name).resolve() in target.resolve().parents:
+        return True
+    try:
+        source = os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).stat()
+        return os.path.samestat(source, target.stat())
+    except OSError:
+        return False

@@ -1,0 +1,125 @@
+"""Turn feature values into the int8 columns that trees split."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.data.features import Feature
+from survforest_cli.data.level_scores import Residuals, level_scores
+from survforest_cli.errors import InputError
+from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Steps, encode, normal_score_bins
+from survforest_cli.kernels.lanes import padded
+from survforest_cli.kernels.types import PRESENT, Array
+from survforest_cli.parallel import Workers, slices
+
+NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)  # what an encoded column is
+MOST_DUMMIES = 16
+FEWEST_MISSING = 10  # for missingness to get a column of its own
+
+
+class Column(NamedTuple):
+    kind: int
+    edges: Array
+    codes: Array
+    missing: int
+    detail: float = 0.0  # a number's median; a dummy's level; a score's cause
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    features: tuple[Feature, ...]
+    steps: Steps
+    kind: Array  # by column
+    detail: Array
+
+    @property
+    def columns(self) -> int:
+        return self.kind.size
+
+    @functools.cached_property
+    def column_start(self) -> Array:
+        """By feature; each one's columns are neighbours."""
+        return np.searchsorted(self.steps.source, np.arange(len(self.features) + 1))
+
+    def codes(self, values: Array) -> Array:
+        x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
+        encode(self.steps, np.ascontiguousarray(values), x)
+        return x
+
+    def linear(self, values: Array, codes: Array) -> Array:
+        """(rows, columns) for regression: numbers in their own units, dummies as 0 or 1."""
+        design = codes[:, : self.columns] / PRESENT
+        numbers = np.flatnonzero(self.kind == NUMBER)
+        raw = values[self.steps.source[numbers]].T
+        design[:, numbers] = np.where(np.isnan(raw), self.detail[numbers], raw)
+        return design
+
+    def column_names(self) -> Iterator[str]:
+        for source, kind, detail in zip(self.steps.source, self.kind, self.detail, strict=True):
+            feature = self.features[source]
+            if kind == DUMMY:
+                yield f"{feature.name} = {feature.levels[int(detail)] or '(missing)'}"
+            else:
+                yield feature.name + {MISSING: " (missing)", SCORE: " (level score)"}.get(kind, "")
+
+
+def fit_encoding(
+    features: Sequence[Feature], values: Array, residuals: Sequence[Residuals], workers: Workers
+) -> Encoding:
+    def columns_of(_: None, part: slice) -> list[list[Column]]:
+        pairs = zip(features[part], values[part], strict=True)
+        return [list(_columns(feature, row, residuals)) for feature, row in pairs]
+
+    rows = values.shape[1]
+    tasks = slices(len(features), max((1 << 20) // rows, 1) if rows > 5000 else len(features))
+    groups = [group for part in workers.local().map(columns_of, None, tasks) for group in part]
+    columns = [column for group in groups for column in group]
+    if not columns:
+        raise InputError("No feature varies among these rows.")
+    steps = Steps(
+        np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
+        np.array([column.missing for column in columns], np.int8),
+        np.cumsum([0, *(column.codes.size for column in columns)]),
+        np.concatenate([column.edges for column in columns], dtype=np.float64),
+        np.concatenate([column.codes for column in columns]).astype(np.int8),
+    )
+    kinds = np.array([column.kind for column in columns], np.uint8)
+    return Encoding(tuple(features), steps, kinds, np.array([c.detail for c in columns], float))
+
+
+def _columns(feature: Feature, values: Array, residuals: Sequence[Residuals]) -> Iterator[Column]:
+    if feature.kind == "category":
+        yield from _category_columns(len(feature.levels), values, residuals)
+        return
+    ascending = np.sort(values)
+    present = ascending[: ascending.searchsorted(np.inf)]
+    if present.size == 0:
+        return
+    median, varies = float(present[(present.size - 1) // 2]), present[0] < present[-1]
+    if varies and feature.kind == "boolean":
+        yield Column(FLAG, np.array([0, 0.5]), np.array([0, PRESENT]), int(median) * PRESENT)
+    elif varies:
+        edges, codes = np.empty(MOST_BINS), np.empty(MOST_BINS, np.int8)
+        bins = normal_score_bins(present, BOUNDARIES, edges, codes)
+        filled = codes[edges[1:bins].searchsorted(median, "right")]
+        yield Column(NUMBER, edges[:bins], codes[:bins], int(filled), median)
+    if values.size - present.size >= (max(FEWEST_MISSING, values.size / 50) if varies else 1):
+        yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
+
+
+def _category_columns(
+    levels: int, values: Array, residuals: Sequence[Residuals]
+) -> Iterator[Column]:
+    """Dummies, where a stranger counts as the commonest level; or one score for each cause."""
+    edges = np.arange(levels) - 0.5
+    if levels > MOST_DUMMIES:
+        for cause, residual in enumerate(residuals):
+            scores = level_scores(values.astype(np.int64), levels, residual)
+            yield Column(SCORE, edges, scores, 0, cause)
+        return
+    for level in range(levels == 2, levels):
+        codes = PRESENT * (np.arange(levels) == level)
+        yield Column(DUMMY, edges, codes, int(codes[0]), level)

@@ -1,0 +1,160 @@
+"""The model's grid of times. Step k ends at times[k - 1], and step 0 is before them all."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survforest_cli import limits
+from survforest_cli.data.life_table import LifeTable, life_table
+from survforest_cli.data.outcome import Outcome
+from survforest_cli.errors import InputError, quoted
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
+
+LANDMARK_QUANTILES = (0.25, 0.5, 0.75, 0.95)
+INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
+
+
+class Placed(NamedTuple):
+    """Rows on the grid: at risk in steps (entry, step]."""
+
+    entry: Array
+    step: Array
+    status: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    times: Array
+    follow_up: float
+    binned: bool  # into intervals, the last of which is open
+    # The whole sample's weight, by step from 1
+    at_risk: Array
+    events: Array
+    rivals: Array
+    damping: Array
+
+    def __len__(self) -> int:
+        return self.times.size
+
+    def steps_at(self, times: Any) -> Array:
+        # The slack lets 0.1 + 0.7 reach 0.8.
+        return np.searchsorted(self.times, np.multiply(times, 1 + 1e-12), "right")
+
+    @functools.cached_property
+    def life_table(self) -> LifeTable:
+        return LifeTable(self.at_risk, self.events, self.rivals, self.damping)
+
+    def steps_reaching(self, shares: Sequence[float]) -> Array:
+        """The steps by which these shares of the training events had happened."""
+        running = np.cumsum(self.events)
+        return np.searchsorted(running, np.multiply(shares, running[-1] * (1 - 1e-9))) + 1
+
+    @functools.cached_property
+    def landmarks(self) -> Array:
+        return self.steps_reaching(LANDMARK_QUANTILES)
+
+    def default_horizons(self, discrete: bool) -> list[float]:
+        """Round times near the quartiles of the event times."""
+        quartiles = np.unique(self.times[self.landmarks[:3] - 1]).tolist()
+        for digits in () if discrete else range(2, 8):
+            rounded = [_rounded_up(time, digits) for time in quartiles]
+            if len(set(rounded)) == len(rounded) and rounded[-1] <= self.follow_up:
+                return rounded
+        return quartiles
+
+
+def _rounded_up(time: float, digits: int) -> float:
+    nearest = float(f"{time:.{digits}g}")
+    if nearest >= time:
+        return nearest
+    return float(f"{nearest + 10 ** (math.floor(math.log10(time)) + 1 - digits):.{digits}g}")
+
+
+def continuous_grid(outcome: Outcome, most: int) -> Array:
+    """The distinct event times, thinned to `most` if there are more."""
+    failed = outcome.status != CENSORED
+    times = np.unique(outcome.time[failed])
+    if times.size <= most:
+        return times
+    # Points are spaced by events and by lost survival, so the sparse tail keeps its steps.
+    table = _tabulate(outcome, place(outcome, times, False), times.size)
+    counts = np.cumsum(np.bincount(np.searchsorted(times, outcome.time[failed])))
+    progress = counts / counts[-1] + (1 - table.survival[1:]) / (1 - table.survival[-1])
+    targets = np.linspace(0, progress[-1], most + 1)[1:]
+    return times[np.unique(np.searchsorted(progress, targets))]
+
+
+def period_grid(outcome: Outcome, intervals: str | None) -> Array:
+    """The right edges of the closed periods."""
+    last = float(outcome.time.max())
+    if intervals is not None:
+        return _edges(outcome, intervals, last)
+    times = outcome.time if outcome.entry is None else np.r_[outcome.time, outcome.entry]
+    if (times % 1).any() or last > limits.PERIODS:
+        cause = "not whole numbers" if (times % 1).any() else f"over {limits.PERIODS:,} periods"
+        raise InputError(f"The times are {cause}.\nGroup them with --intervals: {INTERVAL_FORMS}.")
+    return np.arange(min(1.0, outcome.time.min()), last + 1)
+
+
+def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
+    text = intervals.strip()
+    try:
+        if re.fullmatch(r"\d+", text):
+            limits.check(int(text), limits.PERIODS, "intervals")
+            shares = np.arange(1, int(text) + 1) / max(int(text), 1)
+            failures = outcome.time[outcome.status != CENSORED]
+            edges = np.unique(np.quantile(failures, shares, method="inverted_cdf"))
+        elif width := re.fullmatch(r"width[=: ]\s*(.+)", text):
+            count = int(last / float(width[1]) * (1 + 1e-12))
+            limits.check(count, limits.PERIODS, "intervals", "Widen them.")
+            edges = np.array([float(f"{k * float(width[1]):.12g}") for k in range(1, count + 1)])
+        else:
+            edges = np.array([float(edge) for edge in text.split(",") if edge.strip()])
+            limits.check(edges.size, limits.PERIODS, "intervals")
+    except InputError:
+        raise
+    except (ValueError, ArithmeticError):
+        raise InputError(f"--intervals takes {INTERVAL_FORMS}, not {quoted(text)}.") from None
+    if not ((edges >= 0).all() and (np.diff(edges) > 0).all()):
+        raise InputError("The edges in --intervals must increase, from 0 or more.")
+    edges = edges[(edges > 0) & np.isfinite(edges)]
+    # An interval that nobody reaches has no hazard to estimate.
+    edges = edges[: np.searchsorted(edges, last) + 1]
+    if edges.size == 0:
+        raise InputError(f"--intervals {text} leaves no interval: follow-up ends at {last:g}.")
+    return edges
+
+
+def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
+    """An event belongs to the first grid time that is not before it.
+
+    Censoring and entry go back to the last grid time, or among intervals to the nearest edge.
+    """
+    marks = (np.r_[0, times[:-1]] + times) / 2 if binned else times
+    failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
+    event_step = np.searchsorted(times, outcome.time) + 1
+    step = np.where(failed, event_step, np.searchsorted(marks, outcome.time, "right"))
+    entry = np.zeros_like(step)
+    if outcome.entry is not None:
+        entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
+    return Placed(entry, step, outcome.status * failed)
+
+
+def _tabulate(outcome: Outcome, placed: Placed, steps: int) -> LifeTable:
+    return life_table(placed.entry, placed.step, placed.status, outcome.weight, steps)
+
+
+def new_timeline(outcome: Outcome, times: Array, binned: bool) -> Timeline:
+    placed = place(outcome, times, binned)
+    if not outcome.weight[placed.status == EVENT].any():
+        raise InputError("There are no events within the intervals. Extend --intervals.")
+    table = _tabulate(outcome, placed, times.size)
+    follow_up = float(times[-1] if binned else outcome.time.max())
+    return Timeline(
+        times, follow_up, binned, table.at_risk, table.events, table.rivals, table.damping
+    )
