@@ -1,0 +1,1 @@
+"""Settings, fitting, prediction and the model file."""

@@ -1,0 +1,132 @@
+"""Grow a forest: settings become rules and a search, and trees are grown in batches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.data.encoding import DUMMY, Encoding
+from survforest_cli.kernels import axis, cox_path, discrete, inference, oblique
+from survforest_cli.kernels.growing import Search, grow_trees
+from survforest_cli.kernels.types import (
+    EVENT_TIMES,
+    EVERY_CHANGE,
+    ONE_HAZARD,
+    TREE_LAYOUT,
+    Array,
+    Bagging,
+    Rules,
+    Sample,
+    Trees,
+    tree_array_length,
+    tree_sizes,
+)
+from survforest_cli.kernels.workspace import new_workspace
+from survforest_cli.model.settings import Settings
+from survforest_cli.parallel import Workers, slices
+
+ITERATIONS = {"diagonal": 1, "full": 3}
+EFFORT = {"orsf": 20, "orsf-cv": 80, "rsf": 4, "cif": 4, "discrete": 4}  # a row, against oblique
+BATCH_EFFORT = 400_000  # rows; a batch then takes about a tenth of a second
+
+
+class Seedbed(NamedTuple):
+    """All that a worker needs besides the settings."""
+
+    sample: Sample
+    group_start: Array
+
+
+class Batch(NamedTuple):
+    settings: Settings
+    trees: slice
+
+
+def new_seedbed(sample: Sample, encoding: Encoding) -> Seedbed:
+    joins_previous = (encoding.kind == DUMMY) & (np.diff(encoding.steps.source, prepend=-1) == 0)
+    return Seedbed(sample, np.flatnonzero(np.r_[~joins_previous, True]))
+
+
+def bagging_of(settings: Settings) -> Bagging:
+    return Bagging(settings.seed, settings.sample_fraction or 1.0, settings.sampling == "bootstrap")
+
+
+def rules_of(settings: Settings) -> Rules:
+    pools = settings.aggregate in ("pooled", "weighted")
+    return Rules(
+        bagging=bagging_of(settings),
+        mtry=settings.mtry or 1,
+        cuts=settings.cuts or 0,
+        tries=settings.tries or 1,
+        threshold=settings.min_statistic or 0.0,
+        min_leaf=settings.min_leaf or 1,
+        min_leaf_events=settings.min_leaf_events or 0,
+        min_split=settings.min_split or 2,
+        min_split_events=settings.min_split_events or 1,
+        max_depth=settings.max_depth or 0,
+        leaves=ONE_HAZARD if settings.resample else EVERY_CHANGE if pools else EVENT_TIMES,
+    )
+
+
+def search_of(settings: Settings, seedbed: Seedbed) -> Search:
+    sample, mtry = seedbed.sample, settings.mtry or 1
+    match settings.method:
+        case "oblique":
+            shrinkage, early = settings.shrinkage or 0.0, settings.early_share or 0.0
+            iterations = ITERATIONS[settings.step or "diagonal"]
+            return oblique.scoring_step(sample, mtry, iterations, shrinkage, early)
+        case "orsf" | "orsf-cv":
+            alpha, gamma = settings.alpha or 0.0, settings.gamma or 0.0
+            return cox_path.cox_path(sample, mtry, alpha, gamma, settings.method == "orsf-cv")
+        case "rsf":
+            return axis.AxisCuts(settings.cuts == 0)
+        case "cif":
+            return inference.permutation_test(
+                sample, seedbed.group_start, settings.significance or 1.0
+            )
+    return discrete.PeriodSplits(settings.split == "hellinger")
+
+
+def tree_effort(sample: Sample, settings: Settings) -> int:
+    return sample.step.size * EFFORT.get(settings.method, 1) * max((settings.mtry or 1) // 16, 1)
+
+
+def grow_forest(seedbed: Seedbed, settings: Settings, workers: Workers) -> Trees:
+    count, effort = settings.trees or 1, tree_effort(seedbed.sample, settings)
+    # A forest that takes less time than starting joblib is one batch.
+    size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
+    batches = [Batch(settings, trees) for trees in slices(count, size)]
+    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"))
+
+
+def grow_batch(seedbed: Seedbed, batch: Batch) -> Trees:
+    sample, settings = seedbed.sample, batch.settings
+    rules, search = rules_of(settings), search_of(settings, seedbed)
+    work = new_workspace(sample, rules.cuts, rules.max_depth, settings.resample == "periods")
+    parts, first, room = [], batch.trees.start, 1 << 18
+    while first < batch.trees.stop:
+        sizes = {"trees": batch.trees.stop - first, "nodes": room}
+        sizes |= {"terms": 8 * room + sample.columns, "tallies": 2 * room + sample.steps}
+        trees = _empty(sizes)
+        grown = grow_trees(search, sample, rules, work, first, trees)
+        sizes = tree_sizes(trees, grown)
+        parts.append(Trees(*(a[: tree_array_length(n, sizes)] for n, a in trees._asdict().items())))
+        first, room = first + grown, 2 * room
+    return join(parts)
+
+
+def _empty(sizes: dict[str, int]) -> Trees:
+    layout = TREE_LAYOUT.items()
+    return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
+
+
+def join(parts: Sequence[Trees]) -> Trees:
+    def joined(name: str) -> Array:
+        arrays = [getattr(part, name) for part in parts]
+        if not name.endswith("_start"):
+            return np.concatenate(arrays)
+        offsets = np.cumsum([0, *(array[-1] for array in arrays)])
+        shifted = (array[1:] + offset for array, offset in zip(arrays, offsets, strict=False))
+        return np.concatenate([[0], *shifted])
+
+    return Trees(*map(joined, Trees._fields))

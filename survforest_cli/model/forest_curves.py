@@ -1,0 +1,109 @@
+"""A forest's curves at chosen steps."""
+
+import numpy as np
+
+from survforest_cli.data.encoding import Encoding
+from survforest_cli.data.timeline import Timeline
+from survforest_cli.kernels import aggregation
+from survforest_cli.kernels.aggregation import Plan, Writer, fill_curves, fill_increments
+from survforest_cli.kernels.rewalking import Alteration, new_trail, sum_changes
+from survforest_cli.kernels.types import Array, Trees
+from survforest_cli.kernels.walking import (
+    Block,
+    Increments,
+    Shape,
+    new_walker,
+    sum_leaves,
+    widest_fan,
+)
+from survforest_cli.model.curves import Curves
+from survforest_cli.model.forest import bagging_of
+from survforest_cli.model.settings import Settings
+
+AGGREGATES = {
+    "survival": aggregation.SURVIVAL,
+    "cumhaz": aggregation.CUMHAZ,
+    "pooled": aggregation.POOLED,
+    "weighted": aggregation.WEIGHTED,
+    None: aggregation.HAZARDS,
+}
+PRIOR_SHARE = 0.02  # of the largest risk set; it speaks where a row's leaves have no one at risk
+
+
+class ForestCurves:
+    def __init__(self, trees: Trees, settings: Settings, timeline: Timeline, steps: Array) -> None:
+        self.trees, self.bagging, self.shape = trees, bagging_of(settings), shape_of(trees)
+        self.plan = _plan(settings, timeline, steps)
+        self.slots = max(self.plan.positions * self.plan.channels, 1)
+        self.increments = _increments(trees, self.plan)
+
+    def curves(self, x: Array, subject: Array) -> Curves:
+        """Out of bag if the rows' subjects are given."""
+        block = self._sum(x, subject)
+        return self._finish(block.totals, block.trees)
+
+    def altered(
+        self, x: Array, other: Array, subject: Array, encoding: Encoding
+    ) -> tuple[Curves, Curves]:
+        """The curves, and those (rows, features, steps) with one feature taken from `other`."""
+        block, features = self._sum(x.copy(), subject), len(encoding.features)
+        trees = block.trees.copy()
+        totals = np.repeat(block.totals[:, None], features, axis=1)
+        alteration = Alteration(other.copy(), encoding.steps.source, encoding.column_start, totals)
+        walker, trail = new_walker(self.shape, *x.shape), new_trail(features, self.shape.fan)
+        sum_changes(self.trees, self.increments, self.bagging, block, walker, alteration, trail)
+        flat = self._finish(totals.reshape(-1, self.slots), np.repeat(trees, features))
+        altered = Curves(*(curve.reshape(len(x), features, -1) for curve in flat))
+        return self._finish(block.totals, trees), altered
+
+    def _sum(self, x: Array, subject: Array) -> Block:
+        block = Block(x, subject, np.zeros((len(x), self.slots), "i8"), np.zeros(len(x), "i4"))
+        walker = new_walker(self.shape, *x.shape)
+        sum_leaves(self.trees, self.increments, self.bagging, block, walker)
+        return block
+
+    def _finish(self, totals: Array, trees: Array) -> Curves:
+        curves = np.empty((2, len(totals), self.plan.reported.size))
+        fill_curves(self.plan, totals, trees, curves[0], curves[1])
+        return Curves(*np.clip(curves, 0, 1, out=curves))
+
+
+def shape_of(trees: Trees) -> Shape:
+    """The fan is -1 if the nodes are not linked as trees."""
+    nodes = int(np.diff(trees.node_start).max())
+    fan = widest_fan(trees, np.empty((nodes, 2), np.int64))
+    splits = (trees.left.size - trees.node_start.size + 1) // 2
+    return Shape(nodes, fan, trees.column.size / max(splits, 1))
+
+
+def _plan(settings: Settings, timeline: Timeline, steps: Array) -> Plan:
+    aggregate, causes = AGGREGATES[settings.aggregate], 1 + bool(timeline.rivals.any())
+    pools = aggregate in (aggregation.POOLED, aggregation.WEIGHTED)
+    additive = aggregate == aggregation.SURVIVAL or (aggregate, causes) == (aggregation.CUMHAZ, 1)
+    kept = steps[steps > 0] if additive else np.arange(1, steps[-1] + 1)
+    at_risk = np.maximum(timeline.at_risk, 1e-300)
+    delayed = bool((np.diff(timeline.at_risk) > 1e-9 * timeline.at_risk.max()).any())
+    return Plan(
+        aggregate=aggregate,
+        causes=causes,
+        channels=causes + pools,
+        positions=kept.size,
+        position=np.searchsorted(kept, np.arange(len(timeline) + 2)),
+        reported=np.searchsorted(kept, steps, "right"),
+        prior=PRIOR_SHARE * (delayed and aggregate == aggregation.WEIGHTED),
+        hazard=np.column_stack([timeline.events / at_risk, timeline.rivals / at_risk]),
+        damping=np.array(timeline.damping),
+    )
+
+
+def _increments(trees: Trees, plan: Plan) -> Increments:
+    slots, leaves = plan.positions * plan.channels, trees.left.size // 2 + trees.node_start.size
+    room = leaves * slots
+    if slots > aggregation.FEW_SLOTS:
+        room = min(room, (trees.step.size + leaves) * plan.channels)
+    increments = Increments(
+        np.empty(trees.left.size + 1, "i8"), np.empty(room, "u4"), np.empty(room, "i8")
+    )
+    fill_increments(trees, plan, Writer(increments, np.full(slots + 1, -1)))
+    used = increments.start[-1]
+    return Increments(increments.start, increments.slot[:used], increments.amount[:used])
