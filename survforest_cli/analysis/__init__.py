@@ -1,0 +1,1 @@
+"""Metrics, importance, dependence and plots: functions of a model and arrays."""

@@ -1,0 +1,175 @@
+"""Partial and variable dependence (Jaeger et al. 2019, section 7.1)."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from survforest_cli import limits
+from survforest_cli.analysis.grids import Grid, feature_position, new_grid
+from survforest_cli.analysis.options import Varying
+from survforest_cli.analysis.sampling import sample_rows
+from survforest_cli.data.features import read_values
+from survforest_cli.data.outcome import read_amounts
+from survforest_cli.data.table import Table
+from survforest_cli.data.writing import numbers_column
+from survforest_cli.errors import InputError
+from survforest_cli.kernels.types import Array
+from survforest_cli.model.model import Model
+from survforest_cli.model.prediction import DECIMALS, Inputs, prepare
+from survforest_cli.model.scoring import Scorer, label
+from survforest_cli.parallel import Workers
+
+STATISTICS = ("mean", "p25", "p50", "p75")
+CROSSED_NUMBERS = 10  # points for the second feature
+
+
+class Dependence(NamedTuple):
+    """One feature's result. A cell is a point of the grid, crossed with a point of `by`."""
+
+    grids: list[Grid]  # the feature's, then any second feature's
+    times: Array
+    summary: Array  # (cells, statistics, times)
+    individual: Array | None  # (cells, rows, times); when observed, (1, rows, times)
+    own_values: Array  # (grids, rows)
+    rows: Array  # their numbers in the file
+    observed: bool
+
+
+class Population(NamedTuple):
+    scorer: Scorer
+    x: Array
+    weight: Array | None
+    keeps_rows: bool
+
+
+class Setting(NamedTuple):
+    """Some encoded columns, and the values that every row is given in them."""
+
+    columns: Array
+    values: Array
+
+
+def dependence(model: Model, table: Table, options: Varying, workers: Workers) -> list[Dependence]:
+    if not options.feature:
+        raise InputError("Name at least one feature with --feature.")
+    positions = [feature_position(model, name, "--feature") for name in options.feature]
+    crossed = [feature_position(model, options.by, "--by")] if options.by else []
+    if set(crossed) & set(positions):
+        raise InputError("--by must name another feature than --feature does.")
+    scorer = Scorer(model, "risk", options.at, conditional=False)
+    table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
+    values = read_values(table, model.encoding.features)[0]
+    weights = model.roles.weights and table.header.lookup(model.roles.weights)
+    weight = read_amounts(table, weights, "weight") if weights else None
+    population = Population(scorer, prepare(model, values), weight, options.ice)
+    points = min(options.points, CROSSED_NUMBERS)
+    second = [new_grid(model, at, table, values[at], points) for at in crossed]
+    results = []
+    for at in dict.fromkeys(positions):
+        grids = [new_grid(model, at, table, values[at], options.points, options.values), *second]
+        own = values[[grid.position for grid in grids]]
+        if options.observed:
+            summary, individual = _observed(population, grids, own)
+        else:
+            summary, individual = _partial(population, grids, model, workers)
+        times = scorer.horizons.times
+        results.append(
+            Dependence(grids, times, summary, individual, own, table.rows, options.observed)
+        )
+    return results
+
+
+def _partial(
+    population: Population, grids: list[Grid], model: Model, workers: Workers
+) -> tuple[Array, Array | None]:
+    positions = [grid.position for grid in grids]
+    cells = np.array(list(itertools.product(*(grid.values for grid in grids))))
+    if population.keeps_rows:
+        count = len(cells) * len(population.x) * len(population.scorer.names)
+        limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
+    columns = np.flatnonzero(np.isin(model.encoding.steps.source, positions))
+    template, settings = np.full((len(model.encoding.features), 1), np.nan), []
+    for cell in cells:
+        template[positions, 0] = cell
+        settings.append(Setting(columns, prepare(model, template)[0, columns]))
+    parts = workers.map(_predict_cell, population, settings, "Varying")
+    individual = np.array([risk for _, risk in parts]) if population.keeps_rows else None
+    return np.array([summary for summary, _ in parts]), individual
+
+
+def _predict_cell(population: Population, setting: Setting) -> tuple[Array, Array | None]:
+    x = population.x.copy()
+    x[:, setting.columns] = setting.values
+    risk = population.scorer.predict(Inputs(x))
+    return _summarise(risk, population.weight), risk if population.keeps_rows else None
+
+
+def _observed(population: Population, grids: list[Grid], own: Array) -> tuple[Array, Array | None]:
+    """Each row counts toward the cell that is nearest to its own values."""
+    risk, weight = population.scorer.predict(Inputs(population.x)), population.weight
+    nearest = np.array([grid.nearest(values) for grid, values in zip(grids, own, strict=True)])
+    summary = []
+    for cell in np.ndindex(*(grid.values.size for grid in grids)):
+        rows = np.equal(nearest.T, cell).all(1)
+        summary.append(_summarise(risk[rows], None if weight is None else weight[rows]))
+    return np.array(summary), risk[None]
+
+
+def _summarise(risk: Array, weight: Array | None) -> Array:
+    if len(risk) == 0 or (weight is not None and not weight.any()):
+        return np.full((len(STATISTICS), risk.shape[1]), np.nan)
+    shares = [0.25, 0.5, 0.75]
+    if weight is None:
+        quartiles = np.quantile(risk, shares, axis=0)
+    else:
+        quartiles = np.quantile(risk, shares, axis=0, weights=weight, method="inverted_cdf")
+    return np.vstack([np.average(risk, axis=0, weights=weight), quartiles]).round(DECIMALS)
+
+
+def dependence_table(results: list[Dependence], individual: bool) -> pa.Table:
+    """`value` is a number if every feature is, and otherwise text."""
+    table = pa.concat_tables(_long_form(result, individual) for result in results)
+    for name, which in (("value", 0), ("by_value", 1))[: len(results[0].grids)]:
+        if all(result.grids[which].feature.kind == "number" for result in results):
+            at = table.column_names.index(name)
+            table = table.set_column(at, name, table[name].cast(pa.float64()))
+    return table
+
+
+def _long_form(result: Dependence, individual: bool) -> pa.Table:
+    numbers = result.summary.transpose(0, 2, 1)[:, None]  # (cells, 1, times, statistics)
+    if individual and result.individual is not None:
+        numbers = result.individual[..., None]
+    cell, row, time = np.indices(numbers.shape[:3]).reshape(3, -1)
+    columns = {}
+    keys = (("feature", "value"), ("by", "by_value"))
+    for (name, value), grid, labels in zip(
+        keys, result.grids, _labels(result, individual), strict=False
+    ):
+        columns[name] = pa.repeat(grid.feature.name, cell.size)
+        columns[value] = pa.array(labels, pa.string()).take(
+            row if individual and result.observed else cell
+        )
+    columns["time"] = pa.array(result.times[time])
+    if individual:
+        columns["row"] = pa.array(result.rows[row])
+    named = zip(
+        ["risk"] if individual else STATISTICS, numbers.reshape(cell.size, -1).T, strict=True
+    )
+    return pa.table(columns | {name: numbers_column(column) for name, column in named})
+
+
+def _labels(result: Dependence, individual: bool) -> Iterator[list[str | None]]:
+    """For each grid: its label in each cell, or each row's own value."""
+    if not (individual and result.observed):
+        cells = itertools.product(*(grid.labels for grid in result.grids))
+        yield from map(list, zip(*cells, strict=True))
+        return
+    for grid, values in zip(result.grids, result.own_values, strict=True):
+        names = dict(enumerate(grid.feature.levels)) | dict(
+            zip(grid.values, grid.labels, strict=True)
+        )
+        yield [None if np.isnan(value) else names.get(value, label(value)) for value in values]
