@@ -1,0 +1,66 @@
+"""Simulated data: the scenarios of Jaeger et al. (2019) and Schmid et al. (2020)."""
+
+import numpy as np
+import pandas as pd
+
+
+def correlated_normals(rng, rows, columns):
+    """Unit normals with correlation (1/3)^distance."""
+    x = rng.standard_normal((rows, columns))
+    for j in range(1, columns):
+        x[:, j] = x[:, j - 1] / 3 + np.sqrt(8 / 9) * x[:, j]
+    return x
+
+
+def hazard_rate(x, scenario):
+    x = x[:, :25]
+    beta = np.linspace(-1, 1, 25) / 5
+    log_risk = x @ beta
+    if scenario != "A":
+        log_risk += (x * np.roll(x, -1, axis=1)) @ beta
+    baseline = 1 / 20
+    if scenario == "C":
+        quadrant = 2 * (x[:, :12].sum(1) > 0) + (x[:, 11:].sum(1) > 0)
+        baseline = np.array([1 / 20, 1 / 100, 1 / 2, 1 / 10])[quadrant]
+    return baseline * np.exp(log_risk)
+
+
+def as_frame(x, time, event):
+    features = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])])
+    return pd.concat([pd.DataFrame({"time": time, "event": event.astype(int)}), features], axis=1)
+
+
+def scenario(name, rows, seed, columns=25, uniform_censoring=False):
+    """Scenario A, B or C. Columns past the 25th are noise."""
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rng, rows, columns)
+    failure = rng.exponential(1 / hazard_rate(x, name))
+    end = rng.uniform(0, 20, rows) if uniform_censoring else np.full(rows, 10.0)
+    return as_frame(x, np.minimum(failure, end), failure <= end)
+
+
+def speed_data(rows, seed=1, columns=25):
+    """Scenario B with uniform censoring, to six decimals."""
+    data = scenario("B", rows, seed, columns, uniform_censoring=True).round(6)
+    return data.assign(time=data.time.clip(1e-6))
+
+
+def in_periods(data, periods):
+    return data.assign(time=np.ceil(data.time / 20 * periods).astype(int))
+
+
+def discrete_scenario(rows, periods, censoring, seed):
+    """Section 3 of Schmid et al. Returns the data and the true survival in periods 1 to k - 1."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=(rows, 50))
+    signal = sum(x[:, rng.choice(25, 3, replace=False)].prod(1) for _ in range(10))
+    log_odds = 2 * (signal - signal.mean())[:, None] / signal.std() + np.linspace(
+        -1, -2, periods - 1
+    )
+    survival = np.cumprod(1 / (1 + np.exp(log_odds)), axis=1)
+    failure = 1 + (rng.uniform(size=(rows, 1)) < survival).sum(1)
+    wait = rng.exponential(size=rows)
+    scales = np.geomspace(0.1, 100, 400)
+    shares = [(1 + scale * wait < failure).sum() / (failure > 1).sum() for scale in scales]
+    end = 1 + scales[np.abs(np.array(shares) - censoring).argmin()] * wait
+    return as_frame(x, np.floor(np.minimum(failure, end)).astype(int), failure <= end), survival

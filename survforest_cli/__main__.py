@@ -1,0 +1,3 @@
+from survforest_cli.cli.main import main
+
+main()

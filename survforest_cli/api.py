@@ -1,0 +1,167 @@
+"""The Python API: the commands, with DataFrames in and out."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import pyarrow as pa
+
+from survforest_cli.analysis import evaluation
+from survforest_cli.analysis.dependence import dependence, dependence_table
+from survforest_cli.analysis.importance import rank_features
+from survforest_cli.analysis.options import Evaluating, Predicting, Ranking, Varying
+from survforest_cli.analysis.predictions import ScoringRun, out_of_bag_inputs
+from survforest_cli.analysis.summary import summarise
+from survforest_cli.analysis.training import read_study, train
+from survforest_cli.data.atomic import replacing
+from survforest_cli.data.frames import as_frame, as_table, outcome_columns
+from survforest_cli.data.options import FeatureRoles, OutcomeRoles
+from survforest_cli.data.outcome import locate, role_columns
+from survforest_cli.data.table import Table
+from survforest_cli.errors import InputError, listing, log
+from survforest_cli.model import storage
+from survforest_cli.model.model import Model
+from survforest_cli.model.settings import Settings
+from survforest_cli.parallel import Workers, available_cores, slices
+
+__all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]
+
+DEFAULTS = {
+    field.name: field.default
+    for group in (Settings, OutcomeRoles, FeatureRoles)
+    for field in dataclasses.fields(group)
+} | {"jobs": None}
+
+
+class SurvivalForest:
+    """A survival model. Its parameters are the options of `survforest fit`, and `jobs`.
+
+    Each method takes the matching command's options as keywords. The outcome is in `X`, or is
+    given as `y`: a DataFrame, or scikit-survival's structured array.
+    """
+
+    def __init__(self, **params: Any) -> None:
+        self.set_params(**DEFAULTS | params)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        table, roles = _with_outcome(X, y, self._group(OutcomeRoles))
+        study = read_study(table, roles, self._group(FeatureRoles), self._workers())
+        self.model_ = train(study, self._group(Settings), self._workers())
+        return self
+
+    def predict(self, X: Any, **options: Any) -> Any:
+        """A DataFrame on X's index. With no options, a Series of scores, as scorers expect."""
+        asked = Predicting(**options) if options else Predicting(type="score")
+        table, workers = as_table(X), self._workers()
+        run = ScoringRun(self._model(), table.header, asked)
+        bags = out_of_bag_inputs(run.model, table, workers) if asked.oob else None
+        pieces = workers.map(
+            lambda _, rows: run.score(table.take(rows), bags and bags.take(rows)),
+            None,
+            slices(len(table), run.request.rows // 2) or [slice(0)],
+        )
+        if unseen := {
+            n for piece in pieces for kind, n in piece.surprises if kind == "unseen_levels"
+        }:
+            log.warning(f"There are levels unseen in training in {listing(sorted(unseen))}.")
+        frame = pa.concat_tables(piece.table for piece in pieces).to_pandas()
+        frame.index = as_frame(X).index.repeat(len(frame) // max(len(table), 1))
+        return frame if options else frame["score"]
+
+    def evaluate(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
+        asked, (table, roles) = Evaluating(**options), self._cohort(X, y)
+        report = evaluation.evaluate_model(self._model(), table, roles, asked, self._workers())[0]
+        return evaluation.report_table(report, asked.table).to_pandas()
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Harrell's C; out of bag on the training data."""
+        metrics = self.evaluate(X, y)
+        return float(metrics.value[metrics.metric == "harrell_c"].iloc[0])
+
+    def importance(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
+        table, roles = self._cohort(X, y)
+        ranked = rank_features(self._model(), table, roles, Ranking(**options), self._workers())
+        return ranked[0].to_pandas()
+
+    def partial_dependence(self, X: Any, feature: Any, **options: Any) -> pd.DataFrame:
+        asked = Varying([feature] if isinstance(feature, str) else feature, **options)  # type: ignore[arg-type]
+        results = dependence(self._model(), as_table(X), asked, self._workers())
+        return dependence_table(results, asked.ice).to_pandas()
+
+    def summary(self) -> dict[str, Any]:
+        return summarise(self._model())
+
+    def save(self, path: str | Path) -> None:
+        with replacing(path) as file:
+            storage.save(self._model(), file)
+
+    # scikit-learn's protocol
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in DEFAULTS}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - DEFAULTS.keys():
+            raise InputError(f"SurvivalForest has no parameter {listing(sorted(unknown))}.")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        inputs = InputTags(allow_nan=True, categorical=True, string=True)
+        return Tags(None, TargetTags(required=False), input_tags=inputs)
+
+    def __repr__(self) -> str:
+        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v is not DEFAULTS[k])
+        return f"SurvivalForest({', '.join(changed)})"
+
+    def _group(self, group: Any) -> Any:
+        return group(
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(group)}
+        )
+
+    def _workers(self) -> Workers:
+        jobs = self.get_params()["jobs"]
+        return Workers(jobs if jobs and jobs > 0 else available_cores())
+
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise InputError("This SurvivalForest is not fitted yet. Call fit first.")
+        return self.model_
+
+    def _cohort(self, X: Any, y: Any) -> tuple[Table, OutcomeRoles]:
+        roles = self._model().roles
+        return _with_outcome(X, y, OutcomeRoles(time=roles.time, event=roles.event))
+
+
+def _with_outcome(X: Any, y: Any, roles: OutcomeRoles) -> tuple[Table, OutcomeRoles]:
+    if y is None:
+        return as_table(X), roles
+    columns, time, event = outcome_columns(y, roles.time, roles.event)
+    roles = dataclasses.replace(roles, time=time, event=event)
+    table = as_table(X, columns)
+    # Any other column of y would otherwise become a feature.
+    if spare := columns.keys() - set(role_columns(locate(table.header, roles))):
+        raise InputError(f"y has columns with no role in the outcome: {listing(sorted(spare))}.")
+    return table, roles
+
+
+def load(path: str | Path) -> SurvivalForest:
+    """Open a model saved by `save` or by `survforest fit`."""
+    model = storage.load(path)
+    stated = {k: v for k, v in (vars(model.asked) | vars(model.roles)).items() if v != DEFAULTS[k]}
+    forest = SurvivalForest(**stated)
+    forest.model_ = model
+    return forest
+
+
+def evaluate_scored(scored: Any, **options: Any) -> pd.DataFrame:
+    """Judge a DataFrame with the outcome and risk_T or survival_T columns, from any tool."""
+    roles = OutcomeRoles(
+        **{name: options.pop(name) for name in vars(OutcomeRoles()).keys() & options}
+    )
+    asked = Evaluating(**options)
+    report = evaluation.evaluate_scored(as_table(scored), roles, asked, Workers())[0]
+    return evaluation.report_table(report, asked.table).to_pandas()

@@ -1,0 +1,115 @@
+"""The arguments and options that several commands share, and the setting up that they need."""
+
+import contextlib
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from survforest_cli.cli import messages
+from survforest_cli.data.atomic import refuse_overwriting
+from survforest_cli.errors import InputError
+from survforest_cli.options import option, validate
+from survforest_cli.parallel import Workers, available_cores
+
+TABLE_HELP = "A CSV, TSV or Parquet file, or a folder of Parquet parts; - is standard input."
+Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
+
+
+@dataclass(frozen=True)
+class Output:
+    """Output"""
+
+    output: str | None = option(
+        None,
+        "Write here, as CSV or Parquet by the extension, and not to standard output.",
+        "FILE",
+        flags=("--output", "-o"),
+    )
+    json: bool = option(False, "Give one JSON document.")
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Output"""
+
+    plot: str | None = option(None, "Also draw the result, as PNG, SVG or PDF.", "FILE")
+
+    def __post_init__(self) -> None:
+        if self.plot and Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"--plot {self.plot} must end in .png, .svg or .pdf.")
+        if self.plot and importlib.util.find_spec("matplotlib") is None:
+            raise InputError(
+                "--plot needs matplotlib. Install survforest with its 'plot' extra "
+                "(survforest[plot]), or run: pip install matplotlib"
+            )
+
+
+@dataclass(frozen=True)
+class Running:
+    """Running"""
+
+    jobs: int | None = option(
+        None,
+        "Threads. Default: one for each core. Results never depend on it.",
+        "N",
+        low=1,
+        high=1024,
+    )
+    quiet: bool = option(
+        False, "No progress or notes: only warnings and errors.", flags=("--quiet", "-q")
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Running"""
+
+    scheduler: str | None = option(None, "Do the work on this Dask scheduler's cluster.", "ADDRESS")
+
+
+@contextlib.contextmanager
+def session(
+    running: Running,
+    inputs: list[str | None],
+    outputs: list[str | None],
+    scheduler: str | None = None,
+) -> Iterator[Workers]:
+    refuse_overwriting(inputs, outputs)
+    if "-" in inputs and sys.stdin and sys.stdin.isatty():
+        raise InputError("No table was given. Name a file, or pipe one to standard input.")
+    messages.start_logging(running.quiet)
+    _import_arrow_without_pandas()
+    with contextlib.ExitStack() as stack:
+        progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
+        if scheduler:
+            from survforest_cli.model.cluster import connect
+
+            client = stack.enter_context(connect(scheduler))
+        yield Workers(running.jobs or available_cores(), progress, client)
+
+
+class _HidePandas(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _import_arrow_without_pandas() -> None:
+    """pyarrow looks for pandas just once, and importing it would double a small job's time."""
+    sys.meta_path.insert(0, hider := _HidePandas())
+    try:
+        import pyarrow
+
+        pyarrow.array([])
+    finally:
+        sys.meta_path.remove(hider)

@@ -1,0 +1,71 @@
+"""survforest fit"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from survforest_cli.cli.common import Cluster, Data, Output, Running, session
+from survforest_cli.data.atomic import replacing
+from survforest_cli.data.options import FeatureRoles, OutcomeRoles, Reading
+from survforest_cli.errors import InputError, log
+from survforest_cli.model.settings import Settings
+from survforest_cli.options import option
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """Output"""
+
+    output: str | None = option(
+        None,
+        "The model file. Default: the data file's stem plus .sforest, in the current folder.",
+        "MODEL",
+        flags=("--output", "-o"),
+    )
+    json: bool = option(False, "Give the summary as one JSON document.")
+
+
+def fit(
+    data: Data,
+    *,
+    output: ModelOutput,
+    roles: OutcomeRoles,
+    choice: FeatureRoles,
+    settings: Settings,
+    reading: Reading,
+    running: Running,
+    cluster: Cluster,
+) -> None:
+    """Fit a model, save it, and summarise its out-of-bag accuracy.
+
+    Examples:
+      survforest fit data.csv
+      survforest fit trial.csv --time days --event status --event-value 2 --competing 1
+      survforest fit churn.parquet --method discrete --id customer -o churn.sforest
+
+    Every column without another role is a feature: numbers, booleans and categories, with missing
+    values as they come. Identifiers, dates and constant columns are left out, and the summary says
+    so.
+    """
+    path = output.output or _default_path(data)
+    if path == "-":
+        raise InputError("The summary goes to standard output, so the model needs a file.")
+    with session(running, [data], [path], cluster.scheduler) as workers:
+        from survforest_cli.analysis.training import read_study, train
+        from survforest_cli.cli.inspect import give_summary
+        from survforest_cli.data.reading import read_table
+        from survforest_cli.model.storage import save
+
+        with replacing(path) as file:
+            study = read_study(read_table(data, reading, workers.jobs), roles, choice, workers)
+            model = train(study, settings, workers)
+            save(model, file)
+    give_summary(model, Output(json=output.json))
+    log.info(f"Saved {path}")
+
+
+def _default_path(data: str) -> str:
+    if data == "-":
+        raise InputError("Standard input has no name to give the model. Name it with -o.")
+    path = Path(data).absolute()
+    stem = Path(path.stem).stem if path.suffix.lower() in (".gz", ".zst") else path.stem
+    return f"{stem}.sforest"

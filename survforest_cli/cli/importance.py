@@ -1,0 +1,42 @@
+"""survforest importance"""
+
+from survforest_cli.analysis.options import Ranking
+from survforest_cli.cli.common import Cluster, Data, ModelPath, Output, Plot, Running, session
+from survforest_cli.data.options import OutcomeRoles, Reading
+
+
+def importance(
+    model: ModelPath,
+    data: Data,
+    *,
+    options: Ranking,
+    output: Output,
+    plot: Plot,
+    roles: OutcomeRoles,
+    reading: Reading,
+    running: Running,
+    cluster: Cluster,
+) -> None:
+    """Rank the features by how much accuracy depends on each.
+
+    Examples:
+      survforest importance data.sforest data.csv
+      survforest importance data.sforest test.csv --kind negation --plot importance.png
+
+    Importance is the fall in the scaled Brier score over the horizons when one feature is altered;
+    out of bag on the training data. se is its standard error over subjects, for this fitted model.
+    """
+    with session(running, [model, data], [output.output, plot.plot], cluster.scheduler) as workers:
+        from survforest_cli.analysis.importance import rank_features
+        from survforest_cli.analysis.plots.bars import importance_figure
+        from survforest_cli.cli.output import destination
+        from survforest_cli.cli.tables import show_importance
+        from survforest_cli.data.reading import read_table
+        from survforest_cli.model.storage import load
+
+        fitted = load(model)
+        with destination(output, plot.plot) as out:
+            table = read_table(data, reading, workers.jobs)
+            result, sample = rank_features(fitted, table, roles, options, workers)
+            out.draw(lambda: importance_figure(result, options.kind, sample))
+            out.deliver(result, None, lambda: show_importance(result, sample))

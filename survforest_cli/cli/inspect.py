@@ -1,0 +1,35 @@
+"""survforest inspect"""
+
+from typing import TYPE_CHECKING
+
+from survforest_cli.cli.common import ModelPath, Output, Running, session
+
+if TYPE_CHECKING:
+    from survforest_cli.model.model import Model
+
+
+def inspect(model: ModelPath, *, output: Output, running: Running) -> None:
+    """Show a model's summary again.
+
+    Examples:
+      survforest inspect data.sforest
+      survforest inspect data.sforest --json
+
+    The summary gives the rows, events and follow-up, each feature's type and missing count, what
+    was left out and why, the settings, and out-of-bag accuracy. The whole file is checked on the
+    way.
+    """
+    with session(running, [model], [output.output]):
+        from survforest_cli.model.storage import load
+
+        give_summary(load(model), output)
+
+
+def give_summary(model: "Model", output: Output) -> None:
+    from survforest_cli.analysis.summary import summarise, summary_table
+    from survforest_cli.cli.output import destination
+    from survforest_cli.cli.reports import show_summary
+
+    summary = summarise(model)
+    with destination(output) as out:
+        out.deliver(summary_table(summary), summary, lambda: show_summary(summary))

@@ -1,0 +1,81 @@
+"""Notes, warnings, errors and progress, all on standard error."""
+
+import contextlib
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from survforest_cli.errors import log
+
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+BAR_DELAY = 0.1  # seconds; a shorter job would only flicker
+
+_bars: list[Any] = []
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = {logging.WARNING: "warning: ", logging.ERROR: "error: "}.get(record.levelno, "")
+        with contextlib.suppress(OSError):
+            if sys.stderr:
+                print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def start_logging(quiet: bool) -> None:
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+
+
+def error(message: str) -> None:
+    log.error(message)
+
+
+@contextlib.contextmanager
+def progress_bar(quiet: bool) -> Iterator[Callable[[str, int, int], None] | None]:
+    """Gives a function of what is being done, how much is done, and the total (0 if unknown)."""
+    if quiet or not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    started = time.monotonic()
+
+    def show(label: str, done: int, total: int) -> None:
+        if not _bars and time.monotonic() - started > BAR_DELAY:
+            _bars.append(_new_bar())
+        for bar in _bars:
+            bar.update(bar.task_ids[0], description=label, completed=done, total=total or None)
+
+    try:
+        yield show
+    finally:
+        stop_progress()
+
+
+def _new_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("")
+    bar.start()
+    return bar
+
+
+def stop_progress() -> None:
+    while _bars:
+        _bars.pop().stop()
+
+
+def restore_cursor() -> None:
+    """For a signal handler, which must take no lock."""
+    if _bars:
+        with contextlib.suppress(OSError):
+            os.write(2, b"\x1b[?25h\n")

@@ -1,0 +1,49 @@
+"""Send a result where the user asked: a file, a pipe or the terminal."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+
+from survforest_cli.analysis import plots
+from survforest_cli.cli import messages
+from survforest_cli.cli.common import Output
+from survforest_cli.data.atomic import replacing
+from survforest_cli.data.writing import Format, defused, format_of, open_sink, put, to_json
+
+
+class Destination(NamedTuple):
+    file: IO[bytes]
+    form: Format
+    terminal: bool
+    plot: IO[bytes] | None
+    plot_format: str
+
+    def deliver(self, table: pa.Table, document: Any, show: Callable[[], None]) -> None:
+        """Give a small result in the form that is wanted. With no document, JSON has the rows."""
+        messages.stop_progress()
+        if self.terminal:
+            show()
+        elif self.form.name == "json" and document is not None:
+            put(self.file, self.form, f"{to_json(document, 2)}\n".encode())
+        else:
+            with open_sink(self.file, self.form) as sink:
+                sink.write(sink.encode(defused(table) if self.form.delimited else table))
+
+    def draw(self, figure: Callable[[], Any]) -> None:
+        if self.plot:
+            plots.save_figure(figure, self.plot, self.plot_format)
+
+
+@contextlib.contextmanager
+def destination(output: Output, plot: str | None = None) -> Iterator[Destination]:
+    """Files are opened before the work starts, and take their places only if all of it succeeds."""
+    form, to_file = format_of(output.output, output.json), output.output not in (None, "-")
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(replacing(output.output or "")) if to_file else sys.stdout.buffer
+        terminal = not (to_file or output.json) and sys.stdout.isatty()
+        picture = stack.enter_context(replacing(plot)) if plot else None
+        yield Destination(file, form, terminal, picture, Path(plot or "").suffix[1:].lower())

@@ -1,0 +1,56 @@
+"""survforest predict"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from survforest_cli.analysis.options import Predicting
+from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
+from survforest_cli.data.options import Reading
+from survforest_cli.options import option
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    """Monitoring"""
+
+    strict: bool = option(
+        False, "Fail on any filled value, unseen level, value out of range or empty result."
+    )
+    summary: str | None = option(
+        None, "Save the run's counts as JSON, even if --strict fails.", "FILE"
+    )
+
+
+def predict(
+    model: ModelPath,
+    data: Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)] = "-",
+    *,
+    options: Predicting,
+    output: Output,
+    plot: Plot,
+    monitoring: Monitoring,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Predict for each row of a table, in order and in constant memory.
+
+    Examples:
+      survforest predict data.sforest new.csv --at 365,730
+      survforest predict data.sforest new.csv --type median --keep site
+      zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3 -o out.parquet
+
+    Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
+    --plot draws the survival curves of the first rows.
+    """
+    with session(running, [model, data], [output.output, plot.plot, monitoring.summary]) as workers:
+        from survforest_cli.cli.output import destination
+        from survforest_cli.cli.scoring_job import ScoringJob
+        from survforest_cli.data.reading import open_table
+        from survforest_cli.model.storage import load
+
+        fitted = load(model)
+        with open_table(data, reading) as source, destination(output, plot.plot) as out:
+            job = ScoringJob(fitted, source, options, monitoring.strict, workers)
+            job.run(out, monitoring.summary)
