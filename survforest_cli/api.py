@@ -54,7 +54,7 @@ class SurvivalForest:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect."""
         asked = Predicting(**options) if options else Predicting(type="score")
         table, workers = as_table(X), self._workers()
-        run = ScoringRun(self._model(), table.header, asked)
+        run = ScoringRun(self._model(), table.header, asked, workers)
         bags = out_of_bag_inputs(run.model, table, workers) if asked.oob else None
         pieces = workers.map(
             lambda _, rows: run.score(table.take(rows), bags and bags.take(rows)),
@@ -94,7 +94,7 @@ class SurvivalForest:
 
     def save(self, path: str | Path) -> None:
         with replacing(path) as file:
-            storage.save(self._model(), file)
+            storage.save(self._model(), file, self._workers())
 
     # scikit-learn's protocol
 

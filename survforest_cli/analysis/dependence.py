@@ -59,7 +59,7 @@ def dependence(model: Model, table: Table, options: Varying, workers: Workers) -
     crossed = [feature_position(model, options.by, "--by")] if options.by else []
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
-    scorer = Scorer(model, "risk", options.at, conditional=False)
+    scorer = Scorer(model, "risk", options.at, False, workers)
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
     values = read_values(table, model.encoding.features)[0]
     weights = model.roles.weights and table.header.lookup(model.roles.weights)

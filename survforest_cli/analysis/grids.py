@@ -24,13 +24,14 @@ class Grid(NamedTuple):
     labels: list[str]  # in the user's own units and levels
 
     def nearest(self, values: Array) -> Array:
-        """Each value's point, or -1 if it is missing or its level is not on the grid."""
+        """Each value's point, or -1 if it is missing or beyond the grid."""
         order = np.argsort(self.values)
         points = self.values[order]
         found = order[np.searchsorted((points[1:] + points[:-1]) / 2, values)]
         if self.feature.kind != "number":
             return np.where(self.values[found] == values, found, -1)
-        return np.where(np.isnan(values), -1, found)
+        reach = np.diff(points).max(initial=0) / 2 or np.inf
+        return np.where(abs(values - self.values[found]) <= reach, found, -1)
 
 
 def feature_position(model: Model, name: str, purpose: str) -> int:

@@ -54,7 +54,7 @@ def rank_features(
     subject = first_seen[1][first_seen[2]]
     chosen, subject = chosen[np.argsort(subject, kind="stable")], np.sort(subject)
     inputs, steps = met.inputs.take(rows[chosen]), model.timeline.steps_at(times)
-    predictor = Predictor(model, steps)
+    predictor = Predictor(model, steps, workers)
     altered = _negated(inputs.x) if options.kind == "negation" else rng.permutation(inputs.x)
     case, weight = _scoring_weights(outcome.take(chosen), times)
     experiment = Experiment(

@@ -1,11 +1,13 @@
 """Accuracy at a horizon, and over a range of times."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from survforest_cli.analysis.concordance import Pairs
 from survforest_cli.data.censoring import FollowUp, Known
+from survforest_cli.data.life_table import LifeTable
 from survforest_cli.data.outcome import Outcome
 from survforest_cli.data.timeline import Timeline, place
 from survforest_cli.kernels.types import Array
@@ -57,9 +59,16 @@ def discrete_c(outcome: Outcome, rank: Array, timeline: Timeline) -> float:
     entry = None if outcome.entry is None else placed.entry
     follow_up = FollowUp(Outcome(period, placed.status, outcome.weight, outcome.subject, entry))
     aucs = Pairs(follow_up, ties_outlast=False).incident_auc(rank)
-    table, known = timeline.life_table, ~np.isnan(aucs)
+    table, known = _actuarial(timeline), ~np.isnan(aucs)
     weight = (np.diff(table.risk) * table.survival[1:])[follow_up.times[known] - 1]
     return float(aucs[known] @ weight / weight.sum()) if weight.any() else np.nan
+
+
+def _actuarial(timeline: Timeline) -> LifeTable:
+    """discSurv's life table, in which the censored count for half of their last period."""
+    leaving = timeline.at_risk - np.r_[timeline.at_risk[1:], 0]
+    censored = np.maximum(leaving - timeline.events - timeline.rivals, 0)
+    return dataclasses.replace(timeline.life_table, at_risk=timeline.at_risk - censored / 2)
 
 
 def prediction_error(follow_up: FollowUp, risk: Array, timeline: Timeline) -> float:

@@ -29,7 +29,7 @@ class Predicting:
     at: tuple[str, ...] = _at()
     type: str = option(
         "risk",
-        "What to predict. The last two are one column; the others, one for each horizon.",
+        "What to predict. median and score are one column; the others, one for each horizon.",
         choices=("risk", "survival", "cumhaz", "hazard", "rmst", "median", "score"),
     )
     id: str | None = option(

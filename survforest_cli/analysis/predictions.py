@@ -33,13 +33,13 @@ class Scored(NamedTuple):
 
 
 class ScoringRun:
-    def __init__(self, model: Model, header: Header, options: Predicting) -> None:
+    def __init__(self, model: Model, header: Header, options: Predicting, workers: Workers) -> None:
         if options.long and options.type not in AT_HORIZONS:
             raise InputError(
                 f"--long does not apply to --type {options.type}, which has no horizon."
             )
         self.model, self.options = model, options
-        self.scorer = Scorer(model, options.type, options.at, options.given is not None)
+        self.scorer = Scorer(model, options.type, options.at, options.given is not None, workers)
         self.given = options.given and header.find(options.given, "--given")
         known_id = model.roles.id and header.lookup(model.roles.id)
         subject = header.find(options.id, "--id") if options.id else known_id
@@ -55,7 +55,13 @@ class ScoringRun:
             )
         features = feature_columns(header, model.encoding.features)
         names = list(dict.fromkeys(filter(None, (*features, *self.copied, self.given))))
-        rows = int(np.clip(PIECE_CELLS // len(self.scorer.names), 256, 2 * BLOCK_ROWS))
+        rows = int(
+            np.clip(
+                PIECE_CELLS // len(self.scorer.names),
+                256,
+                max(self.scorer.predictor.block_rows, 2 * BLOCK_ROWS),
+            )
+        )
         # With nothing but features in a file, position is the only key, so every row must count.
         self.request = Request(names, rows, keep_empty_rows=len(features) == len(header.names))
 

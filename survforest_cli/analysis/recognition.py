@@ -9,6 +9,7 @@ from survforest_cli.data.identity import subjects_digest
 from survforest_cli.data.options import OutcomeRoles
 from survforest_cli.data.outcome import locate, read_outcome
 from survforest_cli.data.table import Header, Table
+from survforest_cli.data.timeline import place
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.model.fitting import why_none_held_out
 from survforest_cli.model.model import Model
@@ -65,7 +66,8 @@ def encounter(model: Model, table: Table, given: OutcomeRoles, workers: Workers)
         raise InputError(
             f"{source} is the training data, and {reason}.\nUse new data, or evaluate with --folds."
         )
-    arranged = arrange(cohort, model.encoding, model.timeline, workers)
+    placed = place(cohort.outcome, model.timeline.times, model.timeline.binned)
+    arranged = arrange(cohort, model.encoding, model.timeline, placed, workers)
     if subjects_digest(cohort.hashes, arranged.subject) != fingerprint.subjects:
         raise InputError(
             f"{source} is the training data, but its subjects or weights are not as in training, "

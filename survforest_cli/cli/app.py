@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -86,14 +86,19 @@ def _parameter(group: Any, field: dataclasses.Field[Any], rules: Option) -> insp
     flags = rules.flags or (f"{name}/--no-{name[2:]}" if default is True else name,)
     info = typer.Option(
         *flags,
-        help=rules.help + (f" Methods: {', '.join(rules.methods)}." if rules.methods else ""),
-        metavar="|".join(rules.choices) or rules.metavar,
+        help=" ".join((rules.help, *_list("One of", rules.choices), *_list("For", rules.methods))),
+        metavar=" " if kind is bool else rules.metavar or field.name.upper(),
         show_default=default not in (None, False, True),
         rich_help_panel=rules.panel or group.__doc__,
     )
     annotation = Annotated[kind, info]  # type: ignore[valid-type]
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(field.name, keyword, default=default, annotation=annotation)
+
+
+def _list(lead: str, items: tuple[str, ...]) -> Iterator[str]:
+    if items:
+        yield f"{lead}: {', '.join(item if item.strip('.,') else repr(item) for item in items)}."
 
 
 def _gather(group: Any, given: dict[str, Any]) -> Any:

@@ -29,7 +29,7 @@ def evaluate(
     """Measure discrimination, calibration and net benefit.
 
     Examples:
-      survforest evaluate data.sforest test.csv --at 365,730 --plot report.png
+      survforest evaluate data.sforest test.csv --at 365 --plot report.png
       survforest evaluate data.sforest data.csv --bootstrap 500 --by sex
       survforest evaluate scored.csv --json
 

@@ -39,8 +39,8 @@ def fit(
 
     Examples:
       survforest fit data.csv
-      survforest fit trial.csv --time days --event status --event-value 2 --competing 1
-      survforest fit churn.parquet --method discrete --id customer -o churn.sforest
+      survforest fit trial.csv --time days --event-value 2 --competing 1
+      survforest fit churn.parquet --method discrete --id customer
 
     Every column without another role is a feature: numbers, booleans and categories, with missing
     values as they come. Identifiers, dates and constant columns are left out, and the summary says
@@ -50,6 +50,8 @@ def fit(
     if path == "-":
         raise InputError("The summary goes to standard output, so the model needs a file.")
     with session(running, [data], [path], cluster.scheduler) as workers:
+        import pyarrow
+
         from survforest_cli.analysis.training import read_study, train
         from survforest_cli.cli.inspect import give_summary
         from survforest_cli.data.reading import read_table
@@ -57,8 +59,9 @@ def fit(
 
         with replacing(path) as file:
             study = read_study(read_table(data, reading, workers.jobs), roles, choice, workers)
+            pyarrow.default_memory_pool().release_unused()  # the table's text
             model = train(study, settings, workers)
-            save(model, file)
+            save(model, file, workers)
     give_summary(model, Output(json=output.json))
     log.info(f"Saved {path}")
 

@@ -21,7 +21,7 @@ def importance(
 
     Examples:
       survforest importance data.sforest data.csv
-      survforest importance data.sforest test.csv --kind negation --plot importance.png
+      survforest importance data.sforest test.csv --kind negation --plot bars.png
 
     Importance is the fall in the scaled Brier score over the horizons when one feature is altered;
     out of bag on the training data. se is its standard error over subjects, for this fitted model.

@@ -1,6 +1,7 @@
 """Notes, warnings, errors and progress, all on standard error."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -45,10 +46,10 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[str, int, int], None] | None
     if quiet or not (sys.stderr and sys.stderr.isatty()):
         yield None
         return
-    started = time.monotonic()
+    started = functools.cache(time.monotonic)  # at the first step
 
     def show(label: str, done: int, total: int) -> None:
-        if not _bars and time.monotonic() - started > BAR_DELAY:
+        if not _bars and started() + BAR_DELAY < time.monotonic() and done != total:
             _bars.append(_new_bar())
         for bar in _bars:
             bar.update(bar.task_ids[0], description=label, completed=done, total=total or None)

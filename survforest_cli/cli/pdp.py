@@ -19,7 +19,7 @@ def pdp(
     """Show how predicted risk depends on a feature.
 
     Examples:
-      survforest pdp data.sforest data.csv --feature age --at 365 --plot age.png
+      survforest pdp data.sforest data.csv --feature age --plot age.png
       survforest pdp data.sforest data.csv --feature age --by stage
       survforest pdp data.sforest data.csv --feature age --values 50,60,70 --ice
 

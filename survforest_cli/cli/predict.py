@@ -39,7 +39,7 @@ def predict(
     Examples:
       survforest predict data.sforest new.csv --at 365,730
       survforest predict data.sforest new.csv --type median --keep site
-      zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3 -o out.parquet
+      zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
     --plot draws the survival curves of the first rows.

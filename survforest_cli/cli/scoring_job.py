@@ -45,7 +45,10 @@ class ScoringJob:
         self, model: Model, source: Source, options: Predicting, strict: bool, workers: Workers
     ) -> None:
         self.source, self.strict, self.workers = source, strict, workers
-        self.scoring, self.summary = ScoringRun(model, source.header, options), RunSummary()
+        self.scoring, self.summary = (
+            ScoringRun(model, source.header, options, workers),
+            RunSummary(),
+        )
         self.first: tuple[Table, Inputs | None] | None = None
         self.formulas = 0
 
@@ -90,7 +93,7 @@ class ScoringJob:
             if not self._refused():
                 sink.write(encoded)
             if self.workers.progress:
-                self.workers.progress(f"Scored {self.summary.rows:,} rows", 0, 0)
+                self.workers.progress(f"Scored {self.summary.rows:,} rows", self.summary.rows, 0)
 
     def _count_formulas(self, table: Table) -> int:
         columns = (cells.plain(table, name) for name in self.scoring.copied)

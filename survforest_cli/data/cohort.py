@@ -10,7 +10,7 @@ from survforest_cli.data.encoding import SCORE, Encoding
 from survforest_cli.data.identity import canonical_order, row_hashes
 from survforest_cli.data.level_scores import held_out_scores, null_residuals
 from survforest_cli.data.outcome import Outcome
-from survforest_cli.data.timeline import Timeline, place
+from survforest_cli.data.timeline import Placed, Timeline
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.parallel import Workers, slices
 
@@ -56,8 +56,9 @@ def encode_all(encoding: Encoding, values: Array, workers: Workers) -> Array:
     )
 
 
-def arrange(cohort: Cohort, encoding: Encoding, timeline: Timeline, workers: Workers) -> Arranged:
-    placed = place(cohort.outcome, timeline.times, timeline.binned)
+def arrange(
+    cohort: Cohort, encoding: Encoding, timeline: Timeline, placed: Placed, workers: Workers
+) -> Arranged:
     order, subject = canonical_order(cohort.hashes, cohort.outcome, placed)
     codes = encode_all(encoding, cohort.values, workers)
     for column in np.flatnonzero(encoding.kind == SCORE):
@@ -69,9 +70,10 @@ def arrange(cohort: Cohort, encoding: Encoding, timeline: Timeline, workers: Wor
     return Arranged(codes, subject, order)
 
 
-def new_sample(outcome: Outcome, arranged: Arranged, columns: int, timeline: Timeline) -> Sample:
+def new_sample(
+    outcome: Outcome, arranged: Arranged, columns: int, timeline: Timeline, placed: Placed
+) -> Sample:
     order = arranged.order
-    placed = place(outcome, timeline.times, timeline.binned)
     return Sample(
         x=arranged.codes.take(order, axis=0),
         step=placed.step[order].astype(np.uint16),

@@ -16,7 +16,10 @@ class Reading:
     )
     encoding: str = option("UTF-8", "The text encoding of a CSV file.", "NAME")
     decimal: str | None = option(
-        None, "The decimal mark. The other mark may then group thousands.", choices=(".", ",")
+        None,
+        "The decimal mark. The other mark may then group thousands.",
+        "MARK",
+        choices=(".", ","),
     )
     na: tuple[str, ...] = option(
         (), "More words that mean a missing value, in any column.", "V,..."

@@ -78,12 +78,12 @@ def _rounded_up(time: float, digits: int) -> float:
 def continuous_grid(outcome: Outcome, most: int) -> Array:
     """The distinct event times, thinned to `most` if there are more."""
     failed = outcome.status != CENSORED
-    times = np.unique(outcome.time[failed])
+    times, repeats = np.unique(outcome.time[failed], return_counts=True)
     if times.size <= most:
         return times
     # Points are spaced by events and by lost survival, so the sparse tail keeps its steps.
     table = _tabulate(outcome, place(outcome, times, False), times.size)
-    counts = np.cumsum(np.bincount(np.searchsorted(times, outcome.time[failed])))
+    counts = np.cumsum(repeats)
     progress = counts / counts[-1] + (1 - table.survival[1:]) / (1 - table.survival[-1])
     targets = np.linspace(0, progress[-1], most + 1)[1:]
     return times[np.unique(np.searchsorted(progress, targets))]
@@ -137,8 +137,9 @@ def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
     """
     marks = (np.r_[0, times[:-1]] + times) / 2 if binned else times
     failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
-    event_step = np.searchsorted(times, outcome.time) + 1
-    step = np.where(failed, event_step, np.searchsorted(marks, outcome.time, "right"))
+    step = np.empty(len(outcome), np.int64)
+    step[failed] = np.searchsorted(times, outcome.time[failed]) + 1
+    step[~failed] = np.searchsorted(marks, outcome.time[~failed], "right")
     entry = np.zeros_like(step)
     if outcome.entry is not None:
         entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
@@ -149,12 +150,11 @@ def _tabulate(outcome: Outcome, placed: Placed, steps: int) -> LifeTable:
     return life_table(placed.entry, placed.step, placed.status, outcome.weight, steps)
 
 
-def new_timeline(outcome: Outcome, times: Array, binned: bool) -> Timeline:
+def new_timeline(outcome: Outcome, times: Array, binned: bool) -> tuple[Timeline, Placed]:
     placed = place(outcome, times, binned)
     if not outcome.weight[placed.status == EVENT].any():
         raise InputError("There are no events within the intervals. Extend --intervals.")
     table = _tabulate(outcome, placed, times.size)
     follow_up = float(times[-1] if binned else outcome.time.max())
-    return Timeline(
-        times, follow_up, binned, table.at_risk, table.events, table.rivals, table.damping
-    )
+    counts = table.at_risk, table.events, table.rivals, table.damping
+    return Timeline(times, follow_up, binned, *counts), placed

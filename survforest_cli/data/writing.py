@@ -88,6 +88,9 @@ class _Gate(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self.file: IO[bytes] | None = file
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         return self.file.write(data) if self.file else len(data)
 

@@ -37,10 +37,13 @@ class Writer(NamedTuple):
 
 
 @kernel
-def fill_increments(trees: Trees, plan: Plan, writer: Writer) -> None:
-    increments, slots, end = writer.increments, plan.positions * plan.channels, 0
-    for node in range(trees.left.size):
-        increments.start[node] = end
+def fill_increments(
+    trees: Trees, plan: Plan, writer: Writer, first: int, last: int, end: int
+) -> None:
+    """For nodes [first, last), writing from `end` on."""
+    increments, slots = writer.increments, plan.positions * plan.channels
+    for node in range(first, last):
+        increments.span[node, 0] = end
         if trees.left[node]:
             continue
         for slot in range(slots if slots <= FEW_SLOTS else 0):
@@ -50,7 +53,7 @@ def fill_increments(trees: Trees, plan: Plan, writer: Writer) -> None:
             end = add_curve(trees, node, plan, writer, end)
         else:
             end = add_counts(trees, node, plan, writer, end)
-    increments.start[trees.left.size] = end
+        increments.span[node, 1] = end
 
 
 @helper
@@ -62,7 +65,7 @@ def add(
     if position == plan.positions or amount == 0:
         return end
     slot = position * plan.channels + channel
-    if writer.latest[slot] < increments.start[node]:
+    if writer.latest[slot] < increments.span[node, 0]:
         increments.slot[end], increments.amount[end], writer.latest[slot] = slot, 0, end
         end += 1
     increments.amount[writer.latest[slot]] += amount
@@ -76,9 +79,10 @@ def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> 
     for tally in range(trees.tally_start[node], trees.tally_start[node + 1]):
         at = unsigned(tally)
         step, share = trees.step[at], 1 / max(as_float(trees.at_risk[at]), 1e-30)
-        event, rival = trees.events[at] * share, trees.rivals[at] * share
+        event, rival = trees.events[at] * share, 0.0
         end = add(plan, writer, node, end, step, 0, fixed(survival * event, SCALE))
         if plan.causes > 1:
+            rival = trees.rivals[at] * share
             end = add(plan, writer, node, end, step, 1, fixed(survival * rival, SCALE))
         if plan.aggregate == SURVIVAL:
             survival *= max(1 - event - rival, 0.0)
@@ -96,8 +100,8 @@ def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) ->
         if plan.aggregate == HAZARDS:
             scale = SCALE / max(at_risk, 1e-30)
         for channel in range(plan.channels):
-            failures = trees.events[tally] if channel == 0 else trees.rivals[tally]
-            amount = fixed(failures if channel < plan.causes else at_risk, scale)
+            failures = trees.events if channel == 0 else trees.rivals
+            amount = fixed(failures[tally] if channel < plan.causes else at_risk, scale)
             if channel < plan.causes and plan.aggregate != HAZARDS:
                 end = add(plan, writer, node, end, step, channel, amount)
             else:

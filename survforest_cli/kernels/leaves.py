@@ -22,7 +22,9 @@ def record_leaf(
 @helper
 def append(trees: Trees, end: int, step: int, at_risk: float, events: float, rivals: float) -> int:
     trees.step[end], trees.at_risk[end] = step, max(at_risk, events + rivals)
-    trees.events[end], trees.rivals[end] = events, rivals
+    trees.events[end] = events
+    if trees.rivals.size:
+        trees.rivals[end] = rivals
     return end + 1
 
 

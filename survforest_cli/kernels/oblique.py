@@ -192,7 +192,7 @@ def solve(step: ScoringStep, panel: Array, index: Array, expected: Array) -> Non
         for lane in range(width):
             step.curvature[lane] = step.gradient[lane] * step.inverse[lane]
         steepness = inner(step.gradient, step.curvature)
-        if steepness < 1e-3:
+        if steepness < 1e-6:
             return
         for lane in range(width):
             step.heading[lane] = step.curvature[lane] + steepness / previous * step.heading[lane]

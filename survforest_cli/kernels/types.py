@@ -74,7 +74,7 @@ class Trees(NamedTuple):
     step: Array  # (tallies) uint16
     at_risk: Array  # (tallies) float32
     events: Array  # (tallies) float32
-    rivals: Array  # (tallies) float32
+    rivals: Array  # (tallies) float32; empty with no competing event
 
 
 # For each array of Trees: its type, and what it has one item for.
@@ -89,7 +89,7 @@ TREE_LAYOUT = {
     "step": ("uint16", "tallies"),
     "at_risk": ("float32", "tallies"),
     "events": ("float32", "tallies"),
-    "rivals": ("float32", "tallies"),
+    "rivals": ("float32", "rival_tallies"),
 }
 
 
@@ -102,4 +102,5 @@ def tree_sizes(trees: Trees, count: int) -> dict[str, int]:
     """How much the first `count` trees hold."""
     nodes = int(trees.node_start[count])
     terms, tallies = int(trees.term_start[nodes]), int(trees.tally_start[nodes])
-    return {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}
+    sizes = {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}
+    return sizes | {"rival_tallies": tallies if trees.rivals.size else 0}

@@ -21,7 +21,7 @@ CHUNK = 1024  # rows that travel together, within the first-level cache
 class Increments(NamedTuple):
     """What each leaf adds to a row's totals. Integers add up the same in any order."""
 
-    start: Array  # (nodes + 1) int64
+    span: Array  # (nodes, 2) int64: where a leaf's increments start and stop
     slot: Array  # uint32
     amount: Array  # int64
 
@@ -115,7 +115,7 @@ def is_fork(trees: Trees, node: int) -> bool:
 
 @helper
 def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> None:
-    position, stop = increments.start[unsigned(leaf)], increments.start[unsigned(leaf + 1)]
+    position, stop = increments.span[unsigned(leaf), 0], increments.span[unsigned(leaf), 1]
     while position < stop:
         at = unsigned(position)
         totals[increments.slot[at]] += sign * increments.amount[at]

@@ -81,6 +81,7 @@ def _check_trees(trees: Trees, model: Model) -> None:
     sizes = tree_sizes(trees, trees.node_start.size - 1)
     for name, array in trees._asdict().items():
         require(array.shape == (tree_array_length(name, sizes),), f"the size of {name}")
+    require(trees.rivals.size == trees.step.size * model.competing, "competing events")
     require(_within(trees.column, 0, model.encoding.columns - 1), "split columns")
     require(_within(trees.step, 1, len(model.timeline)), "leaf times")
     require(_within(trees.events, 0, np.inf) and _within(trees.rivals, 0, np.inf), "events")

@@ -14,6 +14,7 @@ class CoxCurves:
         self.cox, self.seed, self.steps = cox, seed, steps
         self.hazard = np.insert(cox.hazard[..., : steps[-1]], 0, 0, axis=-1)
         self.cumulative = np.cumsum(self.hazard[0], axis=-1)[:, steps]
+        self.block_rows = 0
         self.slots = steps.size if len(cox.slope) == 1 else 4 * int(steps[-1] + 1)
 
     def curves(self, x: Array, subject: Array) -> Curves:

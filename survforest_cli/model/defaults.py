@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from survforest_cli.errors import InputError
 from survforest_cli.model.settings import Settings
 
-LARGEST_BAG = 100_000  # rows; beyond this, more trees' worth of data helps more than deeper trees
+LARGEST_BAG = 200_000  # rows in one tree's sample
 MOST_LEAVES = 2_500  # roughly, in one tree
 
 
@@ -17,6 +17,7 @@ class Size(NamedTuple):
     columns: int
     person_periods: int
     delayed: bool
+    weight_spread: float  # the weights' coefficient of variation
 
 
 def with_defaults(asked: Settings, size: Size) -> Settings:
@@ -58,6 +59,8 @@ def _defaults(asked: Settings, size: Size) -> dict[str, Any]:
     mtry = math.ceil({"oblique": 2 * root, "cif": max(root, 5)}.get(asked.method, root))
     # A direction with many terms fits noise, which only a larger leaf averages away.
     least = min(max(round(math.sqrt(mtry)), 5), 10) if asked.method == "oblique" else 5
+    # Among a few rows of unequal weight, the light ones count for too much.
+    least = max(least, min(round(least * (1 + 3 * min(size.weight_spread, 1.5))), size.rows // 40))
     min_leaf = asked.min_leaf or max(least, round(size.rows * fraction / MOST_LEAVES / 2))
     forest |= {"mtry": mtry, "min_leaf": min_leaf, "min_split": 2 * min_leaf}
     logrank = {"min_leaf_events": 1, "min_split_events": 5, "aggregate": "survival"}

@@ -13,7 +13,13 @@ from survforest_cli.data.identity import fingerprint
 from survforest_cli.data.level_scores import null_residuals
 from survforest_cli.data.options import OutcomeRoles
 from survforest_cli.data.outcome import Outcome
-from survforest_cli.data.timeline import Timeline, continuous_grid, new_timeline, period_grid, place
+from survforest_cli.data.timeline import (
+    Placed,
+    Timeline,
+    continuous_grid,
+    new_timeline,
+    period_grid,
+)
 from survforest_cli.errors import InputError, log
 from survforest_cli.kernels.types import EVENT, RIVAL, Sample, Trees
 from survforest_cli.model.checkup import new_checkup
@@ -42,12 +48,11 @@ def fit(
     workers: Workers,
 ) -> Fit:
     outcome = cohort.outcome
-    timeline = _timeline(outcome, asked)
-    placed = place(outcome, timeline.times, timeline.binned)
+    timeline, placed = _timeline(outcome, asked)
     residuals = null_residuals(timeline, placed, effective_weights(outcome.weight))
     encoding = fit_encoding(features, cohort.values, residuals, workers)
-    arranged = arrange(cohort, encoding, timeline, workers)
-    sample = new_sample(outcome, arranged, encoding.columns, timeline)
+    arranged = arrange(cohort, encoding, timeline, placed, workers)
+    sample = new_sample(outcome, arranged, encoding.columns, timeline, placed)
     settings = with_defaults(asked, _size(outcome, sample))
     counts = np.bincount(outcome.status, minlength=3).tolist()
     known_by = fingerprint(cohort.hashes, arranged.subject)
@@ -91,7 +96,7 @@ def _is_tuned(asked: Settings, outcome: Outcome) -> bool:
     return asked.tune and left_open and not outcome.start_stop
 
 
-def _timeline(outcome: Outcome, asked: Settings) -> Timeline:
+def _timeline(outcome: Outcome, asked: Settings) -> tuple[Timeline, Placed]:
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
     scaled = dataclasses.replace(outcome, weight=effective_weights(outcome.weight))
@@ -102,7 +107,8 @@ def _timeline(outcome: Outcome, asked: Settings) -> Timeline:
 
 def _size(outcome: Outcome, sample: Sample) -> Size:
     periods = int(sample.step.sum()) - int(sample.entry.sum())
-    return Size(len(outcome), outcome.subjects, sample.columns, periods, sample.delayed)
+    spread = float(sample.weight.std() / sample.weight.mean())
+    return Size(len(outcome), outcome.subjects, sample.columns, periods, sample.delayed, spread)
 
 
 def why_none_held_out(settings: Settings) -> str | None:

@@ -96,7 +96,7 @@ def grow_forest(seedbed: Seedbed, settings: Settings, workers: Workers) -> Trees
     # A forest that takes less time than starting joblib is one batch.
     size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
     batches = [Batch(settings, trees) for trees in slices(count, size)]
-    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"))
+    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"), workers)
 
 
 def grow_batch(seedbed: Seedbed, batch: Batch) -> Trees:
@@ -107,12 +107,12 @@ def grow_batch(seedbed: Seedbed, batch: Batch) -> Trees:
     while first < batch.trees.stop:
         sizes = {"trees": batch.trees.stop - first, "nodes": room}
         sizes |= {"terms": 8 * room + sample.columns, "tallies": 2 * room + sample.steps}
-        trees = _empty(sizes)
+        trees = _empty(sizes | {"rival_tallies": sizes["tallies"] * (sample.causes > 1)})
         grown = grow_trees(search, sample, rules, work, first, trees)
         sizes = tree_sizes(trees, grown)
         parts.append(Trees(*(a[: tree_array_length(n, sizes)] for n, a in trees._asdict().items())))
         first, room = first + grown, 2 * room
-    return join(parts)
+    return join(parts, Workers(1))
 
 
 def _empty(sizes: dict[str, int]) -> Trees:
@@ -120,8 +120,8 @@ def _empty(sizes: dict[str, int]) -> Trees:
     return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
 
 
-def join(parts: Sequence[Trees]) -> Trees:
-    def joined(name: str) -> Array:
+def join(parts: Sequence[Trees], workers: Workers) -> Trees:
+    def joined(_: None, name: str) -> Array:
         arrays = [getattr(part, name) for part in parts]
         if not name.endswith("_start"):
             return np.concatenate(arrays)
@@ -129,4 +129,5 @@ def join(parts: Sequence[Trees]) -> Trees:
         shifted = (array[1:] + offset for array, offset in zip(arrays, offsets, strict=False))
         return np.concatenate([[0], *shifted])
 
-    return Trees(*map(joined, Trees._fields))
+    team = workers.local() if len(parts) > 1 else Workers(1)
+    return Trees(*team.map(joined, None, Trees._fields))

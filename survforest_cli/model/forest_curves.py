@@ -19,6 +19,7 @@ from survforest_cli.kernels.walking import (
 from survforest_cli.model.curves import Curves
 from survforest_cli.model.forest import bagging_of
 from survforest_cli.model.settings import Settings
+from survforest_cli.parallel import Workers, slices
 
 AGGREGATES = {
     "survival": aggregation.SURVIVAL,
@@ -27,15 +28,20 @@ AGGREGATES = {
     "weighted": aggregation.WEIGHTED,
     None: aggregation.HAZARDS,
 }
+NODES_PER_TASK = 1 << 18
 PRIOR_SHARE = 0.02  # of the largest risk set; it speaks where a row's leaves have no one at risk
 
 
 class ForestCurves:
-    def __init__(self, trees: Trees, settings: Settings, timeline: Timeline, steps: Array) -> None:
+    def __init__(
+        self, trees: Trees, settings: Settings, timeline: Timeline, steps: Array, workers: Workers
+    ) -> None:
         self.trees, self.bagging, self.shape = trees, bagging_of(settings), shape_of(trees)
         self.plan = _plan(settings, timeline, steps)
         self.slots = max(self.plan.positions * self.plan.channels, 1)
-        self.increments = _increments(trees, self.plan)
+        self.increments = _increments(trees, self.plan, workers)
+        # Laying a tree out for walking costs about as much as walking one row for each node.
+        self.block_rows = 8 * self.shape.nodes
 
     def curves(self, x: Array, subject: Array) -> Curves:
         """Out of bag if the rows' subjects are given."""
@@ -96,14 +102,25 @@ def _plan(settings: Settings, timeline: Timeline, steps: Array) -> Plan:
     )
 
 
-def _increments(trees: Trees, plan: Plan) -> Increments:
-    slots, leaves = plan.positions * plan.channels, trees.left.size // 2 + trees.node_start.size
-    room = leaves * slots
-    if slots > aggregation.FEW_SLOTS:
-        room = min(room, (trees.step.size + leaves) * plan.channels)
+def _increments(trees: Trees, plan: Plan, workers: Workers) -> Increments:
+    slots, parts = plan.positions * plan.channels, slices(trees.left.size, NODES_PER_TASK)
+
+    def room(nodes: slice) -> int:
+        leaves = np.count_nonzero(trees.left[nodes] == 0)
+        tallies = trees.tally_start[nodes.stop] - trees.tally_start[nodes.start]
+        sparse = (tallies + leaves) * plan.channels
+        return int(
+            leaves * slots if slots <= aggregation.FEW_SLOTS else min(leaves * slots, sparse)
+        )
+
+    starts = np.cumsum([0, *map(room, parts)]).tolist()
     increments = Increments(
-        np.empty(trees.left.size + 1, "i8"), np.empty(room, "u4"), np.empty(room, "i8")
+        np.empty((trees.left.size, 2), "i8"), np.empty(starts[-1], "u4"), np.empty(starts[-1], "i8")
     )
-    fill_increments(trees, plan, Writer(increments, np.full(slots + 1, -1)))
-    used = increments.start[-1]
-    return Increments(increments.start, increments.slot[:used], increments.amount[:used])
+
+    def fill(_: None, part: int) -> None:
+        writer, nodes = Writer(increments, np.full(slots + 1, -1)), parts[part]
+        fill_increments(trees, plan, writer, nodes.start, nodes.stop, starts[part])
+
+    workers.local().map(fill, None, range(len(parts)))
+    return increments

@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
 class Predictor:
     """A model made ready for some steps, to which it adds those that its score needs."""
 
-    def __init__(self, model: Model, steps: Array, scores: bool = False) -> None:
+    def __init__(self, model: Model, steps: Array, workers: Workers, scores: bool = False) -> None:
         self.model, timeline = model, model.timeline
         self.calibrated = model.calibration != Calibration()
         needed = timeline.landmarks[: 4 * (scores or self.calibrated)]
@@ -43,8 +43,9 @@ class Predictor:
         if isinstance(model.fitted, Cox):
             self.engine = CoxCurves(model.fitted, model.settings.seed, self.steps)
         else:
-            self.engine = ForestCurves(model.fitted, model.settings, timeline, self.steps)
-        self.block_rows = int(np.clip(BLOCK_CELLS // self.engine.slots, 64, BLOCK_ROWS))
+            self.engine = ForestCurves(model.fitted, model.settings, timeline, self.steps, workers)
+        wanted = np.clip(self.engine.block_rows, BLOCK_ROWS, 8 * BLOCK_ROWS)
+        self.block_rows = int(np.clip(BLOCK_CELLS // self.engine.slots, 64, wanted))
 
     def columns(self, steps: Array) -> Array:
         return np.searchsorted(self.steps, steps)
@@ -99,7 +100,7 @@ class Risks(NamedTuple):
 def predict_risks(model: Model, inputs: Inputs, times: Array, workers: Workers) -> Risks:
     """Rounded as `predict` prints them, so that both ways to evaluate agree."""
     steps = model.timeline.steps_at(times)
-    predictor = Predictor(model, steps, scores=True)
+    predictor = Predictor(model, steps, workers, scores=True)
     risks = Risks(np.empty((len(inputs.x), len(times)), order="F"), np.empty(len(inputs.x)))
 
     def fill(_: None, rows: slice) -> None:

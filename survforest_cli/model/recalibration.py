@@ -17,7 +17,7 @@ INDEPENDENT_TIMES = 5 / 3  # a row's five outcomes say about as much as this man
 
 
 def recalibrate(model: Model, checkup: Checkup, workers: Workers) -> Model:
-    predictor = Predictor(model, np.r_[checkup.steps, model.timeline.landmarks])
+    predictor = Predictor(model, np.r_[checkup.steps, model.timeline.landmarks], workers)
     parts = workers.local().map(
         lambda _, rows: predictor.curves(checkup.inputs.take(rows)),
         None,

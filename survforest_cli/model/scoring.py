@@ -18,7 +18,7 @@ from survforest_cli.model.prediction import (
     period_hazards,
     ratio,
 )
-from survforest_cli.parallel import slices
+from survforest_cli.parallel import Workers, slices
 
 AT_HORIZONS = ("risk", "survival", "cumhaz", "hazard", "rmst")
 
@@ -63,7 +63,9 @@ def horizons_for(model: Model, labels: Sequence[str]) -> Horizons:
 class Scorer:
     """One kind of prediction, from the start or given the time already survived."""
 
-    def __init__(self, model: Model, kind: str, at: Sequence[str], conditional: bool) -> None:
+    def __init__(
+        self, model: Model, kind: str, at: Sequence[str], conditional: bool, workers: Workers
+    ) -> None:
         if kind == "hazard" and not model.discrete:
             raise InputError("--type hazard needs a model fitted with --method discrete.")
         if kind not in AT_HORIZONS and at:
@@ -79,7 +81,9 @@ class Scorer:
             steps = every_step(self.timeline)
         elif kind in ("hazard", "rmst"):
             steps = np.arange(steps.max() + 2).clip(max=len(self.timeline))
-        self.predictor = Predictor(model, steps[: steps.size * (kind != "score")], kind == "score")
+        self.predictor = Predictor(
+            model, steps[: steps.size * (kind != "score")], workers, kind == "score"
+        )
 
     @property
     def names(self) -> list[str]:

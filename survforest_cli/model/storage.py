@@ -24,6 +24,7 @@ from survforest_cli.model.cox import Cox
 from survforest_cli.model.curves import Calibration
 from survforest_cli.model.model import Model, Training
 from survforest_cli.model.settings import Settings
+from survforest_cli.parallel import Workers
 
 FORMAT, VERSION = "survforest-model", 1
 MANIFEST = "manifest.json"
@@ -36,10 +37,11 @@ ARRAYS = {
     "trees": {name: kind for name, (kind, _) in TREE_LAYOUT.items()},
     "cox": dict.fromkeys(("centre", "slope", "hazard", "penalty"), "f8"),
 }
+LARGE = 1 << 23  # bytes, from which threads pay for themselves
 STORED_TYPES = ("|u1", "|i1", "<u2", "<i4", "<u4", "<i8", "<f4", "<f8")
 
 
-def save(model: Model, file: IO[bytes]) -> None:
+def save(model: Model, file: IO[bytes], workers: Workers) -> None:
     parts = {
         "steps": model.encoding.steps,
         "encoding": model.encoding,
@@ -52,18 +54,23 @@ def save(model: Model, file: IO[bytes]) -> None:
         for group, part in parts.items()
         for name in ARRAYS[group]
     }
-    remedy = "Use fewer --trees or a larger --min-leaf."
+    size = sum(array.nbytes for array in arrays.values())
     limits.check(
-        sum(a.nbytes for a in arrays.values()), limits.MODEL_BYTES, "bytes of model", remedy
+        size, limits.MODEL_BYTES, "bytes of model", "Use fewer --trees or a larger --min-leaf."
     )
-    index = {}
+    team = workers.local() if size > LARGE else Workers(1)
+    members = dict(zip(arrays, team.map(_member, arrays, list(arrays)), strict=True))
+    index = {name: entry for name, (entry, _) in members.items()}
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            stored = _narrowed(np.diff(array) if name.endswith("start") else array)
-            index[name] = {"type": stored.dtype.str, "shape": stored.shape}
-            archive.writestr(zipfile.ZipInfo(name), _packed(stored))
+        for name, (_, packed) in members.items():
+            archive.writestr(zipfile.ZipInfo(name), packed)
         manifest = json.dumps(_manifest(model) | {"arrays": index}, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest, zipfile.ZIP_DEFLATED, 1)
+
+
+def _member(arrays: dict[str, Array], name: str) -> tuple[dict[str, Any], bytes]:
+    stored = _narrowed(np.diff(arrays[name]) if name.endswith("start") else arrays[name])
+    return {"type": stored.dtype.str, "shape": stored.shape}, _packed(stored)
 
 
 def _manifest(model: Model) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from survforest_cli.model.forest_curves import ForestCurves
 from survforest_cli.model.settings import MANY, Settings
 from survforest_cli.parallel import Workers
 
-EVIDENCE = {"oblique": 2.0, "discrete": 1.0}  # standard errors by which a change must win
+EVIDENCE = {"oblique": 2.5, "discrete": 1.0}  # standard errors by which a change must win
 FEWEST_EVENTS = {"oblique": 100, "discrete": 20}
 PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 12, 100  # for each half of a pilot
 
@@ -98,7 +98,7 @@ def _pilot(settings: Settings, trees: int, half: int) -> Batch:
 
 def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
     trees = grow_batch(trial.seedbed, pilot)
-    forest = ForestCurves(trees, pilot.settings, trial.timeline, trial.checkup.steps)
+    forest = ForestCurves(trees, pilot.settings, trial.timeline, trial.checkup.steps, Workers(1))
     return forest.curves(*trial.checkup.inputs).risk
 
 

@@ -10,6 +10,7 @@ from survforest_cli.data.outcome import read_amounts
 from survforest_cli.data.table import Table
 from survforest_cli.model.prediction import Inputs
 from survforest_cli.model.scoring import Scorer, label
+from survforest_cli.parallel import Workers
 
 POINTS = 400
 
@@ -19,7 +20,7 @@ def curves_figure(run: ScoringRun, table: Table, inputs: Inputs | None, total: i
     times = np.r_[0, timeline.times[:: -(-len(timeline) // POINTS)], timeline.follow_up]
     times = np.unique(times[times <= timeline.follow_up])
     kind = "risk" if model.competing else "survival"
-    scorer = Scorer(model, kind, [*map(label, times)], run.given is not None)
+    scorer = Scorer(model, kind, [*map(label, times)], run.given is not None, Workers(1))
     given = read_amounts(table, run.given, "time", required=False) if run.given else None
     curves = scorer.predict(inputs or run.inputs(table)[0], given)
     names = table.column(run.copied[0]).to_pylist() if run.copied else table.rows
