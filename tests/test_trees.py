@@ -1,0 +1,182 @@
+"""Growing, walking and aggregating, against slow and obvious versions."""
+
+import numpy as np
+import pytest
+from helpers import METHODS, cohort, noise, sample_of, slow_leaves, small
+
+from survforest_cli import SurvivalForest
+from survforest_cli.data.features import read_values
+from survforest_cli.data.frames import as_table
+from survforest_cli.kernels.discrete import PeriodSplits
+from survforest_cli.kernels.growing import draw_bag
+from survforest_cli.kernels.jit import kernel
+from survforest_cli.kernels.workspace import new_workspace
+from survforest_cli.model.forest import Batch, Seedbed, grow_batch, rules_of, search_of
+from survforest_cli.model.prediction import EVERY_TREE, Inputs, Predictor, every_step, prepare
+from survforest_cli.model.settings import Settings
+from survforest_cli.parallel import Workers
+
+
+def encoded(model, frame):
+    return prepare(model, read_values(as_table(frame), model.encoding.features)[0])
+
+
+def tallies(trees, leaf):
+    part = slice(*trees.tally_start[leaf : leaf + 2])
+    return trees.step[part], trees.at_risk[part], trees.events[part]
+
+
+@pytest.mark.parametrize("columns", [3, 40, 400])
+@pytest.mark.parametrize("method", ["oblique", "orsf", "rsf", "cif"])
+def test_training_rows_are_walked_to_the_leaves_that_counted_them(method, columns):
+    frame = noise(150, columns)
+    params = {"method": method, "trees": 2, "sampling": "subsample", "sample_fraction": 1}
+    params |= {"significance": 1} if method == "cif" else {"min_statistic": 0.1}
+    model = SurvivalForest(**params).fit(frame).model_
+    trees, steps = model.fitted, model.timeline.steps_at(frame.time)
+    leaves = np.array([slow_leaves(trees, 1, row)[0] for row in encoded(model, frame)])
+    assert np.unique(leaves).size > 1
+    for leaf in np.unique(leaves):
+        here = leaves == leaf
+        assert here.sum() >= 5
+        for step, at_risk, events in zip(*tallies(trees, leaf), strict=True):
+            assert at_risk == (steps[here] >= step).sum()
+            assert events == frame.event[here & (steps == step)].sum()
+
+
+def slow_survival(model, row):
+    size, aggregate = len(model.timeline), model.settings.aggregate
+    events, at_risk = np.zeros((2, model.settings.trees, size))
+    for tree in range(model.settings.trees):
+        for leaf in slow_leaves(model.fitted, tree, row):
+            after = 0
+            for step, risk, deaths in zip(*tallies(model.fitted, leaf), strict=True):
+                at_risk[tree, after:step] += risk
+                events[tree, after if model.discrete else step - 1 : step] += deaths
+                after = step
+    hazard = events / np.maximum(at_risk, 1e-30)
+    if aggregate == "survival":
+        return np.cumprod(1 - hazard, axis=1).mean(0)
+    if aggregate == "cumhaz":
+        return np.exp(-np.cumsum(hazard, axis=1).mean(0))
+    if model.discrete:
+        return np.cumprod(1 - hazard.mean(0))
+    share = 1 / at_risk[:, :1] if aggregate == "weighted" else 1
+    return np.cumprod(1 - (share * events).sum(0) / np.maximum((share * at_risk).sum(0), 1e-30))
+
+
+@pytest.mark.parametrize("columns", [3, 40, 400])
+@pytest.mark.parametrize("aggregate", ["survival", "cumhaz", "pooled", "weighted", None])
+def test_curves_equal_the_formulas(aggregate, columns):
+    params = {"aggregate": aggregate} if aggregate else {"method": "discrete", "min_split": 20}
+    model = SurvivalForest(trees=7, tune=False, **params).fit(noise(200, columns)).model_
+    x = encoded(model, noise(20, columns, seed=1))
+    curves = Predictor(model, every_step(model.timeline), Workers(1)).curves(Inputs(x))
+    expected = [slow_survival(model, row) for row in x]
+    assert curves.survival[:, 1:] == pytest.approx(np.array(expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_walking_again_equals_walking_from_the_root(method, wide):
+    frame = noise(120, 150) if wide else cohort(300).drop(columns="id")
+    model = SurvivalForest(**small(method)).fit(frame).model_
+    x = encoded(model, frame)[:60]
+    other, engine = x[::-1].copy(), Predictor(model, np.array([2, 5, 9]), Workers(1)).engine
+    for subject in (EVERY_TREE, np.arange(60, dtype="u4")):
+        own, altered = engine.altered(x, other, subject, model.encoding)
+        np.testing.assert_allclose(own.risk, engine.curves(x, subject).risk)
+        for feature in range(min(len(model.encoding.features), 12)):
+            changed, columns = x.copy(), np.flatnonzero(model.encoding.steps.source == feature)
+            changed[:, columns] = other[:, columns]
+            np.testing.assert_allclose(
+                altered.risk[:, feature], engine.curves(changed, subject).risk
+            )
+
+
+@kernel
+def fill_bag(sample, rules, work):
+    return draw_bag(sample, rules, 0, work)
+
+
+def gain(criterion, y, weight, left):
+    ones, zeros = weight * y, weight * (1 - y)
+    if criterion == "gini":
+        impurity = [2 * ones[s].sum() * zeros[s].sum() / weight[s].sum() for s in (left, ~left)]
+        return 2 * ones.sum() * zeros.sum() / weight.sum() - sum(impurity)
+    rates = [(ones[s].sum() / ones.sum(), zeros[s].sum() / zeros.sum()) for s in (left, ~left)]
+    return sum((true**0.5 - false**0.5) ** 2 for true, false in rates)
+
+
+@pytest.mark.parametrize("resample", ["subjects", "periods"])
+@pytest.mark.parametrize("criterion", ["hellinger", "gini"])
+def test_a_discrete_tree_is_the_one_grown_on_the_augmented_matrix(criterion, resample):
+    rng = np.random.default_rng(3)
+    time = rng.integers(1, 9, 150)
+    entry = rng.integers(0, time) * (rng.random(150) < 0.3)
+    sample, _ = sample_of(rng.integers(-6, 6, (150, 2)), time, rng.random(150) < 0.7, entry=entry)
+    fixed = {"mtry": 3, "min_split": 25, "min_leaf": 1, "max_depth": 50, "sampling": "bootstrap"}
+    settings = Settings(method="discrete", split=criterion, resample=resample, **fixed)
+    assert search_of(settings, Seedbed(sample, None)) == PeriodSplits(criterion == "hellinger")
+    trees = grow_batch(Seedbed(sample, None), Batch(settings, slice(0, 1)))
+    fill_bag(sample, rules_of(settings), work := new_workspace(sample, 0, 1, resample == "periods"))
+
+    spans = enumerate(zip(sample.entry, sample.step, strict=True))
+    row, period = np.array([(i, t) for i, (a, b) in spans for t in range(a + 1, b + 1)]).T
+    matrix, y = np.c_[sample.x[row, :2], period], sample.status[row] * (period == sample.step[row])
+    weight = work.bag_weight[row].astype(float)
+    if resample == "periods":
+        weight *= work.period_draws[row, period] - work.period_draws[row, period - 1]
+
+    def check(node, here):
+        x, ys, ws = matrix[here], y[here], weight[here]
+        splittable = ws.sum() >= 25 and 0 < ys.sum() < ys.size
+        cuts = [column <= cut for column in x.T for cut in np.unique(column)[:-1]] * int(splittable)
+        best = max((gain(criterion, ys, ws, left) for left in cuts), default=0)
+        if trees.left[node] == 0:
+            _, periods, events = tallies(trees, node)
+            assert best < 1e-5
+            assert (periods[-1], events[-1]) == (ws.sum(), ws @ ys)
+            return 1
+        term = trees.term_start[node]
+        if term < trees.term_start[node + 1]:
+            left = matrix[:, trees.column[term]] <= trees.threshold[node]
+        else:
+            left = period <= last_period(trees, trees.left[node])
+        assert gain(criterion, ys, ws, left[here]) == pytest.approx(best, rel=1e-4)
+        return check(trees.left[node], here & left) + check(node + 1, here & ~left)
+
+    assert check(0, weight > 0) > 15
+
+
+def last_period(trees, node):
+    """Going right always keeps a node's last period."""
+    while trees.left[node]:
+        node += 1
+    return tallies(trees, node)[0][-1]
+
+
+def test_cif_does_not_favour_features_with_many_values():
+    chosen = np.zeros(4)
+    for seed in range(300):
+        frame, rng = noise(120, 1, seed), np.random.default_rng(seed + 1000)
+        frame = frame.assign(binary=rng.integers(0, 2, 120), few=rng.integers(0, 4, 120))
+        frame["levels"] = rng.choice(list("abcdefgh"), 120)
+        params = {"trees": 1, "max_depth": 1, "mtry": 4, "significance": 1, "sample_fraction": 1}
+        model = SurvivalForest(method="cif", jobs=1, **params).fit(frame).model_
+        chosen[model.encoding.steps.source[model.fitted.column[0]]] += 1
+    assert chosen / 300 == pytest.approx([0.25] * 4, abs=0.075)
+
+
+def test_cif_stops_when_nothing_is_significant():
+    model = SurvivalForest(method="cif", trees=20, significance=1e-6).fit(noise(200, 5)).model_
+    assert not model.fitted.left.any()
+
+
+def test_gamma_makes_orsf_splits_sparser():
+    frame = noise(300, 25)
+    forests = [SurvivalForest(method="orsf", trees=10, gamma=g).fit(frame) for g in (0, 5)]
+    dense, sparse = (
+        f.model_.fitted.column.size / np.count_nonzero(f.model_.fitted.left) for f in forests
+    )
+    assert dense > sparse + 1
