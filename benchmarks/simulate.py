@@ -64,3 +64,43 @@ def discrete_scenario(rows, periods, censoring, seed):
     shares = [(1 + scale * wait < failure).sum() / (failure > 1).sum() for scale in scales]
     end = 1 + scales[np.abs(np.array(shares) - censoring).argmin()] * wait
     return as_frame(x, np.floor(np.minimum(failure, end)).astype(int), failure <= end), survival
+
+
+def with_design(design, rows, seed):
+    """Data under a study design, its roles, and each row's true risk by time 5."""
+    rng = np.random.default_rng(seed)
+    x = correlated_normals(rng, rows, 10)
+    rate = np.exp(0.5 * x[:, 0] - 0.4 * x[:, 2]) / 8
+    rival = np.exp(0.8 * x[:, 4]) / 8 if design == "competing" else np.full(rows, 1e-12)
+    failure, other, end = (
+        rng.exponential(1 / rate),
+        rng.exponential(1 / rival),
+        rng.uniform(2, 20, rows),
+    )
+    data = as_frame(
+        x, np.minimum(np.minimum(failure, other), end), failure < np.minimum(other, end)
+    )
+    data["truth"] = rate / (rate + rival) * -np.expm1(-5 * (rate + rival))
+    if design == "competing":
+        data.loc[other < np.minimum(failure, end), "event"] = 2
+        return data, {"event_value": 1, "competing": 2}
+    if design == "weights":  # a case-cohort sample
+        sampled = (data.event == 1) | (rng.random(rows) < 0.3)
+        return data.assign(w=np.where(data.event, 1000, 1000 / 0.3))[sampled], {"weights": "w"}
+    return data.assign(entry=rng.uniform(-1, 6, rows).clip(0)).query("entry < time"), {
+        "entry": "entry"
+    }
+
+
+def time_varying(subjects, seed):
+    """Start-stop rows in which x1 drifts every 2 units. The truth is over 2 units from now."""
+    rng = np.random.default_rng(seed)
+    x, alive, spans = correlated_normals(rng, subjects, 10), np.arange(subjects), []
+    for start in range(0, 10, 2):
+        rate = np.exp(0.9 * x[alive, 0] - 0.4 * x[alive, 2]) / 10
+        wait = rng.exponential(1 / rate)
+        span = as_frame(x[alive], start + np.minimum(wait, 2), wait < 2)
+        spans.append(span.assign(id=alive, entry=start, truth=-np.expm1(-2 * rate)))
+        alive = alive[wait >= 2]
+        x[:, 0] = 0.5 * x[:, 0] + np.sqrt(0.75) * rng.standard_normal(subjects)
+    return pd.concat(spans).sort_values(["id", "entry"], ignore_index=True)
