@@ -198,7 +198,8 @@ def streaming():
     print_head("Peak memory of predict", *head)
     for kind in ("csv", "parquet"):
         for way, line in (("file", "{} {}"), ("pipe", "cat {1} | {0}")):
-            command = f"{SURVFOREST} predict {model() if way == 'file' else 'one.sforest'} -q -o out.{kind}"
+            forest = model() if way == "file" else "one.sforest"
+            command = f"{SURVFOREST} predict {forest} -q -o out.{kind}"
             peaks = (
                 measure(["sh", "-c", line.format(command, f"{name}.{kind}")], 1)
                 for name in ("1000000", "ten")

@@ -1,11 +1,14 @@
 """Weights, late entry, time-varying features and competing risks."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, ONE_CURVE, noise, small
+from helpers import METHODS, ONE_CURVE, noise, outcome, small
 
 from survforest_cli import InputError, SurvivalForest
+from survforest_cli.data.censoring import from_baseline
 
 COMPETING = {"event": "cause", "event_value": 1, "competing": 2}
 
@@ -156,3 +159,23 @@ def test_impossible_spans_are_refused(start, event, words):
 def test_averaging_leaf_curves_is_refused_with_late_entry():
     with pytest.raises(InputError, match="no one at risk"):
         SurvivalForest(id="id", entry="start", aggregate="survival").fit(switching(100))
+
+
+def test_case_control_weights_do_not_stop_the_splitting():
+    rng, frame = np.random.default_rng(1), noise(30_000, 5)
+    failure = rng.exponential(np.exp(-frame.x0) * 200)
+    frame = frame.assign(time=np.minimum(failure, 1), event=failure < 1)
+    sampled = frame[frame.event | (rng.random(30_000) < 1 / 30)].assign(
+        w=lambda d: np.where(d.event, 1, 30)
+    )
+    risk = SurvivalForest(weights="w", trees=100).fit(sampled).predict(frame, at=0.9)["risk_0.9"]
+    assert np.corrcoef(risk, np.exp(frame.x0))[0, 1] > 0.75
+
+
+def test_a_gap_in_follow_up_is_not_time_at_risk():
+    frame = switching(3000)
+    unseen = (frame.id % 2 == 0) & (frame.treated == 1)
+    frame = frame.assign(start=frame.start + 3 * unseen).query("start < time")
+    spans = outcome(frame.time, frame.event, entry=frame.start)
+    _, baseline = from_baseline(dataclasses.replace(spans, subject=frame.id.to_numpy()))
+    assert baseline.status.sum() == (frame.event & ~unseen[frame.index]).sum()

@@ -18,8 +18,35 @@ def life_table(time, event, intervals, **asked):
 
 
 def test_an_event_on_an_edge_belongs_to_the_interval_it_ends():
-    risks = life_table([12, 20, 30, 30], [1, 1, 0, 0], "12,24", at=[11.9, 12, 18, 24])
-    assert risks == [0, 0.25, 0.25, 0.5]
+    risks = life_table([12, 20, 30, 30], [1, 1, 0, 0], "12,24", at=[12, 24])
+    assert risks == [0.25, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ({"at": [6, 18]}, [0.125, 0.5]),
+        ({"type": "hazard", "at": [6, 12]}, [0.25, 0.25]),
+        ({"type": "median"}, [18]),
+        ({"type": "rmst", "at": 18}, [14.25]),
+    ],
+)
+def test_between_edges_events_are_spread_evenly(asked, expected):
+    assert life_table([12, 20, 20, 30], [1, 1, 1, 0], "12,24", **asked) == expected
+
+
+def test_an_interval_ends_where_follow_up_does():
+    assert life_table([5, 11, 12, 12], [1, 1, 0, 0], "10,20", at=12) == [0.5]
+
+
+def test_cutting_follow_up_into_rows_changes_nothing():
+    whole = cohort(300).assign(start=0)
+    rows = whole.loc[whole.index.repeat(whole.time)]
+    start = rows.groupby("id").cumcount()
+    rows = rows.assign(start=start, time=start + 1, event=rows.event * (start + 1 == rows.time))
+    params = ONE_CURVE | {"method": "discrete", "intervals": "8,16", "id": "id", "entry": "start"}
+    one, many = (SurvivalForest(**params).fit(d).predict(whole, at=[8, 16]) for d in (whole, rows))
+    assert one.equals(many)
 
 
 @pytest.mark.parametrize(("censored_at", "hazard"), [(0.01, 0.2), (4.9, 0.2), (5, 0.1), (9.9, 0.1)])
@@ -36,7 +63,7 @@ def test_the_open_last_interval_only_counts_as_surviving():
 
 @pytest.mark.parametrize(
     ("intervals", "edges"),
-    [("2", [2.5, 9.5]), ("width=4", [4, 8]), ("1.5,3,50,60", [1.5, 3, 50]), ([2, 4], [2, 4])],
+    [("2", [2.5, 9.5]), ("width=5", [5, 10]), ("1.5,3,50,60", [1.5, 3, 9.5]), ([2, 4], [2, 4])],
 )
 def test_the_forms_of_intervals(intervals, edges):
     frame = pd.DataFrame({"time": [0.5, 2.5, 3.5, 9.5], "event": 1, "x": [1, 2, 3, 4]})

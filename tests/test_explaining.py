@@ -141,3 +141,22 @@ def test_plot_formats(sf, data, suffix, magic):
 def test_without_matplotlib_the_advice_comes_before_any_work(refused, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     refused("evaluate absent.sforest absent.csv --plot a.png", "pip install matplotlib")
+
+
+def test_retouched_training_data_is_not_a_test_set(sf, data, refused):
+    repeats = pd.concat([data, data[:20].assign(id=range(20))]).assign(time=lambda d: d.time / 7)
+    repeats.to_csv("d.csv", index=False)
+    sf("fit d.csv --trees 20")
+    for changed in (repeats[1:], repeats.round(5), repeats.assign(time=repeats.time + 1)):
+        changed.to_csv("changed.csv", index=False)
+        refused("evaluate d.sforest changed.csv", "used to train")
+    repeats.to_csv("short.csv", index=False, float_format="%.15g")
+    assert sf("evaluate d.sforest short.csv --json").json["sample"] == "out-of-bag"
+
+
+@pytest.mark.parametrize("features", ["stage", "stage,smoker,age"])
+def test_new_rows_that_match_by_chance_are_new(features):
+    train, test = (cohort(3000, seed).round({"age": 0}) for seed in (0, 1))
+    assert set(SurvivalForest(trees=5, features=features).fit(train).evaluate(test)["sample"]) == {
+        "test"
+    }

@@ -204,3 +204,37 @@ def test_tuning_helps_stays_honest_and_respects_the_user():
     assert metric(tuned, train, "auc") == pytest.approx(metric(tuned, test, "auc"), abs=0.02)
     assert metric(tuned, test, "calibration_slope") == pytest.approx(1, abs=0.1)
     assert SurvivalForest(trees=20, mtry=3).fit(train).summary()["settings"]["mtry"] == 3
+
+
+def test_copies_of_the_outcome_are_left_out_unless_named(sf):
+    frame = cohort(200).assign(
+        years=lambda d: (d.time / 7).round(2), alive=lambda d: np.where(d.event, "no", "yes")
+    )
+    assert [item["name"] for item in fit(sf, frame, "--id id").json["left_out"]] == [
+        "years",
+        "alive",
+    ]
+    assert not fit(sf, frame, "--features years,age").json["left_out"]
+
+
+def test_start_stop_rows_without_entry_are_refused(sf):
+    frame = pd.concat([cohort(50).assign(start=0, time=1, event=0), cohort(50).assign(start=0.5)])
+    assert "--entry" in fit(sf, frame, "--id id", status=2).err
+
+
+def test_spellings_of_a_level_are_merged_but_genotypes_are_not(sf):
+    frame = cohort(120).assign(sex=["male", "MALE", "female"] * 40, gene=["AA", "Aa", "aa"] * 40)
+    assert [feature["levels"] for feature in fit(sf, frame).json["features"][-2:]] == [2, 3]
+
+
+def test_a_name_may_hold_a_comma(sf):
+    frame = cohort(60).rename(columns={"age": "age,years"})
+    assert len(fit(sf, frame, "--exclude age,years,stage").json["features"]) == 2
+
+
+def test_a_table_is_not_replaced_by_a_model(data, refused):
+    refused("fit train.csv -o test.csv", "looks like a table")
+
+
+def test_a_forest_that_cannot_split_ranks_no_one():
+    assert out_of_bag_c(cohort(300), max_depth=0) == 0.5

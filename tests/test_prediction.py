@@ -36,7 +36,7 @@ def q(sf):
         ("--type median", "median\n4\n"),
         ("--type rmst --at 4,1.5", "rmst_4,rmst_1.5\n3.3,1.45\n"),
         ("--type cumhaz --at 1", "cumhaz_1\n0.1053605\n"),
-        ("--at 3,1 --long", "row,time,risk\n2,3,0.4\n2,1,0.1\n"),
+        ("--at 3,1 --long", "row,time,risk\n1,3,0.4\n1,1,0.1\n"),
     ],
 )
 def test_a_known_curve(q, line, expected):
@@ -167,3 +167,9 @@ def test_every_output_format_holds_the_same_numbers(sf, data, name):
     }
     expected = sf("predict m.sforest test.csv --at 5").table.risk_5.tolist()
     assert read[name.split(".")[-1]](name).risk_5.tolist() == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_lost_column_is_a_warning_even_when_quiet(sf, data):
+    data.assign(age=None).to_csv("new.csv", index=False)
+    assert "'age'" in sf("predict m.sforest new.csv -q").err
+    assert sf("predict m.sforest test.csv -q").err == ""

@@ -217,3 +217,8 @@ def test_any_text_is_read_in_full_or_refused(body):
     assert "".join(str(cell) for row in table.cells.to_pylist() for cell in row.values()).count(
         "x"
     ) == body.count("x")
+
+
+def test_a_duration_is_not_read_as_its_ticks(refused):
+    FRAME.assign(time=pd.to_timedelta(FRAME.time, "D")).to_parquet("v.parquet")
+    refused("fit v.parquet", "duration", "days")

@@ -96,7 +96,7 @@ def test_walking_again_equals_walking_from_the_root(method, wide):
 
 @kernel
 def fill_bag(sample, rules, work):
-    return draw_bag(sample, rules, 0, work)
+    return draw_bag(sample, rules.bagging, 0, work)
 
 
 def gain(criterion, y, weight, left):

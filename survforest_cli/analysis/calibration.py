@@ -7,7 +7,6 @@ import numpy as np
 from survforest_cli.data.censoring import FollowUp, Known
 from survforest_cli.data.outcome import Outcome
 from survforest_cli.kernels.types import Array
-from survforest_cli.model.cloglog import cloglog, fit_line
 
 THRESHOLDS = np.arange(1, 100) / 100
 
@@ -15,10 +14,21 @@ THRESHOLDS = np.arange(1, 100) / 100
 def calibration_slope(known: Known, risk: Array) -> float:
     """Of the outcome on the predicted log cumulative hazard. 1 is right; below it is too bold."""
     rows = known.weight > 0
-    x = cloglog(risk[rows])
-    if np.ptp(x) < 1e-6:
+    own = np.log(-np.log1p(-np.clip(risk[rows], 1e-7, 1 - 1e-7)))
+    if np.ptp(own) < 1e-6:
         return np.nan
-    return 1 + fit_line(x - x.mean(), known.case[rows], known.weight[rows], x)[1]
+    x, line = np.array([np.ones(own.size), own - own.mean()]), np.array([own.mean(), 1])
+    case, weight = known.case[rows], known.weight[rows]
+    for _ in range(50):  # Fisher scoring
+        hazard = np.exp(np.clip(line @ x, -17, 3))
+        fitted = -np.expm1(-hazard)
+        scaled = weight * hazard / fitted
+        information = (x * (scaled * hazard * (1 - fitted))) @ x.T
+        step = np.linalg.lstsq(information, x @ (scaled * (case - fitted)))[0]
+        line += step / max(1, abs(step).max())
+        if abs(step).max() < 1e-6:
+            return float(line[1])
+    return np.nan
 
 
 def risk_groups(

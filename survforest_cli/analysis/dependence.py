@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli import limits
-from survforest_cli.analysis.grids import Grid, feature_position, new_grid
+from survforest_cli.analysis.grids import Grid, feature_positions, new_grid
 from survforest_cli.analysis.options import Varying
 from survforest_cli.analysis.sampling import sample_rows
+from survforest_cli.data.cells import levels
 from survforest_cli.data.features import read_values
 from survforest_cli.data.outcome import read_amounts
 from survforest_cli.data.table import Table
@@ -34,7 +35,7 @@ class Dependence(NamedTuple):
     summary: Array  # (cells, statistics, times)
     individual: Array | None  # (cells, rows, times); when observed, (1, rows, times)
     own_values: Array  # (grids, rows)
-    rows: Array  # their numbers in the file
+    rows: Array  # their positions in the table
     observed: bool
 
 
@@ -55,11 +56,12 @@ class Setting(NamedTuple):
 def dependence(model: Model, table: Table, options: Varying, workers: Workers) -> list[Dependence]:
     if not options.feature:
         raise InputError("Name at least one feature with --feature.")
-    positions = [feature_position(model, name, "--feature") for name in options.feature]
-    crossed = [feature_position(model, options.by, "--by")] if options.by else []
+    positions = feature_positions(model, options.feature, "--feature")
+    crossed = feature_positions(model, [options.by] if options.by else [], "--by")
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
     scorer = Scorer(model, "risk", options.at, False, workers)
+    table = _at_baseline(model, table)
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
     values = read_values(table, model.encoding.features)[0]
     weights = model.roles.weights and table.header.lookup(model.roles.weights)
@@ -77,9 +79,21 @@ def dependence(model: Model, table: Table, options: Varying, workers: Workers) -
             summary, individual = _partial(population, grids, model, workers)
         times = scorer.horizons.times
         results.append(
-            Dependence(grids, times, summary, individual, own, table.rows, options.observed)
+            Dependence(grids, times, summary, individual, own, table.positions, options.observed)
         )
     return results
+
+
+def _at_baseline(model: Model, table: Table) -> Table:
+    """Each subject's first start-stop row, so that long survivors do not count for more."""
+    subject, entry = (
+        table.header.lookup(name or "") for name in (model.roles.id, model.roles.entry)
+    )
+    if not (subject and entry):
+        return table
+    order = np.argsort(read_amounts(table, entry, "entry time"), kind="stable")
+    first = np.unique(levels(table, subject).code[order], return_index=True)[1]
+    return table.take(np.sort(order[first]))
 
 
 def _partial(

@@ -35,7 +35,9 @@ def evaluate_model(
 ) -> tuple[Report, Outcome, Predictions]:
     horizons = horizons_for(model, options.at).times
     points = int(np.clip(GRID_CELLS // len(table), 20, GRID_POINTS))
-    grid = model.timeline.times if model.discrete else np.linspace(0, horizons.max(), points + 1)
+    grid = np.linspace(0, horizons.max(), points + 1)
+    if model.discrete:
+        grid = model.timeline.times[:: -(-len(model.timeline) // max(GRID_CELLS // len(table), 20))]
     times = np.r_[horizons, grid]
     if options.folds:
         cohort = read_cohort(model, table, roles_for(model, table.header, roles))
@@ -51,7 +53,7 @@ def evaluate_model(
     periods = model.timeline if model.discrete else None
     predicted = Predictions(risks.score, horizons, at_horizons, grid, on_grid, periods)
     outcome, scored = cohort.outcome, np.flatnonzero(~np.isnan(risks.score))
-    if scored.size == 0:
+    if not outcome.weight[scored].any():
         raise InputError("No row was ever out of bag. Use new data, or --folds.")
     if scored.size < len(table):
         log.warning(f"Left out {counted(len(table) - scored.size, 'row')} never out of bag.")

@@ -34,9 +34,9 @@ class Grid(NamedTuple):
         return np.where(abs(values - self.values[found]) <= reach, found, -1)
 
 
-def feature_position(model: Model, name: str, purpose: str) -> int:
-    names = tuple(feature.name for feature in model.encoding.features)
-    return names.index(Header("The model", names).find(name, purpose))
+def feature_positions(model: Model, names: Sequence[str], purpose: str) -> list[int]:
+    known = tuple(feature.name for feature in model.encoding.features)
+    return [known.index(name) for name in Header("The model", known).find_all(names, purpose)]
 
 
 def new_grid(

@@ -28,7 +28,7 @@ class Experiment(NamedTuple):
     """Rows are in order of subject."""
 
     predictor: Predictor
-    columns: Array  # the horizons among the predictor's steps
+    times: Array
     inputs: Inputs
     altered: Array
     case: Array  # (rows, horizons)
@@ -53,13 +53,11 @@ def rank_features(
     first_seen = np.unique(outcome.subject[chosen], return_index=True, return_inverse=True)
     subject = first_seen[1][first_seen[2]]
     chosen, subject = chosen[np.argsort(subject, kind="stable")], np.sort(subject)
-    inputs, steps = met.inputs.take(rows[chosen]), model.timeline.steps_at(times)
-    predictor = Predictor(model, steps, workers)
+    inputs = met.inputs.take(rows[chosen])
+    predictor = Predictor(model, model.timeline.steps_for(times), workers)
     altered = _negated(inputs.x) if options.kind == "negation" else rng.permutation(inputs.x)
     case, weight = _scoring_weights(outcome.take(chosen), times)
-    experiment = Experiment(
-        predictor, predictor.columns(steps), inputs, altered, case, weight, subject
-    )
+    experiment = Experiment(predictor, times, inputs, altered, case, weight, subject)
     blocks = _blocks(subject, len(model.encoding.features) * predictor.engine.slots)
     total, squares = np.sum(
         workers.map(_extra_loss, experiment, blocks, "Altering features"), axis=0
@@ -100,7 +98,9 @@ def _extra_loss(experiment: Experiment, rows: slice) -> Array:
     """For each feature, the sum over subjects of the added loss, and of its square."""
     predictor, (x, bags) = experiment.predictor, experiment.inputs.take(rows)
     both = predictor.engine.altered(x, experiment.altered[rows], bags, predictor.model.encoding)
-    own, altered = (predictor.calibrate(curves).risk[..., experiment.columns] for curves in both)
+    own, altered = (
+        predictor.at(predictor.calibrate(curves).risk, experiment.times) for curves in both
+    )
     case, weight = experiment.case[rows, None], experiment.weight[rows, None]
     extra = np.nan_to_num(weight * ((case - altered) ** 2 - (case - own[:, None]) ** 2)).sum(-1)
     by_subject = np.add.reduceat(extra, np.unique(experiment.subject[rows], return_index=True)[1])

@@ -71,9 +71,10 @@ def _actuarial(timeline: Timeline) -> LifeTable:
     return dataclasses.replace(timeline.life_table, at_risk=timeline.at_risk - censored / 2)
 
 
-def prediction_error(follow_up: FollowUp, risk: Array, timeline: Timeline) -> float:
+def prediction_error(follow_up: FollowUp, times: Array, risk: Array, timeline: Timeline) -> float:
     """The Brier score in each period but the last, weighted by the training data's P(T = t)."""
-    periods = range(max(len(timeline) - (not timeline.binned), 1))
-    scores = _briers(follow_up, timeline.times, risk, periods)[:, 0]
-    weight = np.diff(timeline.life_table.risk)[: len(periods)] * ~np.isnan(scores)
+    closed = times if timeline.binned or times.size == 1 else times[times < timeline.times[-1]]
+    scores = _briers(follow_up, times, risk, range(closed.size))[:, 0]
+    chance = np.diff(timeline.life_table.risk[timeline.steps_at(closed)], prepend=0)
+    weight = chance * ~np.isnan(scores)
     return float(np.nan_to_num(scores) @ weight / weight.sum()) if weight.any() else np.nan

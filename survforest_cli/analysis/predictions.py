@@ -16,8 +16,9 @@ from survforest_cli.data.table import Header, Request, Table
 from survforest_cli.data.writing import numbers_column
 from survforest_cli.errors import InputError, listing
 from survforest_cli.kernels.types import Array
+from survforest_cli.model.curves import BLOCK_ROWS
 from survforest_cli.model.model import Model
-from survforest_cli.model.prediction import BLOCK_ROWS, Inputs, prepare
+from survforest_cli.model.prediction import Inputs, prepare
 from survforest_cli.model.scoring import AT_HORIZONS, Scorer
 from survforest_cli.parallel import Workers
 
@@ -43,7 +44,7 @@ class ScoringRun:
         self.given = options.given and header.find(options.given, "--given")
         known_id = model.roles.id and header.lookup(model.roles.id)
         subject = header.find(options.id, "--id") if options.id else known_id
-        kept = [header.find(name, "--keep") for name in options.keep]
+        kept = header.find_all(options.keep, "--keep")
         self.copied = list(dict.fromkeys(filter(None, (subject, *kept))))
         self.numbered = options.long and not subject
         # An outcome's 'time' may be kept beside the horizon, which then needs another name.
@@ -79,7 +80,7 @@ class ScoringRun:
         return Scored(self._arranged(table, results), len(table), table.skipped, surprises)
 
     def _arranged(self, table: Table, results: Array) -> pa.Table:
-        columns = {"row": pa.array(table.rows)} if self.numbered else {}
+        columns = {"row": pa.array(table.positions)} if self.numbered else {}
         columns |= {name: cells.plain(table, name) for name in self.copied}
         if not self.options.long:
             named = zip(self.scorer.names, results.T, strict=True)
@@ -111,6 +112,15 @@ class RunSummary:
 
     def by_column(self, kind: str) -> dict[str, int]:
         return {name: n for (other, name), n in self.surprises.most_common() if other == kind}
+
+    def mostly_missing(self, model: Model) -> list[str]:
+        """Features that seem to have been lost on the way here."""
+        return [
+            feature.name
+            for feature in model.encoding.features
+            if (filled := self.surprises["filled_values", feature.name]) >= 10
+            and filled / self.rows > 0.5 + feature.missing / model.training.rows / 2
+        ]
 
     def document(self) -> dict[str, Any]:
         columns = {kind: self.by_column(kind) for kind in COUNTS}

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from survforest_cli.data.cohort import Cohort, arrange, encode_all
 from survforest_cli.data.features import read_values
-from survforest_cli.data.identity import subjects_digest
 from survforest_cli.data.options import OutcomeRoles
 from survforest_cli.data.outcome import locate, read_outcome
+from survforest_cli.data.residuals import null_residuals
 from survforest_cli.data.table import Header, Table
 from survforest_cli.data.timeline import place
 from survforest_cli.errors import InputError, log, quoted
@@ -53,25 +53,26 @@ def encounter(model: Model, table: Table, given: OutcomeRoles, workers: Workers)
     roles = roles_for(model, table.header, given)
     cohort, source = read_cohort(model, table, roles), table.header.source
     fingerprint = model.training.fingerprint
+    codes = encode_all(model.encoding, cohort.values, workers)
     if not fingerprint.matches(cohort.hashes):
-        if (seen := fingerprint.share_seen(cohort.hashes)) > MOST_SEEN:
+        if (seen := fingerprint.share_seen(codes, cohort.outcome)) > MOST_SEEN:
             raise InputError(
                 f"About {seen:.0%} of the rows of {source} were used to train the model, so "
                 "its accuracy there would be inflated.\nGive new rows only, or the whole "
-                "training data (with --by for a subgroup)."
+                "training data unchanged (with --by for a subgroup)."
             )
-        codes = encode_all(model.encoding, cohort.values, workers)
         return Encounter(cohort, Inputs(prepare(model, cohort.values, codes)))
     if reason := why_none_held_out(model.settings):
         raise InputError(
             f"{source} is the training data, and {reason}.\nUse new data, or evaluate with --folds."
         )
     placed = place(cohort.outcome, model.timeline.times, model.timeline.binned)
-    arranged = arrange(cohort, model.encoding, model.timeline, placed, workers)
-    if subjects_digest(cohort.hashes, arranged.subject) != fingerprint.subjects:
+    residuals = null_residuals(model.timeline, placed, cohort.outcome.weight)
+    arranged = arrange(cohort, codes, model.encoding, residuals)
+    if arranged.fingerprint.subjects != fingerprint.subjects:
         raise InputError(
-            f"{source} is the training data, but its subjects or weights are not as in training, "
-            "so its out-of-bag rows cannot be found.\nGive it the same --id and --weights columns."
+            f"{source} is the training data, but its subjects are not as in training, "
+            "so its out-of-bag rows cannot be found.\nGive it the same --id column."
         )
     return Encounter(
         cohort, Inputs(prepare(model, cohort.values, arranged.codes), arranged.subject)

@@ -36,7 +36,7 @@ class Predictions:
     risk: Array  # (rows, horizons)
     grid: Array  # times to integrate over
     grid_risk: Array
-    periods: Timeline | None = None  # a discrete model's; the grid is then its times
+    periods: Timeline | None = None  # a discrete model's; the grid is then among its times
 
     def take(self, rows: Array) -> "Predictions":
         return dataclasses.replace(
@@ -86,7 +86,9 @@ def _integrated(follow_up: FollowUp, predicted: Predictions) -> Report:
     plain, scaled = metrics.integrated_brier(follow_up, times, predicted.grid_risk)
     report = {"integrated_brier": plain, "scaled_integrated_brier": scaled}
     if predicted.periods:
-        error = metrics.prediction_error(follow_up, predicted.grid_risk, predicted.periods)
+        error = metrics.prediction_error(
+            follow_up, predicted.grid, predicted.grid_risk, predicted.periods
+        )
         report["integrated_prediction_error"] = error
     return report
 

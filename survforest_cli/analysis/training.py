@@ -9,11 +9,11 @@ from survforest_cli.analysis import metrics
 from survforest_cli.analysis.concordance import Pairs, ranks
 from survforest_cli.data.censoring import FollowUp, from_baseline
 from survforest_cli.data.cohort import Cohort
-from survforest_cli.data.features import Feature, select_features
+from survforest_cli.data.features import Feature
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles
 from survforest_cli.data.outcome import locate, read_outcome, role_columns
+from survforest_cli.data.selection import select_features
 from survforest_cli.data.table import Table
-from survforest_cli.kernels.chance import mix
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.fitting import Fit, fit, why_none_held_out
 from survforest_cli.model.model import Model
@@ -36,7 +36,7 @@ class Study:
 
 def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers: Workers) -> Study:
     outcome, roles = read_outcome(table, locate(table.header, roles))
-    found = select_features(table, choice, role_columns(roles), outcome.time, workers)
+    found = select_features(table, choice, role_columns(roles), outcome, workers)
     return Study(Cohort(found.values, outcome), roles, found.features, found.left_out)
 
 
@@ -50,17 +50,16 @@ def train(study: Study, settings: Settings, workers: Workers) -> Model:
 
 
 def _accuracy(fitted: Fit, cohort: Cohort, workers: Workers) -> dict[str, Any] | None:
-    model, (codes, subject, rows) = fitted
+    model, (codes, subject, rows, _) = fitted
     if why_none_held_out(model.settings):
         return None
-    if rows.size > MOST_ROWS:
-        rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
+    rows = rows[subject[rows] < MOST_ROWS]  # subjects are numbered in a random order
     times = np.array(model.timeline.default_horizons(model.discrete))
     values = cohort.values[:, rows] if model.settings.method == "cox" else cohort.values
     inputs = Inputs(prepare(model, values, codes.take(rows, axis=0)), subject[rows])
     risk, score = predict_risks(model, inputs, times, workers)
     scored = ~np.isnan(score)
-    if not scored.any():
+    if not cohort.outcome.weight[rows[scored]].any():
         return None
     outcome = cohort.outcome.take(rows[scored])
     harrell_c = Pairs(FollowUp(outcome)).harrell_and_uno(ranks(score[scored]))[0]

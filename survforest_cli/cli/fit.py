@@ -49,6 +49,8 @@ def fit(
     path = output.output or _default_path(data)
     if path == "-":
         raise InputError("The summary goes to standard output, so the model needs a file.")
+    if Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst"):
+        raise InputError(f"-o names the model here, and {path} looks like a table. Use .sforest.")
     with session(running, [data], [path], cluster.scheduler) as workers:
         import pyarrow
 

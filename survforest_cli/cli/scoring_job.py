@@ -85,7 +85,7 @@ class ScoringJob:
         for table, inputs, scored, encoded, formulas in stream(
             work, self._tasks(), self.workers.jobs
         ):
-            if self.first is None and len(table):
+            if self.first is None or not len(self.first[0]):
                 head = slice(PLOTTED_ROWS)
                 self.first = table.take(head), inputs and inputs.take(head)
             self.summary.add(scored)
@@ -119,8 +119,7 @@ class ScoringJob:
         show_table(pa.concat_tables(kept, promote_options="permissive"), total, as_typed)
 
     def _figure(self) -> Any:
-        if self.first is None:
-            raise InputError("There are no rows to plot.")
+        assert self.first is not None
         return curves_figure(self.scoring, *self.first, total=self.summary.rows)
 
     def _findings(self) -> list[str]:
@@ -144,6 +143,8 @@ class ScoringJob:
         )
         text = "; ".join([f"Scored {counted(summary.rows, 'row')}", *skipped, *self._findings()])
         log.log(logging.WARNING if notable else logging.INFO, f"{text}.")
+        if lost := summary.mostly_missing(self.scoring.model):
+            log.warning(f"Far more values are missing than in training in {listing(lost)}.")
         if self.formulas:
             log.warning(
                 f"{counted(self.formulas, 'copied cell')} would run as a formula in a spreadsheet. "

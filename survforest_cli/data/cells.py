@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,10 +79,11 @@ def holds_dates(table: Table, name: str) -> bool:
 
 def parse_numbers(table: Table, name: str) -> Parsed:
     column, header = plain(table, name), table.header
+    if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
+        return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
     if is_numeric(column.type) or header.decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            if not pa.types.is_temporal(column.type):
-                return Parsed(_to_floats(column, header.na), np.empty(0, int))
+            return Parsed(_to_floats(column, header.na), np.empty(0, int))
     text = _with_decimal_points(table, name, _without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
         return Parsed(_to_floats(text, header.na), np.empty(0, int))
@@ -131,7 +133,9 @@ def _refuse_doubtful(table: Table, name: str, text: Any, doubtful: Array) -> Non
         raise table.error(index, name, cause, "Say which with --decimal . or --decimal ,")
 
 
-def checked(table: Table, name: str, parsed: Parsed, remedy: str = "") -> Array:
+def checked(
+    table: Table, name: str, parsed: Parsed, remedy: str = "", expected: str = "a number"
+) -> Array:
     """The numbers, if every cell is a finite number or missing."""
     if parsed.strays.size:
         index = int(parsed.strays[0])
@@ -141,7 +145,7 @@ def checked(table: Table, name: str, parsed: Parsed, remedy: str = "") -> Array:
             advice = "Correct it, or set --decimal , if the whole file has decimal commas."
         if index in (0, len(table) - 1) and parsed.strays.size == 1:
             advice += " If this is a units or totals row, delete it."
-        cause = f"{quoted(cell.strip())} is not a number"
+        cause = f"{quoted(cell.strip())} is not {expected}"
         raise table.error(index, name, cause, f"{advice} {remedy}".strip())
     if (infinite := np.isinf(parsed.numbers)).any():
         remedy = "Replace it with a finite number, or leave the cell empty."
@@ -163,4 +167,6 @@ def levels(table: Table, name: str) -> Levels:
 
 def spelling(level: str) -> str:
     """What is left of a level when letter case and a trailing .0 are ignored."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", level.strip().casefold())
+    return re.sub(
+        r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", level).strip().casefold()
+    )

@@ -75,15 +75,17 @@ class FollowUp:
 
 
 def from_baseline(outcome: Outcome) -> tuple[Array, Outcome]:
-    """Each subject's first row, with the outcome of its last.
+    """Each subject's first row, with the outcome at the end of its unbroken follow-up.
 
     Later rows of start-stop data hold values that were not known when follow-up began.
     """
     if not outcome.start_stop:
         return np.arange(len(outcome)), outcome
     order = np.lexsort((outcome.time, outcome.subject))
-    changes = np.diff(outcome.subject[order]) != 0
-    first, last = order[np.r_[True, changes]], order[np.r_[changes, True]]
+    begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
+    assert outcome.entry is not None
+    breaks = np.flatnonzero(begins | (outcome.entry[order] > np.roll(outcome.time[order], 1)))
+    first, last = order[begins], order[np.r_[breaks[1:], order.size][begins[breaks]] - 1]
     start = outcome.take(first)
     return first, Outcome(
         outcome.time[last], outcome.status[last], start.weight, start.subject, start.entry

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survforest_cli.data.encoding import SCORE, Encoding
-from survforest_cli.data.identity import canonical_order, row_hashes
-from survforest_cli.data.level_scores import held_out_scores, null_residuals
+from survforest_cli.data.identity import Fingerprint, canonical_order, fingerprint, row_hashes
+from survforest_cli.data.level_scores import held_out_scores
 from survforest_cli.data.outcome import Outcome
+from survforest_cli.data.residuals import Residuals
 from survforest_cli.data.timeline import Placed, Timeline
-from survforest_cli.kernels.types import Array, Sample
+from survforest_cli.kernels.types import CENSORED, Array, Sample
 from survforest_cli.parallel import Workers, slices
 
 ENCODING_BLOCK = 1 << 15
@@ -38,13 +39,8 @@ class Arranged(NamedTuple):
 
     codes: Array
     subject: Array
-    order: Array
-
-
-def effective_weights(weight: Array) -> Array:
-    """Scaled to add up to Kish's effective sample size, so that tests keep their size."""
-    relative = weight / weight.max()
-    return relative * (relative.sum() / np.square(relative).sum())
+    order: Array  # by content
+    fingerprint: Fingerprint
 
 
 def encode_all(encoding: Encoding, values: Array, workers: Workers) -> Array:
@@ -56,30 +52,34 @@ def encode_all(encoding: Encoding, values: Array, workers: Workers) -> Array:
     )
 
 
-def arrange(
-    cohort: Cohort, encoding: Encoding, timeline: Timeline, placed: Placed, workers: Workers
-) -> Arranged:
-    order, subject = canonical_order(cohort.hashes, cohort.outcome, placed)
-    codes = encode_all(encoding, cohort.values, workers)
+def arrange(cohort: Cohort, codes: Array, encoding: Encoding, residuals: Residuals) -> Arranged:
+    """The codes of level scores are replaced by held-out ones."""
+    order, subject = canonical_order(cohort.hashes, cohort.outcome)
+    known_by = fingerprint(cohort.hashes, subject, codes, cohort.outcome)
     for column in np.flatnonzero(encoding.kind == SCORE):
-        residuals = null_residuals(timeline, placed, effective_weights(cohort.outcome.weight))
-        source = encoding.steps.source[column]
+        source, cause = encoding.steps.source[column], int(encoding.detail[column])
         level, levels = cohort.values[source].astype(int), len(encoding.features[source].levels)
-        cause = int(encoding.detail[column])
-        codes[:, column] = held_out_scores(level, levels, residuals[cause], subject)
-    return Arranged(codes, subject, order)
+        codes[:, column] = held_out_scores(level, levels, residuals, cause, subject)
+    return Arranged(codes, subject, order, known_by)
+
+
+def time_order(arranged: Arranged, placed: Placed) -> Array:
+    """Events come before censoring, and other ties are in order of content."""
+    when = 2 * placed.step + (placed.status == CENSORED)
+    narrow = when.astype(np.min_scalar_type(when.max()))  # NumPy then sorts by radix
+    return arranged.order[np.argsort(narrow[arranged.order], kind="stable")]
 
 
 def new_sample(
-    outcome: Outcome, arranged: Arranged, columns: int, timeline: Timeline, placed: Placed
+    arranged: Arranged, placed: Placed, weight: Array, columns: int, timeline: Timeline
 ) -> Sample:
-    order = arranged.order
+    order = time_order(arranged, placed)
     return Sample(
         x=arranged.codes.take(order, axis=0),
         step=placed.step[order].astype(np.uint16),
         entry=placed.entry[order].astype(np.uint16),
         status=placed.status[order].astype(np.uint8),
-        weight=effective_weights(outcome.weight)[order].astype(np.float32),
+        weight=weight[order].astype(np.float32),
         subject=arranged.subject[order],
         columns=columns,
         steps=len(timeline),

@@ -50,7 +50,7 @@ def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
         size = min(per_row * request.rows, max(PIECE_CHARACTERS, 4096 * len(header.names)))
         first_line = skipped + layout.header_end + 1
         for chunk, line in _chunks(text, "".join(body), size, grammar, source, first_line):
-            yield functools.partial(_parse, chunk, line, header, grammar, request)
+            yield functools.partial(_parse, chunk, line, first_line, header, grammar, request)
 
     return Source(header, pieces)
 
@@ -143,14 +143,17 @@ def _refuse_totals(chunk: bytes, source: str, line: int) -> None:
         )
 
 
-def _parse(chunk: bytes, line: int, header: Header, grammar: Grammar, request: Request) -> Table:
+def _parse(
+    chunk: bytes, line: int, first_line: int, header: Header, grammar: Grammar, request: Request
+) -> Table:
     if b' "' in chunk and grammar.delimiter != " ":
         chunk = grammar.padded_quote.sub(rb"\1", chunk)
     cells = _read(chunk, header, grammar, request)
     # Usually each line is a row that starts with a value, and nothing needs a closer look.
     lines = chunk.count(b"\n")
     if cells is not None and cells.num_rows == lines and not _may_have_empty_rows(cells):
-        return Table(header, cells, np.arange(line, line + lines))
+        numbers = np.arange(line, line + lines)
+        return Table(header, cells, numbers, numbers - first_line + 1)
     kept, rows, skipped = [], [], 0
     for record in grammar.record.findall(chunk):
         if not grammar.empty.fullmatch(record) or (
@@ -164,7 +167,8 @@ def _parse(chunk: bytes, line: int, header: Header, grammar: Grammar, request: R
     cells = _read(b"".join(kept), header, grammar, request)
     if cells is None or cells.num_rows != len(rows):
         raise _ragged_row(kept, rows, header, grammar)
-    return Table(header, cells, np.array(rows, np.int64), skipped)
+    numbers = np.array(rows, np.int64)
+    return Table(header, cells, numbers, numbers - first_line + 1, skipped)
 
 
 def _may_have_empty_rows(cells: pa.Table) -> bool:

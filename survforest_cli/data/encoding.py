@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.data.features import Feature
-from survforest_cli.data.level_scores import Residuals, level_scores
+from survforest_cli.data.level_scores import level_scores
+from survforest_cli.data.residuals import Residuals
 from survforest_cli.errors import InputError
 from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Steps, encode, normal_score_bins
 from survforest_cli.kernels.lanes import padded
@@ -67,7 +68,7 @@ class Encoding:
 
 
 def fit_encoding(
-    features: Sequence[Feature], values: Array, residuals: Sequence[Residuals], workers: Workers
+    features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
 ) -> Encoding:
     def columns_of(_: None, part: slice) -> list[list[Column]]:
         pairs = zip(features[part], values[part], strict=True)
@@ -90,7 +91,7 @@ def fit_encoding(
     return Encoding(tuple(features), steps, kinds, np.array([c.detail for c in columns], float))
 
 
-def _columns(feature: Feature, values: Array, residuals: Sequence[Residuals]) -> Iterator[Column]:
+def _columns(feature: Feature, values: Array, residuals: Residuals) -> Iterator[Column]:
     if feature.kind == "category":
         yield from _category_columns(len(feature.levels), values, residuals)
         return
@@ -110,14 +111,12 @@ def _columns(feature: Feature, values: Array, residuals: Sequence[Residuals]) ->
         yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
 
 
-def _category_columns(
-    levels: int, values: Array, residuals: Sequence[Residuals]
-) -> Iterator[Column]:
+def _category_columns(levels: int, values: Array, residuals: Residuals) -> Iterator[Column]:
     """Dummies, where a stranger counts as the commonest level; or one score for each cause."""
     edges = np.arange(levels) - 0.5
     if levels > MOST_DUMMIES:
-        for cause, residual in enumerate(residuals):
-            scores = level_scores(values.astype(np.int64), levels, residual)
+        for cause in range(len(residuals.observed)):
+            scores = level_scores(values.astype(np.int64), levels, residuals, cause)
             yield Column(SCORE, edges, scores, 0, cause)
         return
     for level in range(levels == 2, levels):

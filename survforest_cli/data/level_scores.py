@@ -1,47 +1,33 @@
 """One number for each level of a many-level category: its excess of events, shrunk."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from survforest_cli.data.timeline import Placed, Timeline
-from survforest_cli.kernels.types import EVENT, RIVAL, Array
+from survforest_cli.data.residuals import Residuals
+from survforest_cli.kernels.types import Array
 
 FOLDS = 10
 CODES_PER_LOG = 64
 
 
-class Residuals(NamedTuple):
-    """Each row's events of one cause, and those expected with no features."""
-
-    observed: Array
-    expected: Array
-
-
-def null_residuals(timeline: Timeline, placed: Placed, weight: Array) -> list[Residuals]:
-    residuals = []
-    for cause, failures in ((EVENT, timeline.events), (RIVAL, timeline.rivals)):
-        if failures.any():
-            hazard = np.r_[0, np.cumsum(failures * timeline.life_table.share)]
-            expected = weight * (hazard[placed.step] - hazard[placed.entry])
-            residuals.append(Residuals(weight * (placed.status == cause), expected))
-    return residuals
-
-
-def level_scores(level: Array, levels: int, residuals: Residuals) -> Array:
-    observed, expected = (np.bincount(level, amounts, levels) for amounts in residuals)
+def level_scores(level: Array, levels: int, residuals: Residuals, cause: int) -> Array:
+    observed, expected = _totals(level, levels, residuals, cause)
     return _scores(observed, expected, _prior_events(observed, expected))
 
 
-def held_out_scores(level: Array, levels: int, residuals: Residuals, subject: Array) -> Array:
+def held_out_scores(
+    level: Array, levels: int, residuals: Residuals, cause: int, subject: Array
+) -> Array:
     """Each training row's score from the other folds, so that it never sees its own outcome."""
     cell = level * FOLDS + subject % FOLDS
-    observed, expected = (
-        np.bincount(cell, amounts, levels * FOLDS).reshape(levels, FOLDS) for amounts in residuals
-    )
-    prior = _prior_events(observed.sum(1), expected.sum(1))
-    observed, expected = (np.maximum(s.sum(1, keepdims=True) - s, 0) for s in (observed, expected))
-    return _scores(observed, expected, prior).ravel()[cell]
+    by_fold = _totals(cell, levels * FOLDS, residuals, cause).reshape(2, levels, FOLDS)
+    whole = by_fold.sum(-1)
+    observed, expected = np.maximum(whole[..., None] - by_fold, 0)
+    return _scores(observed, expected, _prior_events(whole[0], whole[1])).ravel()[cell]
+
+
+def _totals(group: Array, groups: int, residuals: Residuals, cause: int) -> Array:
+    amounts = (residuals.observed[cause], residuals.expected[cause])
+    return np.array([np.bincount(group, residuals.weight * amount, groups) for amount in amounts])
 
 
 def _prior_events(observed: Array, expected: Array) -> float:

@@ -93,7 +93,9 @@ def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> A
     parsed = cells.parse_numbers(table, name)
     if parsed.strays.size and cells.holds_dates(table, name):
         remedy = f"Give the {noun} as a number, such as days since the start of follow-up."
-        raise table.error(parsed.strays[0], name, "this is a date, not a number", remedy)
+        raise table.error(
+            parsed.strays[0], name, "this is a date or a duration, not a plain number", remedy
+        )
     values = cells.checked(table, name, parsed)
     wrong = ~(values >= 0) if required else values < 0
     if wrong.any():

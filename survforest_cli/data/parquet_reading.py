@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -23,7 +24,7 @@ PIECE_CELLS = 1 << 23
 def parts_of(folder: Path) -> list[Part]:
     """The parts in order of name. A folder such as year=2024 adds a column."""
     parts: list[Part] = []
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(folder.rglob("*"), key=_counting_order):
         steps = path.relative_to(folder).parts
         if path.is_file() and not any(step.startswith(("_", ".")) for step in steps):
             pairs = (unquote(step).split("=", 1) for step in steps[:-1] if "=" in step)
@@ -34,22 +35,26 @@ def parts_of(folder: Path) -> list[Part]:
     return parts
 
 
+def _counting_order(path: Path) -> str:
+    """part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
 def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source:
     with _opened(parts[0][0], source) as file:
-        names = tuple(dict.fromkeys(parts[0][1].keys() - set(file.schema_arrow.names)))
-        names = (*file.schema_arrow.names, *sorted(names))
+        stored = file.schema_arrow.names
+    names = (*stored, *(name for name in parts[0][1] if name not in stored))
     header = Header(source, names, reading.decimal or ".", bool(reading.decimal), reading.na)
 
     def pieces(request: Request) -> Iterator[Piece]:
+        done = 0
         for place, keys in parts:
-            name = str(place) if len(parts) > 1 else source
-            first = 1
-            for cells in _batches(place, keys, name, request):
-                rows = np.arange(first, first + cells.num_rows)
-                yield functools.partial(
-                    Table, dataclasses.replace(header, source=name), cells, rows
-                )
-                first += cells.num_rows
+            own = dataclasses.replace(header, source=str(place) if len(parts) > 1 else source)
+            before = done
+            for cells in _batches(place, keys, own.source, request):
+                positions = np.arange(done, done + cells.num_rows) + 1
+                yield functools.partial(Table, own, cells, positions - before, positions)
+                done += cells.num_rows
 
     return Source(header, pieces)
 

@@ -53,6 +53,18 @@ class Header:
             )
         return matches[0] if matches else None
 
+    def find_all(self, names: Sequence[str], purpose: str) -> list[str]:
+        """The names were split at commas, and a column's own name may hold some."""
+        found, start = [], 0
+        while start < len(names):
+            joins = (
+                (n, glue.join(names[start : start + n])) for n in (4, 3, 2) for glue in (", ", ",")
+            )
+            count, name = next((join for join in joins if self.lookup(join[1])), (1, names[start]))
+            found.append(self.find(name, purpose))
+            start += count
+        return found
+
     def find(self, name: str, purpose: str) -> str:
         found = self.lookup(name)
         if found is not None:
@@ -69,6 +81,7 @@ class Table:
     header: Header
     cells: pa.Table
     rows: Array  # each row's number in its file; in CSV, the line on which it starts
+    positions: Array  # and among the rows of data, from 1
     skipped: int = 0  # rows of nothing but separators
 
     def __len__(self) -> int:
@@ -83,8 +96,12 @@ class Table:
 
     def take(self, indices: Array | slice) -> "Table":
         if isinstance(indices, slice):
-            return Table(self.header, self.cells[indices], self.rows[indices])
-        return Table(self.header, self.cells.take(indices), self.rows[indices])
+            return Table(
+                self.header, self.cells[indices], self.rows[indices], self.positions[indices]
+            )
+        return Table(
+            self.header, self.cells.take(indices), self.rows[indices], self.positions[indices]
+        )
 
 
 Piece = Callable[[], Table]  # parsing is put off, so that any thread can do it
@@ -114,10 +131,11 @@ def concatenate(tables: Sequence[Table]) -> Table:
         cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
         raise InputError(f"{header.source}: the parts differ in their types: {error}") from None
-    rows = np.concatenate([table.rows for table in tables])
-    return Table(header, cells, rows, sum(table.skipped for table in tables))
+    rows, positions = np.hstack([(table.rows, table.positions) for table in tables])
+    return Table(header, cells, rows, positions, sum(table.skipped for table in tables))
 
 
 def from_arrow(cells: pa.Table, source: str) -> Table:
     header = Header(source, tuple(cells.column_names))
-    return Table(header, cells, np.arange(1, cells.num_rows + 1))
+    rows = np.arange(1, cells.num_rows + 1)
+    return Table(header, cells, rows, rows)

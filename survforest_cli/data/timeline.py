@@ -12,10 +12,12 @@ import numpy as np
 from survforest_cli import limits
 from survforest_cli.data.life_table import LifeTable, life_table
 from survforest_cli.data.outcome import Outcome
-from survforest_cli.errors import InputError, quoted
+from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 
 LANDMARK_QUANTILES = (0.25, 0.5, 0.75, 0.95)
+PRIOR_SHARE = 0.02  # of the largest risk set
+REACHED = 0.9  # the share of the last interval that follow-up must cover
 INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
 
 
@@ -32,6 +34,7 @@ class Timeline:
     times: Array
     follow_up: float
     binned: bool  # into intervals, the last of which is open
+    prior: float  # with late entry, the weight given to the whole sample's hazard in a leaf
     # The whole sample's weight, by step from 1
     at_risk: Array
     events: Array
@@ -44,6 +47,25 @@ class Timeline:
     def steps_at(self, times: Any) -> Array:
         # The slack lets 0.1 + 0.7 reach 0.8.
         return np.searchsorted(self.times, np.multiply(times, 1 + 1e-12), "right")
+
+    @functools.cached_property
+    def edges(self) -> Array:
+        """By step, the time at which it ends."""
+        return np.r_[0, self.times]
+
+    def steps_around(self, times: Array) -> tuple[Array, Array, Array]:
+        """The steps before and after each time, and its share of the way between them.
+
+        Only a curve over intervals moves between its steps.
+        """
+        before = self.steps_at(times)
+        after = np.minimum(before + self.binned, len(self))
+        width = self.edges[after] - self.edges[before]
+        share = (times - self.edges[before]) / np.where(width > 0, width, np.inf)
+        return before, after, np.maximum(share, 0)
+
+    def steps_for(self, times: Array) -> Array:
+        return np.concatenate(self.steps_around(times)[:2])
 
     @functools.cached_property
     def life_table(self) -> LifeTable:
@@ -96,7 +118,8 @@ def period_grid(outcome: Outcome, intervals: str | None) -> Array:
         return _edges(outcome, intervals, last)
     times = outcome.time if outcome.entry is None else np.r_[outcome.time, outcome.entry]
     if (times % 1).any() or last > limits.PERIODS:
-        cause = "not whole numbers" if (times % 1).any() else f"over {limits.PERIODS:,} periods"
+        cause = f"whole numbers up to {last:g}, and the most periods is {limits.PERIODS:,}"
+        cause = "not whole numbers" if (times % 1).any() else cause
         raise InputError(f"The times are {cause}.\nGroup them with --intervals: {INTERVAL_FORMS}.")
     return np.arange(min(1.0, outcome.time.min()), last + 1)
 
@@ -110,7 +133,7 @@ def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
             failures = outcome.time[outcome.status != CENSORED]
             edges = np.unique(np.quantile(failures, shares, method="inverted_cdf"))
         elif width := re.fullmatch(r"width[=: ]\s*(.+)", text):
-            count = int(last / float(width[1]) * (1 + 1e-12))
+            count = math.ceil(last / float(width[1]) * (1 - 1e-12))
             limits.check(count, limits.PERIODS, "intervals", "Widen them.")
             edges = np.array([float(f"{k * float(width[1]):.12g}") for k in range(1, count + 1)])
         else:
@@ -127,6 +150,9 @@ def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
     edges = edges[: np.searchsorted(edges, last) + 1]
     if edges.size == 0:
         raise InputError(f"--intervals {text} leaves no interval: follow-up ends at {last:g}.")
+    if (last - np.r_[0, edges][-2]) < REACHED * np.diff(edges, prepend=0)[-1] and last > 0:
+        log.info(f"Follow-up ends at {last:g}, so the last interval does too.")
+        edges[-1] = last
     return edges
 
 
@@ -143,6 +169,12 @@ def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
     entry = np.zeros_like(step)
     if outcome.entry is not None:
         entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
+    if binned and outcome.entry is not None:
+        # The interval of a subject's event belongs to the row with the event, and to no other.
+        last_free = np.full(outcome.subject.max() + 1, times.size)
+        last_free[outcome.subject[failed]] = step[failed] - 1
+        step = np.where(failed, step, np.minimum(step, last_free[outcome.subject]))
+        entry = np.minimum(entry, step)
     return Placed(entry, step, outcome.status * failed)
 
 
@@ -157,4 +189,5 @@ def new_timeline(outcome: Outcome, times: Array, binned: bool) -> tuple[Timeline
     table = _tabulate(outcome, placed, times.size)
     follow_up = float(times[-1] if binned else outcome.time.max())
     counts = table.at_risk, table.events, table.rivals, table.damping
-    return Timeline(times, follow_up, binned, *counts), placed
+    prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() * placed.entry.any()
+    return Timeline(times, follow_up, binned, round(float(prior), 8), *counts), placed

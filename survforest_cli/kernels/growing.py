@@ -9,7 +9,7 @@ from survforest_cli.kernels.chance import chance_left_out, derive, mix, times_dr
 from survforest_cli.kernels.jit import OPTIONS, helper, kernel, unsigned
 from survforest_cli.kernels.leaves import record_leaf
 from survforest_cli.kernels.periods import draw_periods
-from survforest_cli.kernels.types import Array, Rules, Sample, Trees
+from survforest_cli.kernels.types import Array, Bagging, Rules, Sample, Trees
 from survforest_cli.kernels.workspace import Node, Split, Workspace
 
 Search = (
@@ -48,31 +48,46 @@ def grow_trees(
     """Grow trees first, first + 1, ... until `trees` is full. Returns how many are complete."""
     trees.node_start[0] = trees.term_start[0] = trees.tally_start[0] = 0
     for grown in range(trees.node_start.size - 1):
-        size = draw_bag(sample, rules, first + grown, work)
+        size = draw_bag(sample, rules.bagging, first + grown, work)
         end = grow_tree(search, sample, rules, work, size, trees, trees.node_start[grown])
         if end < 0:
             return grown
+        if end == trees.node_start[grown] + 1:
+            record_whole_sample(sample, rules, work, trees, end - 1)
         trees.node_start[grown + 1] = end
     return trees.node_start.size - 1
 
 
 @helper
-def draw_bag(sample: Sample, rules: Rules, tree: int, work: Workspace) -> int:
+def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> int:
     """Reset the workspace for one tree, and return its number of rows."""
-    key, left_out = tree_key(rules.bagging, tree), chance_left_out(rules.bagging)
+    key, left_out = tree_key(bagging, tree), chance_left_out(bagging)
     work.stream[0] = mix(key)
     for column in range(work.deck.size):
         work.deck[column] = column
     by_period = work.period_draws.size > 0
     if by_period:
-        draw_periods(sample, rules.bagging, key, work)
+        draw_periods(sample, bagging, key, work)
     size = 0
     for row in range(sample.step.size):
-        draws = times_drawn(rules.bagging, left_out, derive(key, sample.subject[row]))
+        draws = times_drawn(bagging, left_out, derive(key, sample.subject[row]))
         work.bag_weight[row] = sample.weight[row] * (1 if by_period else draws)
         work.rows[unsigned(size)] = row
         size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
     return size
+
+
+@helper
+def record_whole_sample(
+    sample: Sample, rules: Rules, work: Workspace, trees: Trees, root: int
+) -> None:
+    """A tree with no split takes every row.
+
+    Its bag's curve would be noisier, and would rank each row left out against its own outcome.
+    """
+    size = draw_bag(sample, Bagging(0, 1.0, False), 0, work)
+    node, start = Node(0, work.rows[:size], 1, sample.steps), trees.tally_start[root]
+    trees.tally_start[root + 1] = record_leaf(rules.leaves, sample, work, node, trees, start)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""The training rows and times on which out-of-bag predictions are judged during a fit."""
+"""The training rows and times on which pilot forests are judged."""
 
 from typing import NamedTuple
 
@@ -21,8 +21,13 @@ class Checkup(NamedTuple):
     weight: Array  # (rows, steps); each column adds up to 1
 
 
+def checked_rows(sample: Sample) -> Array:
+    """Spread evenly over time."""
+    return np.arange(0, sample.step.size, -(-sample.step.size // MOST_ROWS))
+
+
 def new_checkup(sample: Sample, timeline: Timeline) -> Checkup:
-    rows = slice(None, None, -(-sample.step.size // MOST_ROWS))
+    rows = checked_rows(sample)
     # Censoring at a step comes after it, so those rows are known to be event-free there.
     time = sample.step + 0.5 * (sample.status == 0)
     entry = sample.entry.astype(float) if sample.delayed else None
@@ -30,5 +35,5 @@ def new_checkup(sample: Sample, timeline: Timeline) -> Checkup:
     follow_up, steps = FollowUp(outcome.take(rows)), np.unique(timeline.steps_reaching(QUANTILES))
     knowns = [follow_up.known_at(step) for step in steps]
     case, weight = [known.case for known in knowns], [known.weight for known in knowns]
-    inputs = Inputs(np.ascontiguousarray(sample.x[rows]), sample.subject[rows].copy())
+    inputs = Inputs(sample.x[rows], sample.subject[rows])
     return Checkup(inputs, steps, np.column_stack(case), np.column_stack(weight))

@@ -63,6 +63,7 @@ def _check_timeline(timeline: Timeline) -> None:
     require(times.ndim == 1 and 0 < times.size <= limits.TIME_POINTS, "times")
     require(times[0] >= 0 and (np.diff(times) > 0).all(), "the order of times")
     require(all(a.shape == times.shape and _within(a, 0, np.inf) for a in counts), "counts")
+    require(0 <= timeline.prior <= 1, "prior")
     require(timeline.events.any() and times[-1] <= timeline.follow_up < np.inf, "follow-up")
 
 

@@ -6,7 +6,7 @@ from survforest_cli.data.encoding import Encoding
 from survforest_cli.kernels.elastic_net import EXTREME
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.cox import FOLDS, Cox, fold_of
-from survforest_cli.model.curves import Curves
+from survforest_cli.model.curves import BLOCK_CELLS, BLOCK_ROWS, Curves
 
 
 class CoxCurves:
@@ -14,7 +14,7 @@ class CoxCurves:
         self.cox, self.seed, self.steps = cox, seed, steps
         self.hazard = np.insert(cox.hazard[..., : steps[-1]], 0, 0, axis=-1)
         self.cumulative = np.cumsum(self.hazard[0], axis=-1)[:, steps]
-        self.block_rows = 0
+        self.block_rows = min(BLOCK_ROWS, BLOCK_CELLS // cox.centre.size)
         self.slots = steps.size if len(cox.slope) == 1 else 4 * int(steps[-1] + 1)
 
     def curves(self, x: Array, subject: Array) -> Curves:

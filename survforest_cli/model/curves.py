@@ -7,6 +7,8 @@ import numpy as np
 from survforest_cli.kernels.types import Array
 
 FLOOR = 1e-12
+# Rows are predicted in blocks that stay near the processor.
+BLOCK_ROWS, BLOCK_CELLS = 4096, 1 << 20
 
 
 class Curves(NamedTuple):

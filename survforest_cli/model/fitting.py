@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.data.cohort import Arranged, Cohort, arrange, effective_weights, new_sample
+from survforest_cli.data.cohort import Arranged, Cohort, arrange, encode_all, new_sample, time_order
 from survforest_cli.data.encoding import fit_encoding
 from survforest_cli.data.features import Feature
-from survforest_cli.data.identity import fingerprint
-from survforest_cli.data.level_scores import null_residuals
 from survforest_cli.data.options import OutcomeRoles
 from survforest_cli.data.outcome import Outcome
+from survforest_cli.data.residuals import null_residuals
 from survforest_cli.data.timeline import (
     Placed,
     Timeline,
@@ -21,13 +20,13 @@ from survforest_cli.data.timeline import (
     period_grid,
 )
 from survforest_cli.errors import InputError, log
-from survforest_cli.kernels.types import EVENT, RIVAL, Sample, Trees
+from survforest_cli.kernels.types import EVENT, Sample, Trees
 from survforest_cli.model.checkup import new_checkup
 from survforest_cli.model.cox import Cox, fit_cox
 from survforest_cli.model.defaults import Size, with_defaults
 from survforest_cli.model.forest import Seedbed, grow_forest, new_seedbed
 from survforest_cli.model.model import Model, Training
-from survforest_cli.model.recalibration import recalibrate
+from survforest_cli.model.recalibration import can_recalibrate, recalibrate
 from survforest_cli.model.settings import Settings
 from survforest_cli.model.tuning import Trial, tune
 from survforest_cli.parallel import Workers
@@ -49,34 +48,35 @@ def fit(
 ) -> Fit:
     outcome = cohort.outcome
     timeline, placed = _timeline(outcome, asked)
-    residuals = null_residuals(timeline, placed, effective_weights(outcome.weight))
+    residuals = null_residuals(timeline, placed, outcome.weight)
     encoding = fit_encoding(features, cohort.values, residuals, workers)
-    arranged = arrange(cohort, encoding, timeline, placed, workers)
-    sample = new_sample(outcome, arranged, encoding.columns, timeline, placed)
+    arranged = arrange(cohort, encode_all(encoding, cohort.values, workers), encoding, residuals)
+    # The discrete forest tests nothing, and counts its node sizes in weighted person-periods.
+    weight = residuals.weight / (residuals.weight.mean() if asked.method == "discrete" else 1)
+    sample = new_sample(arranged, placed, weight, encoding.columns, timeline)
     settings = with_defaults(asked, _size(outcome, sample))
-    counts = np.bincount(outcome.status, minlength=3).tolist()
-    known_by = fingerprint(cohort.hashes, arranged.subject)
-    training = Training(len(outcome), outcome.subjects, counts[EVENT], counts[RIVAL], known_by)
+    _, events, rivals = np.bincount(outcome.status, minlength=3).tolist()
+    training = Training(len(outcome), outcome.subjects, events, rivals, arranged.fingerprint)
 
     def model_of(fitted: Trees | Cox, settings: Settings, training: Training) -> Model:
         return Model(asked, settings, roles, encoding, timeline, fitted, training)
 
     if asked.method == "cox":
-        design = encoding.linear(cohort.values, arranged.codes)[arranged.order]
+        design = encoding.linear(cohort.values, arranged.codes)[time_order(arranged, placed)]
         cox = fit_cox(sample, design, timeline, settings.alpha or 0, asked.seed, workers)
         return Fit(model_of(cox, settings, training), arranged)
     seedbed = new_seedbed(sample, encoding)
-    if not _is_tuned(asked, outcome):
+    if not _is_tuned(asked):
         return Fit(model_of(_grow(seedbed, settings, workers), settings, training), arranged)
-    # Scaling one hazard is not sound beside a competing one, or over changing risk sets.
-    plain = sample.causes == 1 and not sample.delayed and not why_none_held_out(settings)
-    trial = Trial(seedbed, timeline, new_checkup(sample, timeline), plain)
-    tuned = tune(trial, asked, settings, workers)
+    tuned, recalibrates = settings, can_recalibrate(settings, sample)
+    if not outcome.start_stop:  # such a subject has no single curve to score
+        trial = Trial(seedbed, timeline, new_checkup(sample, timeline), recalibrates)
+        tuned = tune(trial, asked, settings, workers)
     changed = [name for name, value in vars(tuned).items() if value != getattr(settings, name)]
     trees = _grow(seedbed, tuned, workers)
     model = model_of(trees, tuned, dataclasses.replace(training, tuned=changed))
-    if plain and trees.left.any():
-        model = recalibrate(model, trial.checkup, workers)
+    if recalibrates and trees.left.any():
+        model = recalibrate(model, sample, workers)
     return Fit(model, arranged)
 
 
@@ -90,16 +90,16 @@ def _grow(seedbed: Seedbed, settings: Settings, workers: Workers) -> Trees:
     return trees
 
 
-def _is_tuned(asked: Settings, outcome: Outcome) -> bool:
-    """Start-stop rows have no single curve to score. A discrete node size asks for the paper's."""
+def _is_tuned(asked: Settings) -> bool:
+    """Giving the discrete forest a node size asks for the paper's method as it stands."""
     left_open = asked.method == "oblique" or (asked.method == "discrete" and not asked.min_split)
-    return asked.tune and left_open and not outcome.start_stop
+    return asked.tune and left_open
 
 
 def _timeline(outcome: Outcome, asked: Settings) -> tuple[Timeline, Placed]:
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
-    scaled = dataclasses.replace(outcome, weight=effective_weights(outcome.weight))
+    scaled = dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean())
     if asked.method == "discrete":
         return new_timeline(scaled, period_grid(scaled, asked.intervals), bool(asked.intervals))
     return new_timeline(scaled, continuous_grid(scaled, asked.time_points or TIME_POINTS), False)
@@ -113,7 +113,7 @@ def _size(outcome: Outcome, sample: Sample) -> Size:
 
 def why_none_held_out(settings: Settings) -> str | None:
     if settings.resample == "periods":
-        return "--resample periods leaves no whole subject out of bag"
+        return "no whole subject is out of bag with --resample periods"
     if settings.sampling == "subsample" and settings.sample_fraction == 1:
         return "no row is ever out of bag"
     return None

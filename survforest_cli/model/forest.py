@@ -52,7 +52,7 @@ def bagging_of(settings: Settings) -> Bagging:
 
 
 def rules_of(settings: Settings) -> Rules:
-    pools = settings.aggregate in ("pooled", "weighted")
+    continuous = EVERY_CHANGE if settings.aggregate in ("pooled", "weighted") else EVENT_TIMES
     return Rules(
         bagging=bagging_of(settings),
         mtry=settings.mtry or 1,
@@ -64,7 +64,7 @@ def rules_of(settings: Settings) -> Rules:
         min_split=settings.min_split or 2,
         min_split_events=settings.min_split_events or 1,
         max_depth=settings.max_depth or 0,
-        leaves=ONE_HAZARD if settings.resample else EVERY_CHANGE if pools else EVENT_TIMES,
+        leaves=ONE_HAZARD if settings.method == "discrete" else continuous,
     )
 
 

@@ -16,7 +16,7 @@ from survforest_cli.kernels.walking import (
     sum_leaves,
     widest_fan,
 )
-from survforest_cli.model.curves import Curves
+from survforest_cli.model.curves import BLOCK_ROWS, Curves
 from survforest_cli.model.forest import bagging_of
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers, slices
@@ -26,10 +26,8 @@ AGGREGATES = {
     "cumhaz": aggregation.CUMHAZ,
     "pooled": aggregation.POOLED,
     "weighted": aggregation.WEIGHTED,
-    None: aggregation.HAZARDS,
 }
 NODES_PER_TASK = 1 << 18
-PRIOR_SHARE = 0.02  # of the largest risk set; it speaks where a row's leaves have no one at risk
 
 
 class ForestCurves:
@@ -41,7 +39,7 @@ class ForestCurves:
         self.slots = max(self.plan.positions * self.plan.channels, 1)
         self.increments = _increments(trees, self.plan, workers)
         # Laying a tree out for walking costs about as much as walking one row for each node.
-        self.block_rows = 8 * self.shape.nodes
+        self.block_rows = int(np.clip(8 * self.shape.nodes, BLOCK_ROWS, 8 * BLOCK_ROWS))
 
     def curves(self, x: Array, subject: Array) -> Curves:
         """Out of bag if the rows' subjects are given."""
@@ -83,12 +81,12 @@ def shape_of(trees: Trees) -> Shape:
 
 
 def _plan(settings: Settings, timeline: Timeline, steps: Array) -> Plan:
-    aggregate, causes = AGGREGATES[settings.aggregate], 1 + bool(timeline.rivals.any())
+    aggregate = AGGREGATES[settings.aggregate] if settings.aggregate else aggregation.HAZARDS
+    causes = 1 + bool(timeline.rivals.any())
     pools = aggregate in (aggregation.POOLED, aggregation.WEIGHTED)
     additive = aggregate == aggregation.SURVIVAL or (aggregate, causes) == (aggregation.CUMHAZ, 1)
     kept = steps[steps > 0] if additive else np.arange(1, steps[-1] + 1)
     at_risk = np.maximum(timeline.at_risk, 1e-300)
-    delayed = bool((np.diff(timeline.at_risk) > 1e-9 * timeline.at_risk.max()).any())
     return Plan(
         aggregate=aggregate,
         causes=causes,
@@ -96,7 +94,7 @@ def _plan(settings: Settings, timeline: Timeline, steps: Array) -> Plan:
         positions=kept.size,
         position=np.searchsorted(kept, np.arange(len(timeline) + 2)),
         reported=np.searchsorted(kept, steps, "right"),
-        prior=PRIOR_SHARE * (delayed and aggregate == aggregation.WEIGHTED),
+        prior=float(timeline.prior) * (aggregate == aggregation.WEIGHTED),
         hazard=np.column_stack([timeline.events / at_risk, timeline.rivals / at_risk]),
         damping=np.array(timeline.damping),
     )

@@ -8,13 +8,11 @@ from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.cox import Cox
 from survforest_cli.model.cox_curves import CoxCurves
-from survforest_cli.model.curves import Calibration, Curves, log_hazard
+from survforest_cli.model.curves import BLOCK_CELLS, Calibration, Curves, log_hazard
 from survforest_cli.model.forest_curves import ForestCurves
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, slices
 
-BLOCK_ROWS = 4096
-BLOCK_CELLS = 1 << 20  # of totals, so that a block stays near the processor
 DECIMALS = 7
 EVERY_TREE = np.empty(0, np.uint32)
 
@@ -44,11 +42,21 @@ class Predictor:
             self.engine = CoxCurves(model.fitted, model.settings.seed, self.steps)
         else:
             self.engine = ForestCurves(model.fitted, model.settings, timeline, self.steps, workers)
-        wanted = np.clip(self.engine.block_rows, BLOCK_ROWS, 8 * BLOCK_ROWS)
-        self.block_rows = int(np.clip(BLOCK_CELLS // self.engine.slots, 64, wanted))
+        self.block_rows = max(min(BLOCK_CELLS // self.engine.slots, self.engine.block_rows), 64)
 
     def columns(self, steps: Array) -> Array:
         return np.searchsorted(self.steps, steps)
+
+    def at(self, curve: Array, times: Array) -> Array:
+        """A curve's values at some times, or with a matrix of times at each row's own."""
+        before, after, share = self.model.timeline.steps_around(times)
+
+        def values(steps: Array) -> Array:
+            columns = np.minimum(self.columns(steps), self.steps.size - 1)
+            return curve[..., columns] if steps.ndim == 1 else np.take_along_axis(curve, columns, 1)
+
+        earlier = values(before)
+        return earlier + share * (values(after) - earlier) if share.any() else earlier
 
     def curves(self, inputs: Inputs) -> Curves:
         return self.calibrate(self.engine.curves(*inputs))
@@ -99,13 +107,12 @@ class Risks(NamedTuple):
 
 def predict_risks(model: Model, inputs: Inputs, times: Array, workers: Workers) -> Risks:
     """Rounded as `predict` prints them, so that both ways to evaluate agree."""
-    steps = model.timeline.steps_at(times)
-    predictor = Predictor(model, steps, workers, scores=True)
+    predictor = Predictor(model, model.timeline.steps_for(times), workers, scores=True)
     risks = Risks(np.empty((len(inputs.x), len(times)), order="F"), np.empty(len(inputs.x)))
 
     def fill(_: None, rows: slice) -> None:
         curves = predictor.curves(inputs.take(rows))
-        risks.risk[rows] = curves.risk[:, predictor.columns(steps)].round(DECIMALS)
+        risks.risk[rows] = predictor.at(curves.risk, times).round(DECIMALS)
         risks.score[rows] = predictor.score(curves).round(DECIMALS) + 0 * curves.risk[:, 0]
 
     workers.local().map(fill, None, predictor_blocks(predictor, inputs), "Predicting")

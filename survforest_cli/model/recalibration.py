@@ -1,44 +1,71 @@
-"""Correct a forest that is too timid or too bold, by its out-of-bag predictions."""
+"""Correct a forest that is too timid or too bold, by its out-of-bag predictions.
+
+Each row's events are regressed on its level of risk, with the hazard that it was predicted to
+live through as a Poisson exposure. That holds under weights, late entry and start-stop rows.
+"""
 
 import dataclasses
 
 import numpy as np
 
-from survforest_cli.model.checkup import Checkup
-from survforest_cli.model.cloglog import cloglog, fit_line
-from survforest_cli.model.curves import Calibration, Curves, log_hazard
+from survforest_cli.kernels.chance import chance_left_out
+from survforest_cli.kernels.types import EVENT, Array, Sample
+from survforest_cli.model.checkup import checked_rows
+from survforest_cli.model.curves import Calibration, Curves, cumulative_hazard, log_hazard
+from survforest_cli.model.forest import bagging_of
 from survforest_cli.model.model import Model
-from survforest_cli.model.prediction import Predictor, predictor_blocks
+from survforest_cli.model.prediction import Inputs, Predictor, predictor_blocks
+from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers
 
-PENALTY = (1.0, 15.0)  # on the shift and the stretch, which keeps small samples near no change
+PENALTY = np.array([1.0, 15.0])  # on shift and stretch; it keeps small samples near no change
 STRETCH_RANGE = (-0.6, 1.5)
-INDEPENDENT_TIMES = 5 / 3  # a row's five outcomes say about as much as this many
+FEWEST_TREES = 30  # out of bag; with fewer, their noise would be mistaken for boldness
+KNOTS = np.linspace(0.1, 0.9, 9)  # shares of the events; the thin tail beyond is left out
 
 
-def recalibrate(model: Model, checkup: Checkup, workers: Workers) -> Model:
-    predictor = Predictor(model, np.r_[checkup.steps, model.timeline.landmarks], workers)
-    parts = workers.local().map(
-        lambda _, rows: predictor.curves(checkup.inputs.take(rows)),
-        None,
-        predictor_blocks(predictor, checkup.inputs),
-    )
+def can_recalibrate(settings: Settings, sample: Sample) -> bool:
+    """Scaling one hazard by itself is not sound beside a competing one."""
+    left_out = (settings.trees or 0) * chance_left_out(bagging_of(settings))
+    return sample.causes == 1 and settings.resample != "periods" and left_out >= FEWEST_TREES
+
+
+def recalibrate(model: Model, sample: Sample, workers: Workers) -> Model:
+    timeline, rows = model.timeline, checked_rows(sample)
+    knots = np.unique(np.r_[0, timeline.steps_reaching(KNOTS.tolist())])
+    predictor = Predictor(model, np.r_[knots, timeline.landmarks], workers)
+    inputs = Inputs(sample.x[rows], sample.subject[rows])
+    blocks = predictor_blocks(predictor, inputs)
+    parts = workers.local().map(lambda _, part: predictor.curves(inputs.take(part)), None, blocks)
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-    level = log_hazard(curves.at(predictor.columns(model.timeline.landmarks)))
-    known = (checkup.weight > 0) & np.isfinite(level)[:, None]
-    if not known.any():
+    level = log_hazard(curves.at(predictor.columns(timeline.landmarks)))
+    hazard = cumulative_hazard(curves.survival[:, predictor.columns(knots)])
+    clock = cumulative_hazard(timeline.life_table.survival)
+
+    def hazard_by(step: Array) -> Array:
+        """Between knots, a row's hazard follows the whole sample's."""
+        position = np.interp(clock[step], clock[knots], np.arange(knots.size))
+        low = np.minimum(position.astype(int), knots.size - 2)
+        before, after = (hazard[np.arange(step.size), low + side] for side in (0, 1))
+        return before + (position - low) * (after - before)
+
+    step, weight, known = sample.step[rows], sample.weight[rows], np.isfinite(level)
+    expected = weight * (hazard_by(step) - hazard_by(sample.entry[rows]))
+    observed = weight * ((sample.status[rows] == EVENT) & (step <= knots[-1]))
+    if not expected[known].sum() > 0:
         return model
-    level = np.broadcast_to(level[:, None], known.shape)[known]
-    shift, stretch = fit_line(
-        level - level.mean(),
-        checkup.case[known],
-        checkup.weight[known] * (len(known) * INDEPENDENT_TIMES / checkup.steps.size),
-        cloglog(curves.risk[:, predictor.columns(checkup.steps)][known]),
-        PENALTY,
-    )
-    if np.isnan(shift):
-        return model
-    stretch = float(np.clip(stretch, *STRETCH_RANGE))
-    # Rounding hides the last bits, which the order of a sum can change.
-    calibration = Calibration(round(float(shift - stretch * level.mean()), 4), round(stretch, 4))
+    calibration = _poisson_line(level[known], observed[known], expected[known])
     return dataclasses.replace(model, calibration=calibration)
+
+
+def _poisson_line(level: Array, observed: Array, expected: Array) -> Calibration:
+    centre, line = np.average(level, weights=expected), np.zeros(2)
+    x = np.array([np.ones(level.size), level - centre])
+    for _ in range(12):
+        mean = expected * np.exp(line @ x)
+        information = (x * mean) @ x.T + np.diag(PENALTY)
+        step = np.linalg.solve(information, x @ (observed - mean) - PENALTY * line)
+        line += step / max(1, abs(step).max())
+        line[1] = np.clip(line[1], *STRETCH_RANGE)
+    # Rounding hides the last bits, which the order of a sum can change.
+    return Calibration(round(float(line[0] - line[1] * centre), 4), round(float(line[1]), 4))

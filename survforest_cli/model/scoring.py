@@ -1,12 +1,13 @@
 """The columns that `predict` gives."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli import limits
-from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.errors import InputError, quoted
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.curves import Curves
 from survforest_cli.model.model import Model
@@ -40,6 +41,8 @@ def parse_horizons(labels: Sequence[str]) -> Horizons:
             times.append(float(text))
         except ValueError:
             times.append(np.nan)
+        if re.fullmatch(r"0\d\d", text):
+            raise InputError("Commas separate the horizons in --at, so write 1000 and not 1,000.")
         if not 0 <= times[-1] < np.inf:
             raise InputError(f"A horizon must be a time of 0 or more, not {quoted(text)}.")
     if len(set(times)) < len(times):
@@ -55,8 +58,6 @@ def horizons_for(model: Model, labels: Sequence[str]) -> Horizons:
             f"The horizon {horizons.labels[horizons.times.argmax()]} is past the model's "
             f"follow-up.\nChoose times from 0 to {label(timeline.follow_up)}."
         )
-    if timeline.binned and not np.isin(horizons.times, [0, *timeline.times]).all():
-        log.info("A horizon between two edges gets the value at the earlier edge.")
     return horizons
 
 
@@ -76,11 +77,11 @@ class Scorer:
         if kind == "hazard" and not at and not conditional:
             at = [*map(label, self.timeline.times)]
         self.horizons = horizons_for(model, at)
-        steps = self.timeline.steps_at(self.horizons.times)
+        steps = self.timeline.steps_for(self.horizons.times)
         if conditional or kind == "median":
             steps = every_step(self.timeline)
         elif kind in ("hazard", "rmst"):
-            steps = np.arange(steps.max() + 2).clip(max=len(self.timeline))
+            steps = np.arange(steps.max() + 1)
         self.predictor = Predictor(
             model, steps[: steps.size * (kind != "score")], workers, kind == "score"
         )
@@ -102,19 +103,19 @@ class Scorer:
     def _from_curves(self, curves: Curves, given: Array | None) -> Array:
         if self.kind == "score":
             return (self.predictor.score(curves) + 0 * curves.risk[:, 0])[:, None]
-        start, before, alive = np.zeros((1, 1)), np.zeros(1), np.ones(1)
+        start, before, alive = np.zeros(1), np.zeros(1), np.ones(1)
         if given is not None:
             start = given
             before, alive = (self._lookup(curve, given) for curve in curves)
         if self.kind == "median":
-            halved = ratio(curves.survival, alive).round(DECIMALS) <= 0.5
-            time = np.r_[0, self.timeline.times][halved.argmax(1)]
-            return np.where(halved.any(1), time, np.nan)[:, None] - start
+            return self._median(ratio(curves.survival, alive).round(DECIMALS))[:, None] - start
         end = start + self.horizons.times
         if self.kind == "risk":
             return ratio(self._lookup(curves.risk, end) - before, alive).clip(0, 1)
         if self.kind == "hazard":
-            return self._lookup(np.insert(period_hazards(curves), 0, 0, axis=1), end)
+            return self._lookup(
+                np.insert(period_hazards(curves), 0, 0, axis=1), self._period_end(end)
+            )
         if self.kind == "rmst":
             return ratio(self._area(curves, end) - self._area(curves, start), alive)
         survival = ratio(self._lookup(curves.survival, end), alive).clip(0, 1)
@@ -122,14 +123,31 @@ class Scorer:
 
     def _lookup(self, curve: Array, times: Array) -> Array:
         """Each row's value at its own times; NaN past follow-up."""
-        columns = self.predictor.columns(self.timeline.steps_at(times))
-        values = np.take_along_axis(curve, columns.clip(max=curve.shape[1] - 1), axis=1)
-        return np.where(times <= self.timeline.follow_up * (1 + 1e-12), values, np.nan)
+        followed = times <= self.timeline.follow_up * (1 + 1e-12)
+        return np.where(followed, self.predictor.at(curve, np.where(followed, times, 0)), np.nan)
+
+    def _period_end(self, times: Array) -> Array:
+        _, after, share = self.timeline.steps_around(times)
+        return np.where(share > 1e-9, self.timeline.edges[after], times)
+
+    def _median(self, survival: Array) -> Array:
+        halved, edges = survival <= 0.5, self.timeline.edges
+        rows, step = np.arange(len(survival)), halved.argmax(1)
+        time = edges[step]
+        if self.timeline.binned:
+            high, low = survival[rows, step - 1], survival[rows, step]
+            time = (time - (time - edges[step - 1]) * ratio(0.5 - low, high - low)).round(DECIMALS)
+        return np.where(halved.any(1), time, np.nan)
 
     def _area(self, curves: Curves, times: Array) -> Array:
         """The area under the survival curve up to each time."""
-        grid = np.r_[0, self.timeline.times][self.predictor.steps]
-        strips = curves.survival[:, :-1] * np.diff(grid)
-        whole = self._lookup(np.insert(np.cumsum(strips, axis=1), 0, 0, axis=1), times)
-        since = times - np.r_[0, self.timeline.times][self.timeline.steps_at(times)]
-        return whole + self._lookup(curves.survival, times) * since
+        edges, survival = self.timeline.edges, curves.survival
+        heights = (
+            (survival[:, :-1] + survival[:, 1:]) / 2 if self.timeline.binned else survival[:, :-1]
+        )
+        areas = np.insert(
+            np.cumsum(heights * np.diff(edges[self.predictor.steps]), axis=1), 0, 0, axis=1
+        )
+        edge = edges[self.timeline.steps_at(times)]
+        height = (self._lookup(survival, edge) + self._lookup(survival, times)) / 2
+        return self._lookup(areas, edge) + height * (times - edge)

@@ -74,8 +74,8 @@ def _member(arrays: dict[str, Array], name: str) -> tuple[dict[str, Any], bytes]
 
 
 def _manifest(model: Model) -> dict[str, Any]:
-    fingerprint = model.training.fingerprint
-    training = vars(model.training) | {"fingerprint": [fingerprint.digest, fingerprint.subjects]}
+    fingerprint = {k: v for k, v in vars(model.training.fingerprint).items() if k != "sketch"}
+    training = vars(model.training) | {"fingerprint": fingerprint}
     fields = [field.name for field in dataclasses.fields(Feature)]
     return {
         "format": FORMAT,
@@ -85,8 +85,9 @@ def _manifest(model: Model) -> dict[str, Any]:
         "settings": vars(model.settings),
         "roles": vars(model.roles),
         "features": [{name: getattr(f, name) for name in fields} for f in model.encoding.features],
-        "follow_up": model.timeline.follow_up,
-        "binned": model.timeline.binned,
+        "timeline": {
+            name: getattr(model.timeline, name) for name in ("follow_up", "binned", "prior")
+        },
         "calibration": model.calibration._asdict(),
         "training": training,
     }
@@ -146,16 +147,13 @@ def _read(archive: zipfile.ZipFile) -> Model:
     arrays = _read_arrays(archive, manifest["arrays"])
     features = (Feature(**f | {"levels": tuple(f["levels"])}) for f in manifest["features"])
     training = manifest["training"]
-    digest, subjects = training["fingerprint"]
-    fingerprint = Fingerprint(digest, subjects, **arrays["fingerprint"])
+    fingerprint = Fingerprint(**training["fingerprint"], **arrays["fingerprint"])
     model = Model(
         asked=Settings(**manifest["asked"]),
         settings=Settings(**manifest["settings"]),
         roles=OutcomeRoles(**manifest["roles"]),
         encoding=Encoding(tuple(features), Steps(**arrays["steps"]), **arrays["encoding"]),
-        timeline=Timeline(
-            follow_up=float(manifest["follow_up"]), binned=manifest["binned"], **arrays["timeline"]
-        ),
+        timeline=Timeline(**manifest["timeline"], **arrays["timeline"]),
         fitted=Cox(**arrays["cox"]) if "cox" in arrays else Trees(**arrays["trees"]),
         training=Training(**training | {"fingerprint": fingerprint}),
         calibration=Calibration(**manifest["calibration"]),
@@ -164,7 +162,7 @@ def _read(archive: zipfile.ZipFile) -> Model:
     return model
 
 
-def _read_arrays(archive: zipfile.ZipFile, index: dict[str, Any]) -> dict[str, dict[str, Array]]:
+def _read_arrays(archive: zipfile.ZipFile, index: dict[str, Any]) -> dict[str, dict[str, Any]]:
     unpacked = 0
     for member, entry in index.items():
         group, name = member.split(".")

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import IO, Any
 
+from survforest_cli.errors import log
+
 # The palette of Okabe and Ito, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 GREY = "#777777"
@@ -31,9 +33,10 @@ def save_figure(draw: Callable[[], Any], file: IO[bytes], form: str) -> None:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     import matplotlib
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
         draw().savefig(file, format=form, metadata=UNDATED.get(form))
+    if any("Glyph" in str(warning.message) for warning in caught):
+        log.warning("The plot's font lacks some characters. Set font.family in your matplotlibrc.")
 
 
 def panels(count: int, across: int, width: float, height: float) -> tuple[Any, list[Any]]:
@@ -54,6 +57,8 @@ def line_style(number: int) -> dict[str, Any]:
 def fitted(text: str, width: int, lines: int = 2) -> str:
     """A name that fits its place. A leading underscore would hide it from a legend."""
     visible = "".join(character if character.isprintable() else " " for character in text)
-    wrapped = textwrap.wrap(visible, width) or [""]
-    shown = "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+    room = width * lines - 6 * (lines - 1)
+    if len(visible) > room:  # names that differ at all usually differ at one end
+        visible = f"{visible[: room // 2]}…{visible[-(room // 2) :]}"
+    shown = "\n".join(textwrap.wrap(visible, width + 1))
     return f" {shown}" if shown.startswith("_") else shown

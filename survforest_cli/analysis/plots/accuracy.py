@@ -29,7 +29,7 @@ def accuracy_figure(report: Report, outcome: Outcome, predicted: Predictions) ->
             if interval := result.get(f"{name}_ci"):
                 axes.vlines(result["time"], *interval, color=colour)
     bars = "; bars are 95% bootstrap intervals" if "harrell_c_ci" in report else ""
-    sample = report["sample"].capitalize()
+    sample = report["sample"].capitalize() + (", all groups" if "groups" in report else "")
     figure.suptitle(f"{sample}: {report['rows']:,} rows, {report['events']:,} events{bars}")
     return figure
 

@@ -23,7 +23,7 @@ def curves_figure(run: ScoringRun, table: Table, inputs: Inputs | None, total: i
     scorer = Scorer(model, kind, [*map(label, times)], run.given is not None, Workers(1))
     given = read_amounts(table, run.given, "time", required=False) if run.given else None
     curves = scorer.predict(inputs or run.inputs(table)[0], given)
-    names = table.column(run.copied[0]).to_pylist() if run.copied else table.rows
+    names = table.column(run.copied[0]).to_pylist() if run.copied else table.positions
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     for number, (name, curve) in enumerate(zip(names, curves, strict=True)):
         axes.step(times, curve, where="post", label=fitted(str(name), 20, 1), **line_style(number))
@@ -34,5 +34,6 @@ def curves_figure(run: ScoringRun, table: Table, inputs: Inputs | None, total: i
     axes.set_ylabel("Cumulative incidence" if model.competing else "Survival probability")
     first = f", first {len(table)} of {total:,} rows" if total > len(table) else ""
     axes.set_title(f"Predicted {'risk' if model.competing else 'survival'}{first}")
-    figure.legend(loc="outside right upper", title=fitted((*run.copied, "Row")[0], 20, 1))
+    if len(table):
+        figure.legend(loc="outside right upper", title=fitted((*run.copied, "Row")[0], 20, 1))
     return figure

@@ -31,7 +31,7 @@ def dependence_figure(results: list[Dependence]) -> Any:
     lined = [axes for axes in all_axes if axes.get_legend_handles_labels()[0]]
     top = max((axes.get_ylim()[1] for axes in lined), default=1)
     for axes in lined:
-        axes.set_ylim(0, min(top, 1))
+        axes.set_ylim(0, min(1.03 * top, 1.02))
     if lined and len(entries := lined[0].get_legend_handles_labels()[0]) > 1:
         title = fitted(first.grids[1].feature.name, 18) if len(first.grids) > 1 else None
         figure.legend(handles=entries, loc="outside right center", title=title)
@@ -86,7 +86,8 @@ def _label_axis(axes: Any, grid: Grid, own: Array) -> None:
         axes.vlines(inside, 0, 0.025, transform=along_axis, color="black", alpha=0.3, linewidth=0.6)
         return
     names = [fitted(name, 20, 1) for name in grid.labels]
-    slanted = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+    slanted |= {"rotation": 90, "va": "center", "fontsize": 8} if len(names) > 10 else {}
     crowded = max(map(len, names)) * len(names) > 36
     axes.set_xticks(range(len(names)), names, **(slanted if crowded else {}))
     axes.set_xlim(-0.6, len(names) - 0.4)
