@@ -82,7 +82,7 @@ def find_split(
 ) -> Split:
     size = node.rows.size
     # An early event counts at every later horizon, and its causes may differ from a late one's.
-    early = node.depth > 0 and below(work.stream, 100) < 100 * step.early_share
+    early = below(work.stream, 100) < 100 * step.early_share
     share = (20 + below(work.stream, 70)) / 100 if early else 1.0
     times, events, failures = open_node(sample, rules, work, node.rows, cause, share)
     if times == 0:

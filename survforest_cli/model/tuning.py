@@ -37,7 +37,7 @@ class Trial(NamedTuple):
 def _columns_per_split(now: Settings, columns: int) -> Changes:
     mtry = now.mtry or 1
     plain = {"mtry": min(3 * mtry, columns), "cuts": 4, "shrinkage": 0.0, "early_share": 0.0}
-    return [{"mtry": math.ceil(mtry / 2)}, plain]
+    return [{"mtry": math.ceil(mtry / 2), "early_share": 0.0}, plain]
 
 
 def _step_and_depth(now: Settings, columns: int) -> Changes:

@@ -1,0 +1,95 @@
+"""The examples, the manual's commands, the help and the man pages are true to the product."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, shell
+
+from survforest_cli import __version__
+from survforest_cli.cli.app import COMMANDS
+from survforest_cli.cli.manual import pages
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs in a folder that has the examples, with this checkout's survforest on PATH."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    launcher = tmp_path / "survforest"
+    launcher.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m survforest_cli "$@"\n')
+    launcher.chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+
+    def run(*command):
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "product"),
+    [
+        ("clinical_model.sh", "cox_external.csv:(all),test,auc,365", "dependence.png"),
+        ("nightly_churn.sh", "", "scores.parquet"),
+        ("discrete_time.sh", "plan,hazard_11,hazard_12,hazard_13", "years.sforest"),
+        ("pipeline.sh", "auc,365,0.7", "patients.sforest"),
+    ],
+)
+def test_an_example_runs(run_script, tmp_path, script, words, product):
+    assert words in run_script("sh", f"examples/{script}")
+    assert (tmp_path / product).stat().st_size
+
+
+def blocks(page, language):
+    """Blocks marked `sh` or `python` are run. `bash` marks those that install or take minutes."""
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
+def test_a_pages_commands_run(run_script, page):
+    assert run_script("sh", "-ec", blocks(page, "sh"))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
+)
+def test_a_pages_python_runs(run_script, page):
+    assert run_script(sys.executable, "-c", blocks(page, "python"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[^)]*\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_man_pages_have_not_drifted():
+    """Renew them with: python -m survforest_cli.cli.manual man"""
+    assert {page.name: page.read_text() for page in ROOT.glob("man/*.1")} == pages()
+    shipped = (ROOT / "pyproject.toml").read_text()
+    assert all(f'"man/{page.name}"' in shipped for page in ROOT.glob("man/*"))
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_opens_with_examples(sf, command):
+    text = sf(f"{command} -h").out
+    assert 0 < text.index("Examples:") < text.index("Options")
+
+
+def test_version_and_completion(sf):
+    assert sf("--version").out == f"survforest {__version__}\n"
+    asked = {
+        "_SURVFOREST_COMPLETE": "complete_bash",
+        "COMP_WORDS": "survforest fit --tre",
+        "COMP_CWORD": "2",
+    }
+    assert shell("", env=os.environ | asked).stdout.split() == [b"--trees"]
