@@ -56,10 +56,9 @@ class SurvivalForest:
         table, workers = as_table(X), self._workers()
         run = ScoringRun(self._model(), table.header, asked, workers)
         bags = out_of_bag_inputs(run.model, table, workers) if asked.oob else None
-        pieces = workers.map(
-            lambda _, rows: run.score(table.take(rows), bags and bags.take(rows)),
-            None,
-            slices(len(table), run.request.rows // 2) or [slice(0)],
+        pieces = workers.each(
+            lambda rows: run.score(table.take(rows), bags and bags.take(rows)),
+            slices(len(table), run.request.rows) or [slice(0)],
         )
         if unseen := {
             n for piece in pieces for kind, n in piece.surprises if kind == "unseen_levels"
@@ -150,7 +149,7 @@ def _with_outcome(X: Any, y: Any, roles: OutcomeRoles) -> tuple[Table, OutcomeRo
 
 def load(path: str | Path) -> SurvivalForest:
     """Open a model saved by `save` or by `survforest fit`."""
-    model = storage.load(path)
+    model = storage.load(path, Workers())
     stated = {k: v for k, v in (vars(model.asked) | vars(model.roles)).items() if v != DEFAULTS[k]}
     forest = SurvivalForest(**stated)
     forest.model_ = model

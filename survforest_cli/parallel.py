@@ -1,8 +1,8 @@
 """Run independent tasks on threads or a cluster, with results in order."""
 
 import collections
-import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,20 +25,12 @@ class Workers:
     def map(
         self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any], label: str = ""
     ) -> list[Result]:
-        """[function(shared, task) for task in tasks]. A cluster's workers get `shared` once."""
-        results = []
-        with contextlib.ExitStack() as stack:
-            for result in self._run(stack, function, shared, tasks):
-                results.append(result)
-                if self.progress and label:
-                    self.progress(label, len(results), len(tasks))
-        return results
+        """The heavy work, through joblib: function(shared, task) for each task.
 
-    def _run(
-        self, stack: contextlib.ExitStack, function: Any, shared: Any, tasks: Sequence[Any]
-    ) -> Iterable[Any]:
+        A cluster's workers get `shared` once.
+        """
         if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
-            return (function(shared, task) for task in tasks)
+            return self.each(functools.partial(function, shared), tasks, label)
         import joblib
 
         parcel = Parcel(shared)
@@ -48,15 +40,27 @@ class Workers:
             backend = joblib.parallel_config(
                 "dask", client=self.cluster, scatter=[parcel], n_jobs=-1
             )
-        stack.enter_context(backend)
-        calls = (joblib.delayed(_unpack)(function, parcel, task) for task in tasks)
-        return joblib.Parallel(return_as="generator", batch_size=1)(calls)
+        with backend:
+            calls = (joblib.delayed(_unpack)(function, parcel, task) for task in tasks)
+            results = joblib.Parallel(return_as="generator", batch_size=1)(calls)
+            return self._collect(results, len(tasks), label)
 
-    def local(self) -> "Workers":
-        return dataclasses.replace(self, cluster=None)
+    def each(
+        self, function: Callable[[Any], Result], tasks: Sequence[Any], label: str = ""
+    ) -> list[Result]:
+        """Short work on this machine's memory, which is over before joblib would have started."""
+        if len(tasks) <= 1 or self.jobs == 1:
+            return self._collect(map(function, tasks), len(tasks), label)
+        with ThreadPoolExecutor(self.jobs) as pool:
+            return self._collect(pool.map(function, tasks), len(tasks), label)
 
-    def quiet(self) -> "Workers":
-        return dataclasses.replace(self, progress=None)
+    def _collect(self, results: Iterable[Result], count: int, label: str) -> list[Result]:
+        collected = []
+        for result in results:
+            collected.append(result)
+            if self.progress and label:
+                self.progress(label, len(collected), count)
+        return collected
 
 
 class Parcel:

@@ -94,7 +94,8 @@ def test_outputs_have_ordinary_permissions_or_keep_their_own(data):
 
 def test_no_command_writes_over_its_input(data, refused):
     Path("alias.csv").symlink_to("test.csv")
-    refused("fit train.csv -o train.csv", "is an input")
+    Path("table").write_text("time,event,x\n")
+    refused("fit table -o table", "is an input")
     for line in ("predict", "evaluate", "importance", "pdp --feature age"):
         refused(f"{line} m.sforest test.csv -o alias.csv", "is an input")
         refused(f"{line} m.sforest test.csv -o m.sforest", "is an input")

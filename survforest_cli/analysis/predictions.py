@@ -60,7 +60,7 @@ class ScoringRun:
             np.clip(
                 PIECE_CELLS // len(self.scorer.names),
                 256,
-                max(self.scorer.predictor.block_rows, 2 * BLOCK_ROWS),
+                max(self.scorer.predictor.block_rows, BLOCK_ROWS),
             )
         )
         # With nothing but features in a file, position is the only key, so every row must count.

@@ -62,9 +62,10 @@ def measure(outcome: Outcome, predicted: Predictions, workers: Workers, groups: 
     if outcome.start_stop:
         rows, outcome = from_baseline(outcome)
         pairs, predicted = Pairs(FollowUp(outcome)), predicted.take(rows)
+    rank_of = predicted.risk_ranks
     report |= _integrated(pairs.follow_up, predicted)
 
-    def at_horizon(rank_of: list[Array], column: int) -> Report:
+    def at_horizon(column: int) -> Report:
         horizon, risk = float(predicted.horizons[column]), predicted.risk[:, column]
         known = pairs.follow_up.known_at(horizon)
         result = _at_horizon(pairs, known, horizon, risk, rank_of[column])
@@ -73,8 +74,8 @@ def measure(outcome: Outcome, predicted: Predictions, workers: Workers, groups: 
             result["net_benefit"] = list(calibration.net_benefit(known, risk))
         return result
 
-    team = workers.local() if len(outcome) > 50_000 else Workers(1)
-    report["horizons"] = team.map(at_horizon, predicted.risk_ranks, range(predicted.horizons.size))
+    team = workers if len(outcome) > 50_000 else Workers(1)
+    report["horizons"] = team.each(at_horizon, range(predicted.horizons.size))
     return report
 
 
@@ -124,7 +125,7 @@ def add_intervals(
     subject = np.unique(outcome.subject, return_inverse=True)[1]
     subjects = int(subject.max()) + 1
 
-    def replicate(_: None, seed: Any) -> Report:
+    def replicate(seed: Any) -> Report:
         drawn = np.bincount(
             np.random.default_rng(seed).integers(subjects, size=subjects), None, subjects
         )
@@ -134,8 +135,8 @@ def add_intervals(
         return measure(dataclasses.replace(outcome, weight=weight), predicted, Workers(1))
 
     # On small samples the work is mostly Python's, and threads would only contend.
-    team = workers.local() if len(outcome) > 5000 else dataclasses.replace(workers.local(), jobs=1)
-    replicates = team.map(replicate, None, seeds, "Bootstrapping")
+    team = workers if len(outcome) > 5000 else dataclasses.replace(workers, jobs=1)
+    replicates = team.each(replicate, seeds, "Bootstrapping")
     _add_percentiles(report, replicates, (*OVERALL, *DISCRETE))
     for column, result in enumerate(report["horizons"]):
         _add_percentiles(result, [r["horizons"][column] for r in replicates], AT_HORIZON)

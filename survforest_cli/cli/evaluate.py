@@ -48,7 +48,7 @@ def evaluate(
         from survforest_cli.data.reading import read_table
         from survforest_cli.model.storage import load
 
-        model = load(first) if data else None
+        model = load(first, workers) if data else None
         with destination(output, plot.plot) as out:
             table = read_table(data or first, reading, workers.jobs)
             if model:

@@ -34,7 +34,7 @@ def importance(
         from survforest_cli.data.reading import read_table
         from survforest_cli.model.storage import load
 
-        fitted = load(model)
+        fitted = load(model, workers)
         with destination(output, plot.plot) as out:
             table = read_table(data, reading, workers.jobs)
             result, sample = rank_features(fitted, table, roles, options, workers)

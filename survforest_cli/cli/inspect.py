@@ -19,10 +19,10 @@ def inspect(model: ModelPath, *, output: Output, running: Running) -> None:
     was left out and why, the settings, and out-of-bag accuracy. The whole file is checked on the
     way.
     """
-    with session(running, [model], [output.output]):
+    with session(running, [model], [output.output]) as workers:
         from survforest_cli.model.storage import load
 
-        give_summary(load(model), output)
+        give_summary(load(model, workers), output)
 
 
 def give_summary(model: "Model", output: Output) -> None:

@@ -34,7 +34,7 @@ def pdp(
         from survforest_cli.data.reading import read_table
         from survforest_cli.model.storage import load
 
-        fitted = load(model)
+        fitted = load(model, workers)
         with destination(output, plot.plot) as out:
             results = dependence(fitted, read_table(data, reading, workers.jobs), options, workers)
             out.draw(lambda: dependence_figure(results))

@@ -50,7 +50,7 @@ def predict(
         from survforest_cli.data.reading import open_table
         from survforest_cli.model.storage import load
 
-        fitted = load(model)
+        fitted = load(model, workers)
         with open_table(data, reading) as source, destination(output, plot.plot) as out:
             job = ScoringJob(fitted, source, options, monitoring.strict, workers)
             job.run(out, monitoring.summary)

@@ -44,12 +44,10 @@ class Arranged(NamedTuple):
 
 
 def encode_all(encoding: Encoding, values: Array, workers: Workers) -> Array:
-    def encode(_: None, rows: slice) -> Array:
+    def encode(rows: slice) -> Array:
         return encoding.codes(values[:, rows])
 
-    return np.concatenate(
-        workers.local().map(encode, None, slices(values.shape[1], ENCODING_BLOCK))
-    )
+    return np.concatenate(workers.each(encode, slices(values.shape[1], ENCODING_BLOCK)))
 
 
 def arrange(cohort: Cohort, codes: Array, encoding: Encoding, residuals: Residuals) -> Arranged:

@@ -70,13 +70,13 @@ class Encoding:
 def fit_encoding(
     features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
 ) -> Encoding:
-    def columns_of(_: None, part: slice) -> list[list[Column]]:
+    def columns_of(part: slice) -> list[list[Column]]:
         pairs = zip(features[part], values[part], strict=True)
         return [list(_columns(feature, row, residuals)) for feature, row in pairs]
 
     rows = values.shape[1]
     tasks = slices(len(features), max((1 << 20) // rows, 1) if rows > 5000 else len(features))
-    groups = [group for part in workers.local().map(columns_of, None, tasks) for group in part]
+    groups = [group for part in workers.each(columns_of, tasks) for group in part]
     columns = [column for group in groups for column in group]
     if not columns:
         raise InputError("No feature varies among these rows.")

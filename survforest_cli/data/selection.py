@@ -42,7 +42,7 @@ def select_features(
     values = np.empty((len(names), len(table)))
     asked = {*named, *categorical}
 
-    def judge(_: None, part: slice) -> list[Feature | str]:
+    def judge(part: slice) -> list[Feature | str]:
         return [
             _judge(table, name, name in asked, name in categorical, row)
             for name, row in zip(names[part], values[part], strict=True)
@@ -50,7 +50,7 @@ def select_features(
 
     # Short columns are mostly Python's work, which threads cannot share.
     size = max(CELLS_PER_TASK // len(table), 1) if len(table) > 5000 else max(len(names), 1)
-    parts = workers.local().map(judge, None, slices(len(names), size))
+    parts = workers.each(judge, slices(len(names), size))
     verdicts = dict(zip(names, (verdict for part in parts for verdict in part), strict=True))
     verdicts |= _leaks(verdicts, values, asked, outcome)
     features = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, Feature))

@@ -121,7 +121,7 @@ def _empty(sizes: dict[str, int]) -> Trees:
 
 
 def join(parts: Sequence[Trees], workers: Workers) -> Trees:
-    def joined(_: None, name: str) -> Array:
+    def joined(name: str) -> Array:
         arrays = [getattr(part, name) for part in parts]
         if not name.endswith("_start"):
             return np.concatenate(arrays)
@@ -129,5 +129,4 @@ def join(parts: Sequence[Trees], workers: Workers) -> Trees:
         shifted = (array[1:] + offset for array, offset in zip(arrays, offsets, strict=False))
         return np.concatenate([[0], *shifted])
 
-    team = workers.local() if len(parts) > 1 else Workers(1)
-    return Trees(*team.map(joined, None, Trees._fields))
+    return Trees(*workers.each(joined, Trees._fields))

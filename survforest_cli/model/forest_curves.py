@@ -27,7 +27,7 @@ AGGREGATES = {
     "pooled": aggregation.POOLED,
     "weighted": aggregation.WEIGHTED,
 }
-NODES_PER_TASK = 1 << 18
+NODES_PER_TASK = 1 << 16
 
 
 class ForestCurves:
@@ -116,9 +116,9 @@ def _increments(trees: Trees, plan: Plan, workers: Workers) -> Increments:
         np.empty((trees.left.size, 2), "i8"), np.empty(starts[-1], "u4"), np.empty(starts[-1], "i8")
     )
 
-    def fill(_: None, part: int) -> None:
+    def fill(part: int) -> None:
         writer, nodes = Writer(increments, np.full(slots + 1, -1)), parts[part]
         fill_increments(trees, plan, writer, nodes.start, nodes.stop, starts[part])
 
-    workers.local().map(fill, None, range(len(parts)))
+    workers.each(fill, range(len(parts)))
     return increments

@@ -110,12 +110,12 @@ def predict_risks(model: Model, inputs: Inputs, times: Array, workers: Workers) 
     predictor = Predictor(model, model.timeline.steps_for(times), workers, scores=True)
     risks = Risks(np.empty((len(inputs.x), len(times)), order="F"), np.empty(len(inputs.x)))
 
-    def fill(_: None, rows: slice) -> None:
+    def fill(rows: slice) -> None:
         curves = predictor.curves(inputs.take(rows))
         risks.risk[rows] = predictor.at(curves.risk, times).round(DECIMALS)
         risks.score[rows] = predictor.score(curves).round(DECIMALS) + 0 * curves.risk[:, 0]
 
-    workers.local().map(fill, None, predictor_blocks(predictor, inputs), "Predicting")
+    workers.each(fill, predictor_blocks(predictor, inputs), "Predicting")
     return risks
 
 

@@ -36,7 +36,7 @@ def recalibrate(model: Model, sample: Sample, workers: Workers) -> Model:
     predictor = Predictor(model, np.r_[knots, timeline.landmarks], workers)
     inputs = Inputs(sample.x[rows], sample.subject[rows])
     blocks = predictor_blocks(predictor, inputs)
-    parts = workers.local().map(lambda _, part: predictor.curves(inputs.take(part)), None, blocks)
+    parts = workers.each(lambda part: predictor.curves(inputs.take(part)), blocks)
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
     level = log_hazard(curves.at(predictor.columns(timeline.landmarks)))
     hazard = cumulative_hazard(curves.survival[:, predictor.columns(knots)])

@@ -37,7 +37,6 @@ ARRAYS = {
     "trees": {name: kind for name, (kind, _) in TREE_LAYOUT.items()},
     "cox": dict.fromkeys(("centre", "slope", "hazard", "penalty"), "f8"),
 }
-LARGE = 1 << 23  # bytes, from which threads pay for themselves
 STORED_TYPES = ("|u1", "|i1", "<u2", "<i4", "<u4", "<i8", "<f4", "<f8")
 
 
@@ -58,8 +57,7 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
     limits.check(
         size, limits.MODEL_BYTES, "bytes of model", "Use fewer --trees or a larger --min-leaf."
     )
-    team = workers.local() if size > LARGE else Workers(1)
-    members = dict(zip(arrays, team.map(_member, arrays, list(arrays)), strict=True))
+    members = dict(zip(arrays, workers.each(_member, list(arrays.items())), strict=True))
     index = {name: entry for name, (entry, _) in members.items()}
     with zipfile.ZipFile(file, "w") as archive:
         for name, (_, packed) in members.items():
@@ -68,8 +66,9 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest, zipfile.ZIP_DEFLATED, 1)
 
 
-def _member(arrays: dict[str, Array], name: str) -> tuple[dict[str, Any], bytes]:
-    stored = _narrowed(np.diff(arrays[name]) if name.endswith("start") else arrays[name])
+def _member(named: tuple[str, Array]) -> tuple[dict[str, Any], bytes]:
+    name, array = named
+    stored = _narrowed(np.diff(array) if name.endswith("start") else array)
     return {"type": stored.dtype.str, "shape": stored.shape}, _packed(stored)
 
 
@@ -114,7 +113,7 @@ def _unpacked(packed: bytes, kind: np.dtype[Any], shape: list[int]) -> Array:
     return np.stack(list(planes), axis=1).view(kind).reshape(shape)
 
 
-def load(path: str | Path) -> Model:
+def load(path: str | Path, workers: Workers) -> Model:
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
@@ -123,7 +122,7 @@ def load(path: str | Path) -> Model:
         if file.peek(2)[:2] != b"PK":
             raise InputError(f"{path} is not a survforest model.\nMake one with 'survforest fit'.")
         try:
-            return _read(zipfile.ZipFile(file))
+            return _read(zipfile.ZipFile(file), workers)
         except NewerFormat as error:
             raise InputError(f"{path} {error}\nUpgrade survforest to open it.") from None
         except Exception as error:  # damage can surface as nearly any exception
@@ -137,14 +136,14 @@ class NewerFormat(Exception):
     pass
 
 
-def _read(archive: zipfile.ZipFile) -> Model:
+def _read(archive: zipfile.ZipFile, workers: Workers) -> Model:
     limits.check(archive.getinfo(MANIFEST).file_size, limits.MANIFEST_BYTES, "bytes of manifest")
     manifest = json.loads(archive.read(MANIFEST))
     require(manifest["format"] == FORMAT, "another format")
     if manifest["version"] > VERSION:
         raise NewerFormat(f"has format version {manifest['version']}, newer than {VERSION}.")
     require(manifest["version"] == VERSION, "an unknown version")
-    arrays = _read_arrays(archive, manifest["arrays"])
+    arrays = _read_arrays(archive, manifest["arrays"], workers)
     features = (Feature(**f | {"levels": tuple(f["levels"])}) for f in manifest["features"])
     training = manifest["training"]
     fingerprint = Fingerprint(**training["fingerprint"], **arrays["fingerprint"])
@@ -162,7 +161,9 @@ def _read(archive: zipfile.ZipFile) -> Model:
     return model
 
 
-def _read_arrays(archive: zipfile.ZipFile, index: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _read_arrays(
+    archive: zipfile.ZipFile, index: dict[str, Any], workers: Workers
+) -> dict[str, dict[str, Any]]:
     unpacked = 0
     for member, entry in index.items():
         group, name = member.split(".")
@@ -171,11 +172,17 @@ def _read_arrays(archive: zipfile.ZipFile, index: dict[str, Any]) -> dict[str, d
         width = max(np.dtype(kind).itemsize for kind in (entry["type"], ARRAYS[group][name]))
         unpacked += math.prod(entry["shape"]) * width
     limits.check(unpacked, limits.MODEL_BYTES, "bytes, unpacked,")
-    arrays: dict[str, dict[str, Array]] = {}
-    for member, entry in index.items():
-        group, name = member.split(".")
+
+    def read(member: str) -> Array:
+        (group, name), entry = member.split("."), index[member]
         stored = _unpacked(archive.read(member), np.dtype(entry["type"]), entry["shape"])
         require(stored.dtype.kind != "f" or np.isfinite(stored).all(), f"the values of {member}")
-        array = stored.astype(ARRAYS[group][name], copy=False)
-        arrays.setdefault(group, {})[name] = np.r_[0, array.cumsum()] if "start" in name else array
+        if name.endswith("start"):
+            return np.r_[0, stored.cumsum(dtype=np.int64)]
+        return stored.astype(ARRAYS[group][name], copy=False)
+
+    arrays: dict[str, dict[str, Array]] = {}
+    for member, array in zip(index, workers.each(read, list(index)), strict=True):
+        group, name = member.split(".")
+        arrays.setdefault(group, {})[name] = array
     return arrays
