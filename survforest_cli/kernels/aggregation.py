@@ -15,7 +15,7 @@ from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import Increments
 
 SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(5)
-FEW_SLOTS = 8  # up to here every leaf fills every slot, which keeps the loop predictable
+FEW_SLOTS = 8
 SCALE, COUNT_SCALE = 2.0**36, 2.0**26  # fixed points that cannot overflow within the limits
 
 
@@ -42,17 +42,19 @@ def fill_increments(
 ) -> None:
     """For nodes [first, last), writing from `end` on."""
     increments, slots = writer.increments, plan.positions * plan.channels
+    # With few slots, leaves are padded to one length, which keeps their loop predictable.
+    least = slots if slots <= FEW_SLOTS else 0
     for node in range(first, last):
         increments.span[node, 0] = end
         if trees.left[node]:
             continue
-        for slot in range(slots if slots <= FEW_SLOTS else 0):
-            increments.slot[end], increments.amount[end], writer.latest[slot] = slot, 0, end
-            end += 1
         if plan.aggregate in (SURVIVAL, CUMHAZ):
             end = add_curve(trees, node, plan, writer, end)
         else:
             end = add_counts(trees, node, plan, writer, end)
+        while end < increments.span[node, 0] + least:
+            increments.slot[end] = increments.amount[end] = 0
+            end += 1
         increments.span[node, 1] = end
 
 

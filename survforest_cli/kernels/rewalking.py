@@ -95,9 +95,11 @@ def reach_leaves(trees: Trees, place: Place, node: int, forks: Array, leaves: Ar
     waiting = found = 0
     while True:
         route = place.walker.routes[unsigned(node)]
+        if route[KIND] == FORK:
+            forks[waiting] = trees.left[place.root + node]
+            node, waiting = node + 1, waiting + 1
+            continue
         if route[KIND] != LEAF:
-            forks[unsigned(waiting)] = route[0]
-            waiting += route[KIND] == FORK
             node = route[unsigned(margin_at(trees, place, unsigned(node)) > 0)]
             continue
         leaves[found], found = node, found + 1

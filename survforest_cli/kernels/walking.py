@@ -124,7 +124,7 @@ def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> Non
 
 @helper
 def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
-    """Lay one tree out for walking. A leaf leads to itself."""
+    """Lay one tree out for walking. A leaf or a fork leads to itself."""
     root, dense = trees.node_start[tree], walker.dense
     for node in range(trees.node_start[tree + 1] - root):
         at, route = unsigned(root + node), walker.routes[node]
@@ -133,7 +133,7 @@ def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
             trees.term_start[at],
             trees.term_start[unsigned(root + node + 1)],
         )
-        route[0], route[1] = (left, node + 1) if left else (node, node)
+        route[0], route[1] = (left, node + 1) if start < stop else (node, node)
         route[THRESHOLD] = trees.threshold[at]
         route[KIND] = LEAF if left == 0 else FORK if start == stop else SPLIT
         if dense.size and left:
@@ -203,15 +203,16 @@ def descend(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> in
     """Take `count` visits to their leaves. Returns the number of arrivals."""
     visits, routes, arrived = walker.visits, walker.routes, 0
     # Setting arrivals aside costs half as much as a level, so it is not done at every one.
-    stride = 1 if walker.forks or walker.dense.size == 0 else 3
+    stride = 1 if walker.dense.size == 0 else 2 if walker.forks else 3
     while count:
-        moving = count
-        for i in range(moving if walker.forks else 0):
-            row, node = unpack(visits[i])
-            visits[unsigned(count)] = as_int(routes[node, 0]) << 32 | row
-            count += routes[node, KIND] == FORK
         for _ in range(stride):
-            advance(trees, root, x, walker, moving)
+            advance(trees, root, x, walker, count)
+        for i in range(count if walker.forks else 0):  # a visit to a fork becomes two
+            row, node = unpack(visits[i])
+            forked = as_int(routes[node, KIND] == FORK)
+            visits[unsigned(count)] = as_int(trees.left[unsigned(root + node)]) << 32 | row
+            visits[i] += forked << 32
+            count += forked
         moving = 0
         for i in range(count):
             visit = visits[i]
