@@ -8,10 +8,13 @@ import pandas as pd
 import pyarrow as pa
 
 from survforest_cli.analysis import evaluation
-from survforest_cli.analysis.dependence import dependence, dependence_table
+from survforest_cli.analysis.dependence import dependence
+from survforest_cli.analysis.dependence_table import dependence_table
 from survforest_cli.analysis.importance import rank_features
 from survforest_cli.analysis.options import Evaluating, Predicting, Ranking, Varying
 from survforest_cli.analysis.predictions import ScoringRun, out_of_bag_inputs
+from survforest_cli.analysis.report_table import report_table
+from survforest_cli.analysis.run_summary import RunSummary
 from survforest_cli.analysis.summary import summarise
 from survforest_cli.analysis.training import read_study, train
 from survforest_cli.data.atomic import replacing
@@ -19,7 +22,7 @@ from survforest_cli.data.frames import as_frame, as_table, outcome_columns
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles
 from survforest_cli.data.outcome import locate, role_columns
 from survforest_cli.data.table import Table
-from survforest_cli.errors import InputError, listing, log
+from survforest_cli.errors import InputError, listing
 from survforest_cli.model import storage
 from survforest_cli.model.model import Model
 from survforest_cli.model.settings import Settings
@@ -60,10 +63,10 @@ class SurvivalForest:
             lambda rows: run.score(table.take(rows), bags and bags.take(rows)),
             slices(len(table), run.request.rows) or [slice(0)],
         )
-        if unseen := {
-            n for piece in pieces for kind, n in piece.surprises if kind == "unseen_levels"
-        }:
-            log.warning(f"There are levels unseen in training in {listing(sorted(unseen))}.")
+        summary = RunSummary(run)
+        for piece in pieces:
+            summary.add(piece)
+        summary.announce()
         frame = pa.concat_tables(piece.table for piece in pieces).to_pandas()
         frame.index = as_frame(X).index.repeat(len(frame) // max(len(table), 1))
         return frame if options else frame["score"]
@@ -71,7 +74,7 @@ class SurvivalForest:
     def evaluate(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
         asked, (table, roles) = Evaluating(**options), self._cohort(X, y)
         report = evaluation.evaluate_model(self._model(), table, roles, asked, self._workers())[0]
-        return evaluation.report_table(report, asked.table).to_pandas()
+        return report_table(report, asked.table).to_pandas()
 
     def score(self, X: Any, y: Any = None) -> float:
         """Harrell's C; out of bag on the training data."""
@@ -163,4 +166,4 @@ def evaluate_scored(scored: Any, **options: Any) -> pd.DataFrame:
     )
     asked = Evaluating(**options)
     report = evaluation.evaluate_scored(as_table(scored), roles, asked, Workers())[0]
-    return evaluation.report_table(report, asked.table).to_pandas()
+    return report_table(report, asked.table).to_pandas()

@@ -1,33 +1,28 @@
 """Evaluate a model on a table, or any tool's predictions."""
 
-import dataclasses
-import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from survforest_cli import limits
+from survforest_cli.analysis.cross_validation import cross_validate
 from survforest_cli.analysis.options import Evaluating
 from survforest_cli.analysis.recognition import encounter, read_cohort, roles_for
 from survforest_cli.analysis.report import Predictions, Report, add_intervals, measure
+from survforest_cli.analysis.scored import read_scored
 from survforest_cli.data import cells
-from survforest_cli.data.cohort import Cohort
 from survforest_cli.data.options import OutcomeRoles
-from survforest_cli.data.outcome import Outcome, locate, read_outcome
+from survforest_cli.data.outcome import Outcome
 from survforest_cli.data.table import Table
-from survforest_cli.errors import InputError, counted, listing, log, quoted
-from survforest_cli.kernels.types import RIVAL, Array
-from survforest_cli.model.fitting import fit
+from survforest_cli.errors import InputError, counted, log, quoted
+from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
-from survforest_cli.model.prediction import Inputs, Risks, predict_risks, prepare, row_sums
-from survforest_cli.model.scoring import horizons_for, label, parse_horizons
+from survforest_cli.model.prediction import predict_risks
+from survforest_cli.model.scoring import horizons_for
 from survforest_cli.parallel import Workers
 
 GRID_POINTS = 100
 GRID_CELLS = 50_000_000  # large tables get a coarser grid, down to 20 points
-SCORED_COLUMN = re.compile(r"(risk|survival)_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNORECASE)
 
 
 def evaluate_model(
@@ -41,7 +36,7 @@ def evaluate_model(
     times = np.r_[horizons, grid]
     if options.folds:
         cohort = read_cohort(model, table, roles_for(model, table.header, roles))
-        sample, risks = "cross-validated", _cross_validate(model, cohort, times, options, workers)
+        sample, risks = "cross-validated", cross_validate(model, cohort, times, options, workers)
     else:
         met = encounter(model, table, roles, workers)
         sample, cohort, risks = (
@@ -61,80 +56,13 @@ def evaluate_model(
     return _report(sample, table, outcome, predicted, options, workers), outcome, predicted
 
 
-def _cross_validate(
-    model: Model, cohort: Cohort, times: Array, options: Evaluating, workers: Workers
-) -> Risks:
-    folds, subject, asked = options.folds or 2, cohort.outcome.subject, model.asked
-    if folds > cohort.outcome.subjects:
-        raise InputError(f"--folds {folds} is more than the number of subjects.")
-    if model.timeline.binned:  # all folds must be judged on the same periods
-        edges = ",".join(map(label, (0, *model.timeline.times)))
-        asked = dataclasses.replace(asked, intervals=edges)
-    # Dealing subjects out in order of their last status gives each fold its share of events.
-    status = np.bincount(subject, cohort.outcome.status)
-    turn = np.argsort(status + np.random.default_rng(options.seed).random(status.size))
-    fold = np.argsort(turn)[subject] % folds
-    risks = Risks(np.empty((len(cohort), times.size), order="F"), np.empty(len(cohort)))
-    for number in range(folds):
-        held, features = fold == number, model.encoding.features
-        refit = fit(cohort.take(~held), features, model.roles, asked, workers).model
-        inputs = Inputs(prepare(refit, cohort.values[:, held]))
-        risks.risk[held], risks.score[held] = predict_risks(refit, inputs, times, workers)
-    return risks
-
-
 def evaluate_scored(
     table: Table, roles: OutcomeRoles, options: Evaluating, workers: Workers
 ) -> tuple[Report, Outcome, Predictions]:
     if options.folds:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
-    columns = _scored_columns(table, options)
-    outcome = read_outcome(table, locate(table.header, roles))[0]
-    if (outcome.status == RIVAL).any() and not all(
-        n.lower().startswith("risk") for n in columns.values()
-    ):
-        raise InputError(
-            "With competing events, survival does not give the risk. Use risk_T columns."
-        )
-    risk = np.array([_read_risk(table, name) for name in columns.values()]).T
-    name = table.header.lookup("score") if "score" in table.header.names else None
-    score = _read_present(table, name) if name else row_sums(risk)
-    times, order = np.array(list(columns)), np.argsort(list(columns))
-    predicted = Predictions(score, times, risk, times[order], risk[:, order])
+    outcome, predicted = read_scored(table, roles, options)
     return _report("scored", table, outcome, predicted, options, workers), outcome, predicted
-
-
-def _scored_columns(table: Table, options: Evaluating) -> dict[float, str]:
-    """By horizon."""
-    source, found = table.header.source, {}
-    for match in filter(None, map(SCORED_COLUMN.fullmatch, table.header.names)):
-        if float(match[2]) not in found or match[1].lower() == "risk":
-            found[float(match[2])] = match[0]
-    if not found:
-        raise InputError(
-            f"{source} has no column such as risk_365 or survival_365.\n"
-            "To evaluate a model, give it first: survforest evaluate MODEL DATA."
-        )
-    limits.check(len(found), limits.HORIZONS, "horizons")
-    wanted = parse_horizons(options.at).times.tolist() or list(found)
-    if absent := [label(time) for time in wanted if time not in found]:
-        raise InputError(f"{source} has no prediction at {listing(absent)}.")
-    return {time: found[time] for time in wanted}
-
-
-def _read_present(table: Table, name: str) -> Array:
-    values = cells.numbers(table, name)
-    if (missing := np.isnan(values)).any():
-        raise table.error(missing.argmax(), name, "the prediction is missing", "Delete the row.")
-    return values
-
-
-def _read_risk(table: Table, name: str) -> Array:
-    values = _read_present(table, name)
-    if (wrong := abs(values - 0.5) > 0.5 + 1e-9).any():
-        cause = f"{values[wrong][0]:g} is not a probability"
-        raise table.error(wrong.argmax(), name, cause, "Give values from 0 to 1.")
-    return values if name.lower().startswith("risk") else 1 - values
 
 
 def _report(
@@ -178,32 +106,3 @@ def _subgroups(table: Table, outcome: Outcome, by: str) -> Iterator[tuple[str, A
         level = by_subject[outcome.subject]
     for number in np.flatnonzero(np.bincount(level, outcome.weight)):
         yield str(names[number]) or "(missing)", np.flatnonzero(level == number)
-
-
-def report_table(report: Report, which: str) -> pa.Table:
-    """One of the report's three tables, in long form."""
-    records: list[dict[str, Any]] = []
-    for part in (report, *report.get("groups", ())):
-        group = {"group": part.get("group", "(all)")} if "groups" in report else {}
-        if which == "metrics":
-            records += (group | record for record in _metric_records(part, report))
-            continue
-        for result in part["horizons"]:
-            rows = result.get(which.replace("-", "_"), ())
-            records += (group | {"time": float(result["time"])} | row for row in rows)
-    if not records:
-        raise InputError(f"There is no {which} table, as no horizon has both cases and controls.")
-    return pa.table({k: pa.array([r[k] for r in records], from_pandas=True) for k in records[0]})
-
-
-def _metric_records(part: Report, report: Report) -> Iterator[dict[str, Any]]:
-    for result in (part, *part["horizons"]):
-        time = float(result.get("time", np.nan))
-        for name, value in result.items():
-            if name != "time" and isinstance(value, int | float):
-                record = {"sample": report["sample"], "metric": name, "time": time}
-                record["value"] = round(float(value), 10)
-                if "harrell_c_ci" in report:
-                    interval = np.round(result.get(f"{name}_ci") or (np.nan, np.nan), 10)
-                    record["lower"], record["upper"] = interval.tolist()
-                yield record

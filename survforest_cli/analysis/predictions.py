@@ -1,7 +1,6 @@
-"""Score a table, piece by piece, and count what was unusual in it."""
+"""Score a table, piece by piece."""
 
-import collections
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,6 @@ from survforest_cli.model.scoring import AT_HORIZONS, Scorer
 from survforest_cli.parallel import Workers
 
 PIECE_CELLS = 1 << 20
-COUNTS = ("filled_values", "unseen_levels", "out_of_range", "empty_results")
 
 
 class Scored(NamedTuple):
@@ -99,30 +97,3 @@ def out_of_bag_inputs(model: Model, table: Table, workers: Workers) -> Inputs:
             f"--oob needs the model's training data, which {table.header.source} is not."
         )
     return inputs
-
-
-class RunSummary:
-    def __init__(self) -> None:
-        self.rows = self.skipped = 0
-        self.surprises: Surprises = collections.Counter()
-
-    def add(self, scored: Scored) -> None:
-        self.rows, self.skipped = self.rows + scored.rows, self.skipped + scored.skipped
-        self.surprises += scored.surprises
-
-    def by_column(self, kind: str) -> dict[str, int]:
-        return {name: n for (other, name), n in self.surprises.most_common() if other == kind}
-
-    def mostly_missing(self, model: Model) -> list[str]:
-        """Features that seem to have been lost on the way here."""
-        return [
-            feature.name
-            for feature in model.encoding.features
-            if (filled := self.surprises["filled_values", feature.name]) >= 10
-            and filled / self.rows > 0.5 + feature.missing / model.training.rows / 2
-        ]
-
-    def document(self) -> dict[str, Any]:
-        columns = {kind: self.by_column(kind) for kind in COUNTS}
-        totals = {kind: sum(counts.values()) for kind, counts in columns.items()}
-        return {"rows": self.rows, "skipped_empty_rows": self.skipped, **totals, "columns": columns}

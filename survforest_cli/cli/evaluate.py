@@ -40,8 +40,9 @@ def evaluate(
     if data is None and Path(first).suffix == ".sforest":
         raise InputError(f"A model needs data: survforest evaluate {first} DATA")
     with session(running, [first, data], [output.output, plot.plot]) as workers:
-        from survforest_cli.analysis.evaluation import evaluate_model, evaluate_scored, report_table
+        from survforest_cli.analysis.evaluation import evaluate_model, evaluate_scored
         from survforest_cli.analysis.plots.accuracy import accuracy_figure
+        from survforest_cli.analysis.report_table import report_table
         from survforest_cli.cli.output import destination
         from survforest_cli.cli.reports import show_report
         from survforest_cli.cli.tables import show_table

@@ -27,7 +27,8 @@ def pdp(
     percentiles over the rows, not confidence intervals.
     """
     with session(running, [model, data], [output.output, plot.plot], cluster.scheduler) as workers:
-        from survforest_cli.analysis.dependence import dependence, dependence_table
+        from survforest_cli.analysis.dependence import dependence
+        from survforest_cli.analysis.dependence_table import dependence_table
         from survforest_cli.analysis.plots.dependence import dependence_figure
         from survforest_cli.cli.output import destination
         from survforest_cli.cli.tables import show_table

@@ -97,8 +97,8 @@ def _rounded_up(time: float, digits: int) -> float:
     return float(f"{nearest + 10 ** (math.floor(math.log10(time)) + 1 - digits):.{digits}g}")
 
 
-def continuous_grid(outcome: Outcome, most: int) -> Array:
-    """The distinct event times, thinned to `most` if there are more."""
+def continuous_grid(outcome: Outcome, most: int, thinned: int) -> Array:
+    """The distinct event times, or `thinned` of them if there are more than `most`."""
     failed = outcome.status != CENSORED
     times, repeats = np.unique(outcome.time[failed], return_counts=True)
     if times.size <= most:
@@ -107,7 +107,7 @@ def continuous_grid(outcome: Outcome, most: int) -> Array:
     table = _tabulate(outcome, place(outcome, times, False), times.size)
     counts = np.cumsum(repeats)
     progress = counts / counts[-1] + (1 - table.survival[1:]) / (1 - table.survival[-1])
-    targets = np.linspace(0, progress[-1], most + 1)[1:]
+    targets = np.linspace(0, progress[-1], thinned + 1)[1:]
     return times[np.unique(np.searchsorted(progress, targets))]
 
 

@@ -32,6 +32,7 @@ from survforest_cli.model.tuning import Trial, tune
 from survforest_cli.parallel import Workers
 
 TIME_POINTS = 1000
+POOLED_TIME_POINTS = 250  # pooled counts are summed at every point, whatever the horizons
 
 
 class Fit(NamedTuple):
@@ -102,7 +103,10 @@ def _timeline(outcome: Outcome, asked: Settings) -> tuple[Timeline, Placed]:
     scaled = dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean())
     if asked.method == "discrete":
         return new_timeline(scaled, period_grid(scaled, asked.intervals), bool(asked.intervals))
-    return new_timeline(scaled, continuous_grid(scaled, asked.time_points or TIME_POINTS), False)
+    most = asked.time_points or TIME_POINTS
+    pools = asked.method == "cif" or (asked.method != "cox" and outcome.entry is not None)
+    thinned = POOLED_TIME_POINTS if pools and not asked.time_points else most
+    return new_timeline(scaled, continuous_grid(scaled, most, thinned), False)
 
 
 def _size(outcome: Outcome, sample: Sample) -> Size:

@@ -107,9 +107,8 @@ def _increments(trees: Trees, plan: Plan, workers: Workers) -> Increments:
         leaves = np.count_nonzero(trees.left[nodes] == 0)
         tallies = trees.tally_start[nodes.stop] - trees.tally_start[nodes.start]
         sparse = (tallies + leaves) * plan.channels
-        return int(
-            leaves * slots if slots <= aggregation.FEW_SLOTS else min(leaves * slots, sparse)
-        )
+        padded = slots <= aggregation.FEW_SLOTS
+        return int(leaves * slots if padded else min(leaves * slots, sparse))
 
     starts = np.cumsum([0, *map(room, parts)]).tolist()
     increments = Increments(
