@@ -77,6 +77,8 @@ def _watch(process, limit):
             return timings
         line, now = process.stdout.readline().decode(), time.perf_counter()
         if not line:
+            if task and process.wait() < 0:  # killed, most likely for want of memory
+                timings[task] = Timing(now - began, finished=False)
             return timings
         if line.startswith("begin"):
             task, began = line[5:].strip(), now

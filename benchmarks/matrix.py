@@ -20,7 +20,7 @@ COMMANDS = {
     "importance": "importance m.sforest d.parquet",
     "pdp": "pdp m.sforest d.parquet --feature x1",
 }
-PEER_LIMIT = 12  # seconds
+PEER_LIMIT = 6  # seconds
 
 
 def cell(timing):

@@ -1,6 +1,7 @@
 """Rerun the experiments of Jaeger et al. (2019). Usage: paper2019.py [tables | seeds]
 
-REPEATS sets the number of data sets or halvings (default 30; the paper has 100 to 250).
+REPEATS sets the number of halvings and seeds (default 30; the paper has 100 to 250). A third as
+many data sets are simulated.
 """
 
 import os
@@ -49,7 +50,7 @@ def splits_of(name):
     if name in ("PBC", "GBSG2", "MBC"):
         data = deaths_in_pbc() if name == "PBC" else cohorts.survset(name.replace("MBC", "vdv"))
         return halves(data, REPEATS)
-    sets = (simulate.scenario(name[0], 1500, seed, int(name[1:])) for seed in range(REPEATS))
+    sets = (simulate.scenario(name[0], 1500, seed, int(name[1:])) for seed in range(REPEATS // 3))
     return ((data[:500], data[500:]) for data in sets)
 
 

@@ -58,12 +58,10 @@ def simulation_error(params, data, truth):
 
 def simulation():
     methods = VARIANTS | {"rsf": {"method": "rsf", "cuts": 0, "min_leaf": 3}}
-    print_head("Simulation: mean Err x 100 over 10 data sets", "k", "Censoring", *methods)
+    print_head("Simulation: mean Err x 100 over 5 data sets", "k", "Censoring", *methods)
     for censoring in (0.3, 0.7):
         for periods in (5, 7, 10):
-            sets = [
-                simulate.discrete_scenario(2000, periods, censoring, seed) for seed in range(10)
-            ]
+            sets = [simulate.discrete_scenario(2000, periods, censoring, seed) for seed in range(5)]
             errors = (np.mean([simulation_error(p, *s) for s in sets]) for p in methods.values())
             print_row(periods, f"{censoring:.0%}", *(100 * error for error in errors))
 

@@ -14,11 +14,12 @@ by_period <- function(d, last) {
   long
 }
 
-aorsf <- function(control) list(
-  fit = function(d) aorsf::orsf(d, time + event ~ ., control = control(), importance = "none", n_thread = threads),
+aorsf <- function(control, ...) list(
+  fit = function(d) aorsf::orsf(d, time + event ~ ., control = control(), importance = "none", n_thread = threads, ...),
   predict = function(m, d, at) predict(m, d, pred_horizon = at, n_thread = threads, boundary_checks = FALSE),
   importance = function(m, d, at) aorsf::orsf_vi_permute(m, n_thread = threads),
-  pdp = function(m, d, at) aorsf::orsf_pd_new(m, list(x1 = seq(-1.6, 1.6, length.out = 20)), d, pred_horizon = at, n_thread = threads)
+  pdp = function(m, d, at) aorsf::orsf_pd_new(m, list(x1 = seq(-1.6, 1.6, length.out = 20)), d,
+                                              pred_horizon = at, n_thread = threads, boundary_checks = FALSE)
 )
 grf <- function(leaf) list(
   fit = function(d) {
@@ -32,6 +33,7 @@ grf <- function(leaf) list(
 
 peers <- list(
   aorsf = aorsf(function() NULL),
+  "aorsf-no-oob" = aorsf(function() NULL, oobag_pred_type = "none"),
   "aorsf-net" = aorsf(function() aorsf::orsf_control_survival(method = "net")),
   grf = grf(15),
   rfsrc = list(
@@ -87,7 +89,7 @@ read <- function(path, like = NULL) {
   }
   d
 }
-package <- c("aorsf-net" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
+package <- c("aorsf-net" = "aorsf", "aorsf-no-oob" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
 suppressMessages(library(if (is.na(package)) request$peer else package, character.only = TRUE))
 for (job in request$jobs) {
   set.seed(1)

@@ -118,13 +118,13 @@ def methods():
     compare(
         "orsf, 1,000 rows",
         ours(f"fit {small} --method orsf"),
-        {"aorsf net": peer("aorsf-net", small, limit=60)},
+        {"aorsf net": peer("aorsf-net", small, limit=30)},
     )
     compare("orsf-cv, 1,000 rows", ours(f"fit {small} --method orsf-cv"), {})
     compare(
         "cif, 10,000 rows",
         ours(f"fit {train} --method cif"),
-        {"cforest": peer("cforest", train, limit=60)},
+        {"cforest": peer("cforest", train, limit=35)},
     )
     periods = save("periods", simulate.in_periods(simulate.speed_data(10_000), 24))
     ranger = {"ranger": peer("ranger", periods, task("predict", periods, [24]))}
@@ -147,28 +147,33 @@ def methods():
     compare(
         "competing risks, 10,000 rows",
         ours(f"fit {rivals} --event-value 1 --competing 2"),
-        {"rfsrc": peer("rfsrc", rivals, limit=40)},
+        {"rfsrc": peer("rfsrc", rivals, limit=10)},
     )
     spans = save("spans", simulate.time_varying(2900, 1).drop(columns="truth"))
-    compare(
-        "start-stop, 10,000 rows",
-        ours(f"fit {spans} --id id --entry entry"),
-        {"rftvc": peer("rftvc", spans)},
-    )
+    rftvc, line = {"rftvc": peer("rftvc", spans)}, f"fit {spans} --id id --entry entry"
+    compare("start-stop, 10,000 rows", ours(line), rftvc)
+    compare("the same with --no-tune", ours(f"{line} --no-tune"), rftvc)
     many = save("many", simulate.in_periods(simulate.speed_data(200_000), 120))
     compare("discrete, 200,000 subjects, 120 periods", ours(f"fit {many} --method discrete"), {})
 
 
-def large():
-    print_head("Large data", *COLUMNS)
-    train, million = table(100_000), table(1_000_000)
-    peers = {name: peer(name, train, limit=210) for name in ("aorsf", "rftvc")}
-    compare("fit 100,000 rows, --no-tune", ours(f"fit {train} --no-tune"), peers)
+def hundred_thousand():
+    print_head("100,000 rows", *COLUMNS)
+    train = table(100_000)
+    # aorsf needs over 19 GB here, even without its out-of-bag predictions.
+    peers = {name: peer(name, train, limit=175) for name in ("aorsf-no-oob", "rftvc")}
+    compare("fit, --no-tune", ours(f"fit {train} --no-tune"), peers)
     compare("the same with --jobs 1", ours(f"fit {train} --no-tune --jobs 1"), {})
-    compare("fit 100,000 rows", ours(f"fit {train}"), {})
+    compare("fit, tuned", ours(f"fit {train}"), {})
+
+
+def large():
+    print_head("A million rows", *COLUMNS)
+    million = table(1_000_000)
     compare("fit 1,000,000 rows", ours(f"fit {million} -o large.sforest"), {})
     peers = {
-        name: peer(name, table(10_000), task("predict", million, AT), limit=125) for name in peers
+        name: peer(name, table(10_000), task("predict", million, AT), limit=125)
+        for name in ("aorsf", "rftvc")
     }
     compare(
         "predict 1,000,000 rows", ours(f"predict {model()} {million} {HORIZONS}"), peers, "predict"
@@ -205,6 +210,12 @@ def streaming():
                 for name in ("1000000", "ten")
             )
             print_row(f"{kind}, {way}", *(f"{peak.megabytes:.0f}" for peak in peaks))
+
+
+def reading():
+    """A run with one tree is nearly all start-up, reading, encoding and writing."""
+    table(1_000_000)
+    ours(f"fit {table(10_000)} --no-tune --trees 1 -o one.sforest", 1)
     print_head(
         "Share of a run that is reading and writing",
         "Input",
@@ -234,5 +245,7 @@ if __name__ == "__main__":
             "methods": methods,
             "large": large,
             "streaming": streaming,
+            "reading": reading,
+            "hundred-thousand": hundred_thousand,
         }
     )
