@@ -105,3 +105,13 @@ def test_the_node_size_is_tuned_unless_given():
     assert tuned.summary()["settings"]["min_split"] >= 100 and given.summary()["tuned"] is None
     brier = [model.summary()["out_of_bag"]["horizons"][1]["brier"] for model in (tuned, given)]
     assert brier[0] < brier[1]
+
+
+@pytest.mark.parametrize("method", ["oblique", "discrete"])
+def test_recalibration_is_unbiased_when_periods_are_coarse(method):
+    frame = cohort(3000).assign(time=lambda d: np.minimum(-(-d.time // 6), 4))
+    frame["event"] |= frame.time == 4  # the last period ends everyone
+    report = SurvivalForest(method=method, trees=150).fit(frame).evaluate(frame, at=[1, 2])
+    assert report.value[report.metric == "observed_expected"].tolist() == pytest.approx(
+        [1, 1], abs=0.05
+    )

@@ -1,7 +1,8 @@
 """Correct a forest that is too timid or too bold, by its out-of-bag predictions.
 
 Each row's events are regressed on its level of risk, with the hazard that it was predicted to
-live through as a Poisson exposure. That holds under weights, late entry and start-stop rows.
+live through as the exposure. An event is only known to lie within its step, which matters when
+times are coarse. This holds under weights, late entry and start-stop rows.
 """
 
 import dataclasses
@@ -21,6 +22,7 @@ from survforest_cli.parallel import Workers
 PENALTY = np.array([1.0, 15.0])  # on shift and stretch; it keeps small samples near no change
 STRETCH_RANGE = (-0.6, 1.5)
 FEWEST_TREES = 30  # out of bag; with fewer, their noise would be mistaken for boldness
+FEWEST_LEFT = 0.02  # survival; a step that ends nearly everyone has no usable hazard
 KNOTS = np.linspace(0.1, 0.9, 9)  # shares of the events; the thin tail beyond is left out
 
 
@@ -32,7 +34,10 @@ def can_recalibrate(settings: Settings, sample: Sample) -> bool:
 
 def recalibrate(model: Model, sample: Sample, workers: Workers) -> Model:
     timeline, rows = model.timeline, checked_rows(sample)
-    knots = np.unique(np.r_[0, timeline.steps_reaching(KNOTS.tolist())])
+    last = np.count_nonzero(timeline.life_table.survival > FEWEST_LEFT) - 1
+    knots = np.unique(np.r_[0, timeline.steps_reaching(KNOTS.tolist())].clip(max=last))
+    if knots.size < 2:
+        return model
     predictor = Predictor(model, np.r_[knots, timeline.landmarks], workers)
     inputs = Inputs(sample.x[rows], sample.subject[rows])
     blocks = predictor_blocks(predictor, inputs)
@@ -50,21 +55,26 @@ def recalibrate(model: Model, sample: Sample, workers: Workers) -> Model:
         return before + (position - low) * (after - before)
 
     step, weight, known = sample.step[rows], sample.weight[rows], np.isfinite(level)
-    expected = weight * (hazard_by(step) - hazard_by(sample.entry[rows]))
-    observed = weight * ((sample.status[rows] == EVENT) & (step <= knots[-1]))
-    if not expected[known].sum() > 0:
+    fails = (sample.status[rows] == EVENT) & (step <= knots[-1])
+    survived = hazard_by(step - fails)
+    exposure, fatal = survived - hazard_by(sample.entry[rows]), hazard_by(step) - survived
+    if not (weight * exposure)[known].sum() > 0:
         return model
-    calibration = _poisson_line(level[known], observed[known], expected[known])
+    columns = (level, weight * fails, weight * exposure, np.maximum(fatal, 1e-9))
+    calibration = _fit_line(*(column[known] for column in columns))
     return dataclasses.replace(model, calibration=calibration)
 
 
-def _poisson_line(level: Array, observed: Array, expected: Array) -> Calibration:
-    centre, line = np.average(level, weights=expected), np.zeros(2)
+def _fit_line(level: Array, events: Array, exposure: Array, fatal: Array) -> Calibration:
+    """`fatal` is the hazard over the step of a row's event."""
+    centre, line = np.average(level, weights=exposure), np.zeros(2)
     x = np.array([np.ones(level.size), level - centre])
-    for _ in range(12):
-        mean = expected * np.exp(line @ x)
-        information = (x * mean) @ x.T + np.diag(PENALTY)
-        step = np.linalg.solve(information, x @ (observed - mean) - PENALTY * line)
+    for _ in range(15):
+        factor = np.exp(line @ x)
+        within = np.minimum(factor * fatal, 30)
+        observed, expected = events * within / np.expm1(within), exposure * factor
+        information = (x * (expected + events - observed)) @ x.T + np.diag(PENALTY)
+        step = np.linalg.solve(information, x @ (observed - expected) - PENALTY * line)
         line += step / max(1, abs(step).max())
         line[1] = np.clip(line[1], *STRETCH_RANGE)
     # Rounding hides the last bits, which the order of a sum can change.
