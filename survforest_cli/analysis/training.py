@@ -14,6 +14,7 @@ from survforest_cli.data.options import FeatureRoles, OutcomeRoles
 from survforest_cli.data.outcome import locate, read_outcome, role_columns
 from survforest_cli.data.selection import select_features
 from survforest_cli.data.table import Table
+from survforest_cli.kernels.chance import mix
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.fitting import Fit, fit, why_none_held_out
 from survforest_cli.model.model import Model
@@ -53,7 +54,8 @@ def _accuracy(fitted: Fit, cohort: Cohort, workers: Workers) -> dict[str, Any] |
     model, (codes, subject, rows, _) = fitted
     if why_none_held_out(model.settings):
         return None
-    rows = rows[subject[rows] < MOST_ROWS]  # subjects are numbered in a random order
+    # Subjects with many rows tend to have low numbers, so the numbers are scrambled first.
+    rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
     times = np.array(model.timeline.default_horizons(model.discrete))
     values = cohort.values[:, rows] if model.settings.method == "cox" else cohort.values
     inputs = Inputs(prepare(model, values, codes.take(rows, axis=0)), subject[rows])
