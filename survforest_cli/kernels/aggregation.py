@@ -12,10 +12,9 @@ import numpy as np
 
 from survforest_cli.kernels.jit import as_float, as_int, helper, kernel, unsigned
 from survforest_cli.kernels.types import Array, Trees
-from survforest_cli.kernels.walking import Increments
+from survforest_cli.kernels.walking import FEW_SLOTS, Increments
 
 SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(5)
-FEW_SLOTS = 8
 SCALE, COUNT_SCALE = 2.0**36, 2.0**26  # fixed points that cannot overflow within the limits
 
 
@@ -27,8 +26,9 @@ class Plan(NamedTuple):
     position: Array  # by step; `positions` where the step is past all requests
     reported: Array  # by requested step: the positions that it covers
     prior: float  # the share of the sample that is added to every weighted risk set
-    hazard: Array  # (positions, 2): the sample's own, by cause
-    damping: Array  # by position; below 1 where few have entered the study
+    # By step from 1, which is by position wherever they are used
+    hazard: Array  # (steps, 2): the sample's own, by cause
+    damping: Array  # below 1 where few have entered the study
 
 
 class Writer(NamedTuple):
@@ -158,9 +158,29 @@ def hazards(
         return events, rivals
     share = plan.damping[position]
     if plan.aggregate == CUMHAZ:
-        share = -math.expm1(-events - rivals) / max(events + rivals, 1e-300)
+        share = chance_per_hazard(events + rivals)
     elif plan.aggregate != HAZARDS:
         events += plan.prior * plan.hazard[position, 0]
         rivals += plan.prior * plan.hazard[position, 1]
         share /= max(at_risk + plan.prior, events + rivals, 1e-300)
     return events * share, rivals * share
+
+
+@helper
+def chance_per_hazard(hazard: float) -> float:
+    """(1 - exp(-hazard)) / hazard. Most are small, and their series is exact and much faster."""
+    if hazard > 1 / 128:
+        return -math.expm1(-hazard) / hazard
+    tail = 1 / 24 - hazard * (1 / 120 - hazard * (1 / 720))
+    return 1 - hazard * (1 / 2 - hazard * (1 / 6 - hazard * tail))
+
+
+@kernel
+def fill_areas(survival: Array, widths: Array, sloped: bool, areas: Array) -> None:
+    """The area under each row's curve up to each step. NumPy's running sum is five times slower."""
+    for row in range(survival.shape[0]):
+        area = areas[row, 0] = 0.0
+        for step in range(widths.size):
+            before, after = survival[row, step], survival[row, step + 1]
+            area += ((before + after) / 2 if sloped else before) * widths[step]
+            areas[row, step + 1] = area

@@ -1,7 +1,7 @@
 """How a row's totals change when one feature at a time is altered.
 
-A row keeps its path until the alteration flips a split, which takes one multiplication per term
-to find out. Only the rest of a flipped path is walked again.
+A row keeps its leaves unless the alteration flips a split on its path, which takes one
+multiplication per term to rule out. Only the rows that might be diverted are walked again.
 """
 
 from typing import NamedTuple
@@ -12,16 +12,13 @@ from survforest_cli.kernels.jit import as_int, helper, kernel, unsigned
 from survforest_cli.kernels.types import Array, Bagging, Trees
 from survforest_cli.kernels.walking import (
     CHUNK,
-    FORK,
-    KIND,
-    LEAF,
     THRESHOLD,
     Block,
     Increments,
     Walker,
     add_leaf,
     dense_projection,
-    is_fork,
+    descend,
     load_tree,
     sparse_projection,
     start_visits,
@@ -33,29 +30,37 @@ class Alteration(NamedTuple):
     x: Array  # like the block's, with every column altered
     feature: Array  # by column
     column_start: Array  # by feature
-    changes: Array  # (rows, features, slots) int64
+    reach: Array  # like x: a column's change, times how many of its feature's columns change
+    changes: Array  # (features, rows, slots) int64
+
+
+class Lists(NamedTuple):
+    items: Array  # (lists, room) uint32
+    length: Array
 
 
 class Trail(NamedTuple):
-    """Scratch for following one row down one tree."""
+    """What is known of the rows' own paths down one tree."""
 
-    shift: Array  # by feature: what it adds to the current projection
-    parted_until: Array  # by feature: the node at which its path rejoins the row's own
-    forks: Array  # the branches of the row's own path that are still to follow
-    leaves: Array  # the row's own leaves
-    other_forks: Array
-    other_leaves: Array
+    leaves: Lists  # by row
+    suspects: Lists  # by feature: the rows that it might divert
+    suspected_in: Array  # (rows, features): the last tree in which it might
 
 
-class Place(NamedTuple):
-    root: int
-    row: int
-    x: Array
-    walker: Walker
+def new_alteration(x: Array, other: Array, feature: Array, start: Array, slots: int) -> Alteration:
+    """If a feature's columns flip a split together, then the reach of one of them does too."""
+    change = (other.astype("i2") - x)[:, : feature.size]
+    changed_before = np.insert(np.cumsum(change != 0, axis=1, dtype="i4"), 0, 0, axis=1)
+    reach = np.ascontiguousarray(change * np.diff(changed_before[:, start])[:, feature])
+    changes = np.zeros((start.size - 1, len(x), slots), "i8")
+    return Alteration(other.copy(), feature, start, reach, changes)
 
 
-def new_trail(features: int, fan: int) -> Trail:
-    return Trail(*np.zeros((2, features), "i8"), *np.zeros((4, fan + 2), "i8"))
+def new_trail(rows: int, features: int, fan: int) -> Trail:
+    def lists(count: int, room: int) -> Lists:
+        return Lists(np.empty((count, room), "u4"), np.zeros(count, "u4"))
+
+    return Trail(lists(rows, fan), lists(features, rows), np.full((rows, features), -1, "i2"))
 
 
 @kernel
@@ -68,118 +73,97 @@ def sum_changes(
     alteration: Alteration,
     trail: Trail,
 ) -> None:
-    """Fill `alteration.changes`. The block's x is changed and restored along the way."""
-    offset = 0  # added to node numbers, so that `parted_until` never needs clearing
+    """Fill the block's totals and `alteration.changes`. Its x is changed and restored."""
     for tree in range(trees.node_start.size - 1):
-        root, nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
+        root = trees.node_start[tree]
         load_tree(trees, tree, walker)
         for start in range(0, block.x.shape[0], CHUNK):
-            for i in range(start_visits(bagging, tree, block, start, walker.visits)):
-                place = Place(root, unpack(walker.visits[i])[0], block.x, walker)
-                trace(trees, increments, place, alteration, trail, offset, nodes)
-                offset += nodes
+            for row in range(start, min(start + CHUNK, block.x.shape[0])):
+                trail.leaves.length[row] = 0
+            count = start_visits(bagging, tree, block, start, walker.visits)
+            for i in range(descend(trees, root, block.x, walker, count)):
+                row, leaf = unpack(walker.arrivals[i])
+                add_leaf(increments, root + leaf, block.totals[row], 1)
+                append(trail.leaves, row, leaf)
+                find_suspects(trees, tree, block.x, walker, alteration, trail, row, leaf)
+            for feature in range(trail.suspects.length.size):
+                if trail.suspects.length[feature]:
+                    walk_again(trees, increments, root, block.x, walker, alteration, trail, feature)
+                    trail.suspects.length[feature] = 0
 
 
 @helper
-def margin_at(trees: Trees, place: Place, node: int) -> int:
-    """Positive if the row goes right."""
-    x, dense, threshold = place.x, place.walker.dense, place.walker.routes[node, THRESHOLD]
-    if dense.size:
-        return dense_projection(x, place.row, dense, node, x.shape[1]) - threshold
-    return sparse_projection(trees, place.root + node, x, place.row) - threshold
+def append(lists: Lists, which: int, item: int) -> None:
+    lists.items[which, lists.length[which]] = item
+    lists.length[which] += 1
 
 
 @helper
-def reach_leaves(trees: Trees, place: Place, node: int, forks: Array, leaves: Array) -> int:
-    """List the leaves that the row reaches from a node, in preorder. Returns how many."""
-    waiting = found = 0
-    while True:
-        route = place.walker.routes[unsigned(node)]
-        if route[KIND] == FORK:
-            forks[waiting] = trees.left[place.root + node]
-            node, waiting = node + 1, waiting + 1
-            continue
-        if route[KIND] != LEAF:
-            node = route[unsigned(margin_at(trees, place, unsigned(node)) > 0)]
-            continue
-        leaves[found], found = node, found + 1
-        if waiting == 0:
-            return found
-        waiting -= 1
-        node = forks[waiting]
-
-
-@helper
-def trace(
+def find_suspects(
     trees: Trees,
-    increments: Increments,
-    place: Place,
+    tree: int,
+    x: Array,
+    walker: Walker,
     alteration: Alteration,
     trail: Trail,
-    offset: int,
-    nodes: int,
+    row: int,
+    leaf: int,
 ) -> None:
-    """Follow the row's own path, and account for each feature that would divert it."""
-    own = reach_leaves(trees, place, 0, trail.forks, trail.leaves)
-    node, waiting = 0, 1
-    trail.forks[0] = nodes
-    while node < nodes:
-        at = unsigned(place.root + node)
-        left = as_int(trees.left[at])
-        if left == 0:
-            waiting -= 1
-            node = trail.forks[waiting]
-            continue
-        trail.forks[waiting] = left
-        waiting += is_fork(trees, place.root + node)
-        margin, end = margin_at(trees, place, node), trail.forks[waiting - 1]
-        start, stop = trees.term_start[at], trees.term_start[place.root + node + 1]
-        measure_shifts(trees, place, alteration, trail.shift, start, stop)
-        for term in range(start, stop):
-            feature = alteration.feature[trees.column[unsigned(term)]]
-            flips = (margin + trail.shift[feature] > 0) != (margin > 0)
-            trail.shift[feature] = 0
-            if flips and trail.parted_until[feature] <= offset + node:
-                trail.parted_until[feature] = offset + end
-                changes = alteration.changes[place.row, feature]
-                for leaf in trail.leaves[:own]:
-                    if node < leaf < end:
-                        add_leaf(increments, place.root + leaf, changes, -1)
-                other_side = left if margin > 0 else node + 1
-                divert(trees, increments, place, alteration, trail, feature, other_side)
-        node = node + 1 if margin > 0 else left
+    """List the row under each feature that might flip a split on the way to its leaf."""
+    node, root = 0, trees.node_start[tree]
+    while node != leaf:
+        at = unsigned(root + node)
+        margin = margin_at(trees, root, x, walker, row, node)
+        term, stop = trees.term_start[at], trees.term_start[unsigned(root + node + 1)]
+        while term < stop:
+            column = trees.column[unsigned(term)]
+            shift = trees.coefficient[unsigned(term)] * alteration.reach[row, column]
+            if (margin + shift > 0) != (margin > 0):
+                feature = unsigned(alteration.feature[column])
+                if trail.suspected_in[row, feature] != tree:
+                    trail.suspected_in[row, feature] = tree
+                    append(trail.suspects, feature, row)
+            term += 1
+        node = as_int(trees.left[at]) if leaf >= trees.left[at] else node + 1
 
 
 @helper
-def measure_shifts(
-    trees: Trees, place: Place, alteration: Alteration, shift: Array, start: int, stop: int
-) -> None:
-    for term in range(start, stop):
-        column = trees.column[unsigned(term)]
-        difference = alteration.x[place.row, column] - place.x[place.row, column]
-        shift[alteration.feature[column]] += trees.coefficient[unsigned(term)] * difference
+def margin_at(trees: Trees, root: int, x: Array, walker: Walker, row: int, node: int) -> int:
+    """Positive if the row goes right."""
+    threshold = walker.routes[unsigned(node), THRESHOLD]
+    if walker.dense.size:
+        return dense_projection(x, row, walker.dense, node, x.shape[1]) - threshold
+    return sparse_projection(trees, root + node, x, row) - threshold
 
 
 @helper
-def divert(
+def walk_again(
     trees: Trees,
     increments: Increments,
-    place: Place,
+    root: int,
+    x: Array,
+    walker: Walker,
     alteration: Alteration,
     trail: Trail,
     feature: int,
-    node: int,
 ) -> None:
-    """Add the leaves that the row reaches from a node with one feature altered."""
-    swap_feature(place, alteration, feature)
-    found = reach_leaves(trees, place, node, trail.other_forks, trail.other_leaves)
-    swap_feature(place, alteration, feature)
-    for leaf in trail.other_leaves[:found]:
-        add_leaf(increments, place.root + leaf, alteration.changes[place.row, feature], 1)
+    """Exchange the suspects' own leaves for those that they reach with the feature altered."""
+    rows, changes = trail.suspects.items[feature], alteration.changes[feature]
+    count = as_int(trail.suspects.length[feature])
+    for i in range(count):
+        walker.visits[i] = row = rows[i]
+        for own in range(trail.leaves.length[row]):
+            add_leaf(increments, root + trail.leaves.items[row, own], changes[row], -1)
+    swap_feature(x, alteration, feature, rows[:count])
+    for i in range(descend(trees, root, x, walker, count)):
+        row, leaf = unpack(walker.arrivals[i])
+        add_leaf(increments, root + leaf, changes[row], 1)
+    swap_feature(x, alteration, feature, rows[:count])
 
 
 @helper
-def swap_feature(place: Place, alteration: Alteration, feature: int) -> None:
-    own, altered = place.x[place.row], alteration.x[place.row]
+def swap_feature(x: Array, alteration: Alteration, feature: int, rows: Array) -> None:
     for column in range(alteration.column_start[feature], alteration.column_start[feature + 1]):
-        own[column], altered[column] = altered[column], own[column]
+        for i in range(rows.size):
+            at = rows[i], unsigned(column)
+            x[at], alteration.x[at] = alteration.x[at], x[at]

@@ -16,6 +16,7 @@ DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this m
 THRESHOLD, KIND = 2, 3  # places in a route, after the two children
 SPLIT, LEAF, FORK = 0, 1, 2
 CHUNK = 1024  # rows that travel together, within the first-level cache
+FEW_SLOTS = 8  # up to this many totals, every leaf has one increment for each
 
 
 class Increments(NamedTuple):
@@ -39,6 +40,7 @@ class Walker(NamedTuple):
     dense: Array  # (nodes, width): its coefficients; empty to go term by term
     visits: Array  # node << 32 | row
     arrivals: Array
+    places: Array  # by node, for sorting the arrivals
 
 
 class Shape(NamedTuple):
@@ -58,6 +60,7 @@ def new_walker(shape: Shape, rows: int, width: int) -> Walker:
         np.zeros((shape.nodes * dense, width), "i1"),
         np.empty(room, "i8"),
         np.empty(room, "i8"),
+        np.empty(shape.nodes + 1, "u4"),
     )
 
 
@@ -98,8 +101,12 @@ def sum_leaves(
         load_tree(trees, tree, walker)
         for start in range(0, block.x.shape[0], CHUNK):
             count = start_visits(bagging, tree, block, start, walker.visits)
-            for i in range(descend(trees, root, block.x, walker, count)):
-                row, leaf = unpack(walker.arrivals[i])
+            count, arrivals = descend(trees, root, block.x, walker, count), walker.arrivals
+            if block.totals.shape[1] > FEW_SLOTS:
+                sort_by_leaf(walker, count, trees.node_start[tree + 1] - root)
+                arrivals = walker.visits
+            for i in range(count):
+                row, leaf = unpack(arrivals[i])
                 add_leaf(increments, root + leaf, block.totals[row], 1)
 
 
@@ -120,6 +127,22 @@ def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> Non
         at = unsigned(position)
         totals[increments.slot[at]] += sign * increments.amount[at]
         position += 1
+
+
+@helper
+def sort_by_leaf(walker: Walker, count: int, nodes: int) -> None:
+    """Put the arrivals in `visits`, so that increments are read in order and loops repeat."""
+    places = walker.places
+    for node in range(nodes + 1):
+        places[node] = 0
+    for i in range(count):
+        places[unsigned((walker.arrivals[i] >> 32) + 1)] += 1
+    for node in range(nodes):
+        places[node + 1] += places[node]
+    for i in range(count):
+        leaf = unpack(walker.arrivals[i])[1]
+        walker.visits[places[leaf]] = walker.arrivals[i]
+        places[leaf] += 1
 
 
 @helper

@@ -6,9 +6,10 @@ from survforest_cli.data.encoding import Encoding
 from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels import aggregation
 from survforest_cli.kernels.aggregation import Plan, Writer, fill_curves, fill_increments
-from survforest_cli.kernels.rewalking import Alteration, new_trail, sum_changes
+from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import (
+    FEW_SLOTS,
     Block,
     Increments,
     Shape,
@@ -43,28 +44,27 @@ class ForestCurves:
 
     def curves(self, x: Array, subject: Array) -> Curves:
         """Out of bag if the rows' subjects are given."""
-        block = self._sum(x, subject)
+        block, walker = self._new_block(x, subject), new_walker(self.shape, *x.shape)
+        sum_leaves(self.trees, self.increments, self.bagging, block, walker)
         return self._finish(block.totals, block.trees)
 
     def altered(
         self, x: Array, other: Array, subject: Array, encoding: Encoding
     ) -> tuple[Curves, Curves]:
         """The curves, and those (rows, features, steps) with one feature taken from `other`."""
-        block, features = self._sum(x.copy(), subject), len(encoding.features)
-        trees = block.trees.copy()
-        totals = np.repeat(block.totals[:, None], features, axis=1)
-        alteration = Alteration(other.copy(), encoding.steps.source, encoding.column_start, totals)
-        walker, trail = new_walker(self.shape, *x.shape), new_trail(features, self.shape.fan)
+        block, walker = self._new_block(x.copy(), subject), new_walker(self.shape, *x.shape)
+        source, start = encoding.steps.source, encoding.column_start
+        alteration = new_alteration(x, other, source, start, self.slots)
+        features, totals = len(encoding.features), alteration.changes
+        trail = new_trail(len(x), features, self.shape.fan)
         sum_changes(self.trees, self.increments, self.bagging, block, walker, alteration, trail)
-        flat = self._finish(totals.reshape(-1, self.slots), np.repeat(trees, features))
-        altered = Curves(*(curve.reshape(len(x), features, -1) for curve in flat))
-        return self._finish(block.totals, trees), altered
+        totals += block.totals
+        flat = self._finish(totals.reshape(-1, self.slots), np.tile(block.trees, features))
+        altered = Curves(*(curve.reshape(features, len(x), -1).swapaxes(0, 1) for curve in flat))
+        return self._finish(block.totals, block.trees), altered
 
-    def _sum(self, x: Array, subject: Array) -> Block:
-        block = Block(x, subject, np.zeros((len(x), self.slots), "i8"), np.zeros(len(x), "i4"))
-        walker = new_walker(self.shape, *x.shape)
-        sum_leaves(self.trees, self.increments, self.bagging, block, walker)
-        return block
+    def _new_block(self, x: Array, subject: Array) -> Block:
+        return Block(x, subject, np.zeros((len(x), self.slots), "i8"), np.zeros(len(x), "i4"))
 
     def _finish(self, totals: Array, trees: Array) -> Curves:
         curves = np.empty((2, len(totals), self.plan.reported.size))
@@ -107,7 +107,7 @@ def _increments(trees: Trees, plan: Plan, workers: Workers) -> Increments:
         leaves = np.count_nonzero(trees.left[nodes] == 0)
         tallies = trees.tally_start[nodes.stop] - trees.tally_start[nodes.start]
         sparse = (tallies + leaves) * plan.channels
-        padded = slots <= aggregation.FEW_SLOTS
+        padded = slots <= FEW_SLOTS
         return int(leaves * slots if padded else min(leaves * slots, sparse))
 
     starts = np.cumsum([0, *map(room, parts)]).tolist()

@@ -8,6 +8,7 @@ import numpy as np
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
+from survforest_cli.kernels.aggregation import fill_areas
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.curves import Curves
 from survforest_cli.model.model import Model
@@ -117,7 +118,7 @@ class Scorer:
                 np.insert(period_hazards(curves), 0, 0, axis=1), self._period_end(end)
             )
         if self.kind == "rmst":
-            return ratio(self._area(curves, end) - self._area(curves, start), alive)
+            return ratio(self._area(curves.survival, start, end), alive)
         survival = ratio(self._lookup(curves.survival, end), alive).clip(0, 1)
         return survival if self.kind == "survival" else np.log(ratio(np.ones(1), survival))
 
@@ -139,15 +140,15 @@ class Scorer:
             time = (time - (time - edges[step - 1]) * ratio(0.5 - low, high - low)).round(DECIMALS)
         return np.where(halved.any(1), time, np.nan)
 
-    def _area(self, curves: Curves, times: Array) -> Array:
-        """The area under the survival curve up to each time."""
-        edges, survival = self.timeline.edges, curves.survival
-        heights = (
-            (survival[:, :-1] + survival[:, 1:]) / 2 if self.timeline.binned else survival[:, :-1]
-        )
-        areas = np.insert(
-            np.cumsum(heights * np.diff(edges[self.predictor.steps]), axis=1), 0, 0, axis=1
-        )
-        edge = edges[self.timeline.steps_at(times)]
-        height = (self._lookup(survival, edge) + self._lookup(survival, times)) / 2
-        return self._lookup(areas, edge) + height * (times - edge)
+    def _area(self, survival: Array, start: Array, end: Array) -> Array:
+        """The area under the survival curve between two times."""
+        edges, areas = self.timeline.edges, np.empty(survival.shape)
+        widths = np.diff(edges[self.predictor.steps])
+        fill_areas(np.ascontiguousarray(survival), widths, self.timeline.binned, areas)
+
+        def up_to(times: Array) -> Array:
+            edge = edges[self.timeline.steps_at(times)]
+            height = (self._lookup(survival, edge) + self._lookup(survival, times)) / 2
+            return self._lookup(areas, edge) + height * (times - edge)
+
+        return up_to(end) - up_to(start)
