@@ -8,7 +8,7 @@ from helpers import sample_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from survforest_cli.kernels import binning, chance, cox_path, cuts, inference, oblique
+from survforest_cli.kernels import aggregation, binning, chance, cox_path, cuts, inference, oblique
 from survforest_cli.kernels.jit import kernel
 from survforest_cli.kernels.lanes import padded
 from survforest_cli.kernels.risk_sets import open_node
@@ -179,10 +179,12 @@ def test_draws_have_the_right_distribution(replace, variance):
 
 
 def bins_of(values):
-    edge, code = np.empty(255), np.empty(255, "i1")
-    count = binning.normal_score_bins(np.sort(values), binning.BOUNDARIES, edge, code)
-    steps = binning.Steps(np.zeros(1, int), np.zeros(1, "i1"), np.array([0, count]), edge, code)
-    binning.encode(steps, values[None].copy(), x := np.empty((values.size, 1), "i1"))
+    edge, code, start = np.empty((1, 255)), np.empty((1, 255), "i1"), np.zeros(2, int)
+    ascending, present = np.sort(values)[None], np.array([values.size])
+    binning.normal_score_bins(ascending, present, binning.BOUNDARIES, edge, code, start[1:])
+    steps = binning.Steps(np.zeros(1, int), np.zeros(1, "i1"), start, edge[0], code[0])
+    x = np.empty((values.size, 1), "i1")
+    binning.encode(steps, values[None].copy(), x, np.empty(100, int))
     return x[:, 0]
 
 
@@ -196,3 +198,16 @@ def test_few_distinct_values_each_get_a_code_in_order(values, repeats):
 def test_codes_are_normal_scores_whatever_the_outliers():
     normal = np.random.default_rng(0).normal(size=20_000)
     assert np.abs(bins_of(np.exp(9 * normal)) / UNIT - normal).mean() < 0.02
+
+
+@given(st.lists(st.integers(-300, 300), max_size=254, unique=True), st.integers(1, 700))
+def test_a_value_gets_the_last_bin_that_starts_at_or_below_it(edges, rows):
+    edges, values = np.sort(edges), np.random.default_rng(rows).integers(-310, 310, rows) * 1.0
+    binning.find_bins(np.r_[np.nan, edges], values, found := np.empty(rows, int))
+    assert np.array_equal(found, np.searchsorted(edges, values, "right"))
+
+
+@given(st.floats(1e-300, 50) | st.floats(1e-3, 1e-2))
+def test_the_series_for_small_hazards_is_exact(hazard):
+    expected = -np.expm1(-hazard) / hazard
+    assert aggregation.chance_per_hazard(hazard) == pytest.approx(expected, rel=1e-14, abs=0)

@@ -7,14 +7,16 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import cohort
+from helpers import cohort, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
+from survforest_cli.data import stacking
 from survforest_cli.data.csv_reading import open_csv
 from survforest_cli.data.options import Reading
 from survforest_cli.data.table import Request, concatenate
@@ -222,3 +224,38 @@ def test_any_text_is_read_in_full_or_refused(body):
 def test_a_duration_is_not_read_as_its_ticks(refused):
     FRAME.assign(time=pd.to_timedelta(FRAME.time, "D")).to_parquet("v.parquet")
     refused("fit v.parquet", "duration", "days")
+
+
+def wide_table():
+    """Enough columns to be read in stacks, with every kind of odd one among them."""
+    frame = noise(60, 1200).round(3)
+    odd = {"x3": frame.x3.mask(frame.x3 > 1), "x9": 1, "x40": np.nan, "x41": frame.time * 7}
+    odd |= {"x700": np.where(frame.x700 > 0, "yes", "no"), "x701": np.arange(60)}
+    return frame.assign(**odd, x1100=np.where(frame.x1100 > 0, "a", "b"), x5=(frame.x5 > 0) * 1)
+
+
+@pytest.mark.parametrize("name", ["wide.csv", "wide.parquet"])
+def test_columns_read_in_stacks_equal_those_read_one_by_one(sf, monkeypatch, name):
+    wide_table().to_csv("wide.csv", index=False, na_rep="NA")
+    wide_table().to_parquet("wide.parquet")
+
+    def results():
+        summary = sf(f"fit {name} --trees 5 --no-tune --json").json
+        scored = sf(f"predict wide.sforest {name}")
+        return summary, scored.out, scored.err
+
+    stacked = results()
+    monkeypatch.setattr(stacking, "STACKED_CELLS", 0)
+    assert results() == stacked
+    assert [item["name"] for item in stacked[0]["left_out"]] == ["x9", "x40", "x41", "x701"]
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("inf", "infinite"), ("1.2.3", "not a number")])
+def test_a_bad_cell_in_a_wide_table_is_named(sf, refused, cell, cause):
+    frame = wide_table().astype({"x77": str})
+    frame.to_csv("wide.csv", index=False)
+    frame.loc[8, "x77"] = cell
+    frame.to_csv("bad.csv", index=False)
+    sf("fit wide.csv --trees 5 --no-tune")
+    refused("fit bad.csv", "row 10", "'x77'", cause)
+    refused("predict wide.sforest bad.csv", "row 10", "'x77'", cause)

@@ -60,14 +60,17 @@ def _feature(feature: Feature) -> Summary:
 
 
 def summary_table(summary: Summary) -> pa.Table:
-    records = [(*place, _text(value)) for *place, value in _records(summary)]
-    return pa.table(list(zip(*records, strict=True)), ["section", "name", "field", "value"])
+    *places, values = zip(*_records(summary), strict=True)
+    columns = (pa.array(column, pa.string()) for column in (*places, [*map(_text, values)]))
+    return pa.table(list(columns), ["section", "name", "field", "value"])
 
 
 def _text(value: Any) -> str | None:
-    if isinstance(value, list | tuple):
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if isinstance(value, (list, tuple)):
         return " ".join(str(_text(item)) for item in value)
-    return None if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+    return None if value is None else str(value)
 
 
 def _records(summary: Summary) -> Iterator[tuple[str, str, str, Any]]:

@@ -73,7 +73,7 @@ def holds_dates(table: Table, name: str) -> bool:
     column = plain(table, name)
     if not is_text(column.type):
         return pa.types.is_temporal(column.type)
-    text = _without_missing(as_text(table, name), table.header.na).drop_null()[:1000]
+    text = without_missing(as_text(table, name), table.header.na).drop_null()[:1000]
     return 2 * int(matching(text, DATE).sum()) > len(text)
 
 
@@ -83,16 +83,16 @@ def parse_numbers(table: Table, name: str) -> Parsed:
         return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
     if is_numeric(column.type) or header.decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return Parsed(_to_floats(column, header.na), np.empty(0, int))
-    text = _with_decimal_points(table, name, _without_missing(as_text(table, name), header.na))
+            return Parsed(to_floats(column, header.na), np.empty(0, int))
+    text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
-        return Parsed(_to_floats(text, header.na), np.empty(0, int))
+        return Parsed(to_floats(text, header.na), np.empty(0, int))
     valid = matching(text, NUMBER)
     strays = np.flatnonzero(~valid & np.asarray(text.is_valid()))
-    return Parsed(_to_floats(pc.if_else(valid, text, None), header.na), strays)
+    return Parsed(to_floats(pc.if_else(valid, text, None), header.na), strays)
 
 
-def _to_floats(column: Any, na: tuple[str, ...]) -> Array:
+def to_floats(column: Any, na: tuple[str, ...]) -> Array:
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
     numbers = np.asarray(column.cast(pa.float64(), safe=False))
@@ -100,7 +100,7 @@ def _to_floats(column: Any, na: tuple[str, ...]) -> Array:
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 
 
-def _without_missing(text: Any, na: tuple[str, ...]) -> Any:
+def without_missing(text: Any, na: tuple[str, ...]) -> Any:
     words = pa.array([*MISSING_WORDS, *(word.lower() for word in na)])
     return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
 

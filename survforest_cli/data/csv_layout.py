@@ -33,7 +33,7 @@ def find_layout(lines: list[str], reading: Reading) -> Layout | None:
 
 def _plausibility(layout: Layout) -> tuple[bool, bool, int, int]:
     # With decimal commas, rows also split evenly at commas, but the "header" is then a data row.
-    numeric = sum(bool(re.match(r"\d", name)) for name in layout.names) * 2 >= len(layout.names)
+    numeric = sum(name[0].isdecimal() for name in layout.names) * 2 >= len(layout.names)
     return not numeric, layout.agreement == 1, -layout.header_end, len(layout.names)
 
 

@@ -24,6 +24,7 @@ from survforest_cli.data.table import Header, Piece, Request, Source, Table
 from survforest_cli.errors import InputError, quoted
 
 PIECE_CHARACTERS = 1 << 23
+PIECE_DEPTH = 4096  # characters for each column, so that the cost of its calls is shared out
 
 
 def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
@@ -40,7 +41,7 @@ def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
 
     def pieces(request: Request) -> Iterator[Piece]:
         per_row = max(sum(map(len, body)) // max(len(body), 1), len(header.names))
-        size = min(per_row * request.rows, max(PIECE_CHARACTERS, 4096 * len(header.names)))
+        size = min(per_row * request.rows, max(PIECE_CHARACTERS, PIECE_DEPTH * len(header.names)))
         first_line = skipped + layout.header_end + 1
         for chunk, line in chunks(text, "".join(body), size, grammar, source, first_line):
             yield functools.partial(_parse, chunk, line, first_line, header, grammar, request)
@@ -98,7 +99,7 @@ def _read(chunk: bytes, header: Header, grammar: Grammar, request: Request) -> p
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
-                include_columns=request.names,
+                include_columns=request.names if len(types) < len(header.names) else None,
                 null_values=[""],
                 strings_can_be_null=True,
             ),

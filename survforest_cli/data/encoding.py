@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.data.features import Feature
+from survforest_cli.data.features import Feature, column_parts
 from survforest_cli.data.level_scores import level_scores
 from survforest_cli.data.residuals import Residuals
 from survforest_cli.errors import InputError
@@ -18,6 +18,7 @@ from survforest_cli.parallel import Workers, slices
 
 NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)  # what an encoded column is
 MOST_DUMMIES = 16
+ROWS_AT_ONCE = 512
 FEWEST_MISSING = 10  # for missingness to get a column of its own
 
 
@@ -47,15 +48,16 @@ class Encoding:
 
     def codes(self, values: Array) -> Array:
         x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
-        encode(self.steps, np.ascontiguousarray(values), x)
+        encode(self.steps, np.ascontiguousarray(values), x, np.empty(ROWS_AT_ONCE, np.int64))
         return x
 
     def linear(self, values: Array, codes: Array) -> Array:
         """(rows, columns) for regression: numbers in their own units, dummies as 0 or 1."""
-        design = codes[:, : self.columns] / PRESENT
-        numbers = np.flatnonzero(self.kind == NUMBER)
-        raw = values[self.steps.source[numbers]].T
-        design[:, numbers] = np.where(np.isnan(raw), self.detail[numbers], raw)
+        design, is_number = np.empty((len(codes), self.columns)), self.kind == NUMBER
+        for rows in slices(len(codes), ROWS_AT_ONCE):  # so that the transposing stays in cache
+            raw = values[self.steps.source, rows].T
+            others = codes[rows, : self.columns] / PRESENT
+            design[rows] = np.where(is_number, np.where(np.isnan(raw), self.detail, raw), others)
         return design
 
     def column_names(self) -> Iterator[str]:
@@ -71,11 +73,11 @@ def fit_encoding(
     features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
 ) -> Encoding:
     def columns_of(part: slice) -> list[list[Column]]:
-        pairs = zip(features[part], values[part], strict=True)
-        return [list(_columns(feature, row, residuals)) for feature, row in pairs]
+        numbers = _bin_numbers(values[part])
+        triples = zip(features[part], values[part], numbers, strict=True)
+        return [list(_columns(*triple, residuals)) for triple in triples]
 
-    rows = values.shape[1]
-    tasks = slices(len(features), max((1 << 20) // rows, 1) if rows > 5000 else len(features))
+    tasks = column_parts(*values.shape)
     groups = [group for part in workers.each(columns_of, tasks) for group in part]
     columns = [column for group in groups for column in group]
     if not columns:
@@ -91,23 +93,34 @@ def fit_encoding(
     return Encoding(tuple(features), steps, kinds, np.array([c.detail for c in columns], float))
 
 
-def _columns(feature: Feature, values: Array, residuals: Residuals) -> Iterator[Column]:
+def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
+    """Each row of `values` as a column of normal scores, and how many of them are missing."""
+    ascending, missing = np.sort(values, axis=1), np.isnan(values).sum(1)
+    present, rows = values.shape[1] - missing, np.arange(len(values))
+    edges, codes = np.full((rows.size, MOST_BINS), np.inf), np.zeros((rows.size, MOST_BINS), "i1")
+    bins = np.empty(rows.size, np.int64)
+    normal_score_bins(ascending, present, BOUNDARIES, edges, codes, bins)
+    median = ascending[rows, (present - 1) // 2]
+    filled = codes[rows, (edges[:, 1:] <= median[:, None]).sum(1)]
+    for row, (count, code, middle, absent) in enumerate(
+        zip(bins.tolist(), filled.tolist(), median.tolist(), missing.tolist(), strict=True)
+    ):
+        yield Column(NUMBER, edges[row, :count], codes[row, :count], code, middle), absent
+
+
+def _columns(
+    feature: Feature, values: Array, binned: tuple[Column, int], residuals: Residuals
+) -> Iterator[Column]:
     if feature.kind == "category":
         yield from _category_columns(len(feature.levels), values, residuals)
         return
-    ascending = np.sort(values)
-    present = ascending[: ascending.searchsorted(np.inf)]
-    if present.size == 0:
-        return
-    median, varies = float(present[(present.size - 1) // 2]), present[0] < present[-1]
+    number, missing = binned
+    varies = number.codes.size > 1
     if varies and feature.kind == "boolean":
-        yield Column(FLAG, np.array([0, 0.5]), np.array([0, PRESENT]), int(median) * PRESENT)
+        yield Column(FLAG, np.array([0, 0.5]), np.array([0, PRESENT]), int(number.detail) * PRESENT)
     elif varies:
-        edges, codes = np.empty(MOST_BINS), np.empty(MOST_BINS, np.int8)
-        bins = normal_score_bins(present, BOUNDARIES, edges, codes)
-        filled = codes[edges[1:bins].searchsorted(median, "right")]
-        yield Column(NUMBER, edges[:bins], codes[:bins], int(filled), median)
-    if values.size - present.size >= (max(FEWEST_MISSING, values.size / 50) if varies else 1):
+        yield number
+    if values.size > missing >= (max(FEWEST_MISSING, values.size / 50) if varies else 1):
         yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
 
 

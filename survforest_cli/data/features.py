@@ -12,9 +12,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from survforest_cli.data import cells
+from survforest_cli.data.stacking import fill_plain_numbers
 from survforest_cli.data.table import Header, Table
 from survforest_cli.errors import InputError, listing
 from survforest_cli.kernels.types import Array
+from survforest_cli.parallel import slices
+
+CELLS_PER_TASK = 1 << 19
 
 Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
 
@@ -41,6 +45,11 @@ class Feature:
         return exact[level] if level in exact else loose.get(cells.spelling(level), np.nan)
 
 
+def column_parts(columns: int, rows: int) -> list[slice]:
+    """Tasks for threads. Short columns are mostly Python's work, which threads cannot share."""
+    return slices(columns, max(CELLS_PER_TASK // rows if rows > 5000 else columns, 1))
+
+
 def read_booleans(table: Table, name: str) -> Array:
     parsed = cells.parse_numbers(table, name)
     if parsed.strays.size == 0:
@@ -53,33 +62,42 @@ def read_booleans(table: Table, name: str) -> Array:
 
 
 def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
-    absent = [feature.name for feature in features if header.lookup(feature.name) is None]
+    found = [header.lookup(feature.name) for feature in features]
+    absent = [feature.name for feature, name in zip(features, found, strict=True) if name is None]
     if len(absent) > 1:
         raise InputError(
             f"{header.source} lacks these features of the model: {listing(absent)}.\n"
             f"Its columns are {listing(header.names)}."
         )
-    return [header.find(feature.name, "a feature of the model") for feature in features]
+    return [header.find(absent[0], "a feature of the model") if n is None else n for n in found]
 
 
 def read_values(table: Table, features: Sequence[Feature]) -> tuple[Array, Surprises]:
     """Read a model's features, whose kinds never depend on the rows at hand."""
     values, surprises = np.empty((len(features), len(table))), Surprises()
     names = feature_columns(table.header, features)
-    for feature, name, row in zip(features, names, values, strict=True):
+    numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
+    done = fill_plain_numbers(table, numeric, values)
+    missing, unseen = np.zeros((2, len(features)), int)
+    for at, feature in enumerate(features):
         if feature.kind == "category":
-            found = cells.levels(table, name)
-            positions = np.array([feature.position(level) for level in found.names], float)
-            absent = np.array([not level for level in found.names], bool)
-            row[:] = positions[found.code]
-            missing = int(absent[found.code].sum())
-            odd = "unseen_levels", int((np.isnan(positions) & ~absent)[found.code].sum())
-        else:
+            values[at], missing[at], unseen[at] = _read_category(table, names[at], feature)
+        elif at not in done:
             read = read_booleans if feature.kind == "boolean" else cells.numbers
-            row[:] = read(table, name)
-            missing = int(np.isnan(row).sum())
-            odd = "out_of_range", int(((row < feature.low) | (row > feature.high)).sum())
-        for kind, count in (("filled_values", missing), odd):
-            if count:
-                surprises[kind, feature.name] = count
+            values[at] = read(table, names[at])
+    missing[list(numeric)] = np.isnan(values).sum(1)[list(numeric)]
+    low, high = np.array([(feature.low, feature.high) for feature in features]).T[..., None]
+    outside = ((values < low) | (values > high)).sum(1)
+    kinds = {"filled_values": missing, "unseen_levels": unseen, "out_of_range": outside}
+    for kind, counts in kinds.items():
+        surprises.update({(kind, features[at].name): int(counts[at]) for at in counts.nonzero()[0]})
     return values, surprises
+
+
+def _read_category(table: Table, name: str, feature: Feature) -> tuple[Array, int, int]:
+    """The levels' positions, and how many cells are missing and unseen."""
+    found = cells.levels(table, name)
+    positions = np.array([feature.position(level) for level in found.names], float)
+    absent = np.array([not level for level in found.names], bool)
+    unseen = np.isnan(positions) & ~absent
+    return positions[found.code], int(absent[found.code].sum()), int(unseen[found.code].sum())

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from survforest_cli.data import cells
+from survforest_cli.data.features import Feature
 from survforest_cli.data.outcome import Outcome
 from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError, log, quoted
@@ -35,43 +36,48 @@ def reason_in_name(table: Table, name: str) -> str | None:
     return None
 
 
-def reason_in_values(name: str, values: Array, outcome: Outcome) -> str | None:
+def reason_in_values(feature: Feature, values: Array, outcome: Outcome) -> str | None:
     """For a column of numbers with none missing."""
+    name = feature.name
     if ENTRY_NAME.fullmatch(name) and outcome.entry is None and (values < outcome.time).all():
         advice = f"Column {quoted(name)} looks like entry times. Name it in --entry if it is"
         if outcome.subjects < len(outcome):
             raise InputError(f"{advice},\nor else in --exclude or --features.")
         log.warning(f"{advice}.")
-    if values.size < ENOUGH_TO_JUDGE:
-        return None
-    if _is_row_number(name, values, outcome.time):
+    if values.size >= ENOUGH_TO_JUDGE and _is_row_number(feature, values, outcome.time):
         return "a row number or identifier"
-    restated = (outcome.time, outcome.status, outcome.status != CENSORED)
-    return COPY if any(_is_multiple(values, other) for other in restated) else None
+    return None
 
 
-def _is_row_number(name: str, values: Array, time: Array) -> bool:
+def _is_row_number(feature: Feature, values: Array, time: Array) -> bool:
     """Such a column tells the outcome when the file was sorted by it."""
-    span = np.ptp(values)
+    span = feature.high - feature.low
     if span < values.size - 1 or span % 1 or (values % 1).any():
         return False
     steps = np.diff(time[np.argsort(values)])
     follows_time = bool((steps >= 0).all() or (steps <= 0).all())
-    suspect = span == values.size - 1 or follows_time or ID_NAME.fullmatch(name) is not None
+    suspect = span == values.size - 1 or follows_time or ID_NAME.fullmatch(feature.name)
     return bool(suspect) and np.unique(values).size == values.size
 
 
-def _is_multiple(values: Array, other: Array) -> bool:
-    """Whether the two are on one line, apart from rounding."""
+def copies_of_outcome(values: Array, outcome: Outcome) -> dict[int, str]:
+    """The reason for each row of `values` that only restates the time or the event."""
+    if len(outcome) < ENOUGH_TO_JUDGE:
+        return {}
+    restated = (outcome.time, outcome.status, outcome.status != CENSORED)
+    return {at: COPY for other in restated for at in _multiples(values, other.astype(float))}
+
+
+def _multiples(values: Array, other: Array) -> list[int]:
+    """The rows of `values` that are on one line with `other`, apart from rounding."""
     low, high = other.argmin(), other.argmax()
     if other[low] == other[high]:
-        return False
-    slope = (values[high] - values[low]) / (float(other[high]) - float(other[low]))
-    slack = abs(values[high] - values[low]) / 200
-    # Nearly every column fails on its first rows, which spares a pass over the rest.
-    return bool(slope) and all(
-        (
-            abs(values[:rows] - values[low] - slope * (other[:rows] - float(other[low]))) <= slack
-        ).all()
-        for rows in (16, None)
-    )
+        return []
+    start, rise = values[:, [low]], values[:, [high]] - values[:, [low]]
+    share = (other - other[low]) / (other[high] - other[low])
+    found = np.flatnonzero(rise)
+    # Nearly every column fails on its first cells, which spares a pass over the rest.
+    for part in (slice(16), slice(None)):
+        error = values[found, part] - start[found] - rise[found] * share[part]
+        found = found[(abs(error) <= abs(rise[found]) / 200).all(1)]
+    return found.tolist()

@@ -10,16 +10,18 @@ import pyarrow as pa
 
 from survforest_cli import limits
 from survforest_cli.data import cells, leaks
-from survforest_cli.data.features import Feature, read_booleans
+from survforest_cli.data.features import Feature, column_parts, read_booleans
 from survforest_cli.data.options import FeatureRoles
 from survforest_cli.data.outcome import Outcome
+from survforest_cli.data.stacking import fill_plain_numbers
 from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError, listing, quoted
 from survforest_cli.kernels.types import Array
-from survforest_cli.parallel import Workers, slices
+from survforest_cli.parallel import Workers
 
 NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$]|[a-zµ/]{1,6})?$"  # noqa: RUF001
-CELLS_PER_TASK = 1 << 20
+
+Verdict = Feature | str  # or why the column is left out
 
 
 class Selection(NamedTuple):
@@ -39,18 +41,13 @@ def select_features(
         raise InputError(f"{listing(clash)} cannot be a feature: it has another role.")
     chosen = set(named or header.names) - set(excluded) - set(reserved)
     names = [name for name in header.names if name in chosen]
-    values = np.empty((len(names), len(table)))
+    values = np.zeros((len(names), len(table)))
     asked = {*named, *categorical}
 
-    def judge(part: slice) -> list[Feature | str]:
-        return [
-            _judge(table, name, name in asked, name in categorical, row)
-            for name, row in zip(names[part], values[part], strict=True)
-        ]
+    def judge(part: slice) -> list[Verdict]:
+        return _judge_columns(table, names[part], asked, categorical, values[part])
 
-    # Short columns are mostly Python's work, which threads cannot share.
-    size = max(CELLS_PER_TASK // len(table), 1) if len(table) > 5000 else max(len(names), 1)
-    parts = workers.each(judge, slices(len(names), size))
+    parts = workers.each(judge, column_parts(*values.shape))
     verdicts = dict(zip(names, (verdict for part in parts for verdict in part), strict=True))
     verdicts |= _leaks(verdicts, values, asked, outcome)
     features = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, Feature))
@@ -64,25 +61,42 @@ def select_features(
 
 
 def _leaks(
-    verdicts: dict[str, Feature | str], values: Array, asked: set[str], outcome: Outcome
+    verdicts: dict[str, Verdict], values: Array, asked: set[str], outcome: Outcome
 ) -> dict[str, str]:
-    kept = [
-        (v, row) for v, row in zip(verdicts.values(), values, strict=True) if isinstance(v, Feature)
-    ]
+    kept = {at: v for at, v in enumerate(verdicts.values()) if isinstance(v, Feature)}
+    copies = leaks.copies_of_outcome(values, outcome)
     found = {
         feature.name: reason
-        for feature, row in kept
+        for at, feature in kept.items()
         if feature.name not in asked and not feature.missing and len(feature.levels) < 3
-        if (reason := leaks.reason_in_values(feature.name, row, outcome))
+        if (reason := leaks.reason_in_values(feature, values[at], outcome) or copies.get(at))
     }
     # A lone feature that tells the outcome is surely meant, as in a demonstration.
     return {} if len(kept) == 1 and leaks.COPY in found.values() else found
 
 
-def _judge(table: Table, name: str, asked: bool, categorical: bool, values: Array) -> Feature | str:
-    """Fill in a column's values. Returns the feature, or why the column is left out."""
-    if not asked and (reason := leaks.reason_in_name(table, name)):
-        return reason
+def _judge_columns(
+    table: Table, names: list[str], asked: set[str], categorical: set[str], values: Array
+) -> list[Verdict]:
+    """Also fills in the columns' values."""
+    verdicts: list[Verdict | None] = [
+        None if name in asked else leaks.reason_in_name(table, name) for name in names
+    ]
+    unsettled = {at: name for at, name in enumerate(names) if verdicts[at] is None}
+    numeric = {at: name for at, name in unsettled.items() if name not in categorical}
+    done = fill_plain_numbers(table, numeric, values)
+    for at, name in unsettled.items():
+        if at not in done:
+            verdicts[at] = _judge(table, name, name in asked, name in categorical, values[at])
+    ranges = np.isnan(values).sum(1), np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+    facts = zip(names, values, *(column.tolist() for column in ranges), strict=True)
+    return [verdict or _judge_numbers(*own) for verdict, own in zip(verdicts, facts, strict=True)]
+
+
+def _judge(
+    table: Table, name: str, asked: bool, categorical: bool, values: Array
+) -> Verdict | None:
+    """Fill in a column's values. Numbers get their verdict later."""
     kind = cells.plain(table, name).type
     if not (cells.is_text(kind) or cells.is_numeric(kind) or asked):
         is_date = pa.types.is_temporal(kind) and not pa.types.is_duration(kind)
@@ -91,7 +105,7 @@ def _judge(table: Table, name: str, asked: bool, categorical: bool, values: Arra
         parsed = cells.parse_numbers(table, name)
         if parsed.strays.size == 0:
             values[:] = cells.checked(table, name, parsed)
-            return _judge_numbers(name, values)
+            return None
         if cells.holds_dates(table, name):
             if asked:
                 remedy = "Turn them into numbers, such as days before the start of follow-up."
@@ -102,11 +116,9 @@ def _judge(table: Table, name: str, asked: bool, categorical: bool, values: Arra
     return _judge_levels(table, name, asked, categorical, values)
 
 
-def _judge_numbers(name: str, values: Array) -> Feature | str:
-    missing = int(np.isnan(values).sum())
+def _judge_numbers(name: str, values: Array, missing: int, low: float, high: float) -> Verdict:
     if missing == values.size:
         return "empty"
-    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if low == high and not missing:
         return "constant"
     binary = {low, high} <= {0, 1} and not (values % 1 > 0).any()
@@ -125,7 +137,7 @@ def _is_damaged_number(table: Table, name: str, parsed: cells.Parsed) -> bool:
 
 def _judge_levels(
     table: Table, name: str, asked: bool, categorical: bool, values: Array
-) -> Feature | str:
+) -> Verdict | None:
     found = cells.levels(table, name)
     if not asked and len(table) >= leaks.ENOUGH_TO_JUDGE and len(found.names) > 0.9 * len(table):
         return "an identifier or free text"
@@ -133,7 +145,7 @@ def _judge_levels(
     words = {cells.spelling(level) for level in found.names} - cells.MISSING_WORDS
     if not categorical and words <= {*cells.TRUTH, "0", "1"}:
         values[:] = read_booleans(table, name)
-        return _judge_numbers(name, values)
+        return None
     tally = np.bincount(found.code).tolist()
     merged, counts = _commonest_spellings(found.names, tally), collections.Counter[str]()
     for level, count in zip(merged, tally, strict=True):

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -164,8 +164,8 @@ def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
     marks = (np.r_[0, times[:-1]] + times) / 2 if binned else times
     failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
     step = np.empty(len(outcome), np.int64)
-    step[failed] = np.searchsorted(times, outcome.time[failed]) + 1
-    step[~failed] = np.searchsorted(marks, outcome.time[~failed], "right")
+    step[failed] = _search(times, outcome.time[failed], "left") + 1
+    step[~failed] = _search(marks, outcome.time[~failed], "right")
     entry = np.zeros_like(step)
     if outcome.entry is not None:
         entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
@@ -176,6 +176,13 @@ def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
         step = np.where(failed, step, np.minimum(step, last_free[outcome.subject]))
         entry = np.minimum(entry, step)
     return Placed(entry, step, outcome.status * failed)
+
+
+def _search(marks: Array, times: Array, side: Literal["left", "right"]) -> Array:
+    """Sorting the times first costs less than the search then saves."""
+    order, found = np.argsort(times), np.empty(times.size, np.int64)
+    found[order] = np.searchsorted(marks, times[order], side)
+    return found
 
 
 def _tabulate(outcome: Outcome, placed: Placed, steps: int) -> LifeTable:

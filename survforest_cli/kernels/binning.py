@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.kernels.jit import as_float, helper, kernel, unsigned
-from survforest_cli.kernels.risk_sets import count_at_most
 from survforest_cli.kernels.types import UNIT, Array
 
 MOST_BINS = 255
@@ -27,7 +26,17 @@ class Steps(NamedTuple):
 
 
 @kernel
-def normal_score_bins(ascending: Array, boundaries: Array, edge: Array, code: Array) -> int:
+def normal_score_bins(
+    ascending: Array, present: Array, boundaries: Array, edge: Array, code: Array, bins: Array
+) -> None:
+    """For each feature, a row of sorted values of which the first `present` are not missing."""
+    for feature in range(present.size):
+        values = ascending[feature, : present[feature]]
+        bins[feature] = bin_feature(values, boundaries, edge[feature], code[feature])
+
+
+@helper
+def bin_feature(ascending: Array, boundaries: Array, edge: Array, code: Array) -> int:
     """Bin one feature's sorted values by the normal scores of their mid-ranks.
 
     With few distinct values, each has a code of its own. Returns the number of bins.
@@ -61,15 +70,28 @@ def between(low: float, high: float) -> float:
 
 
 @kernel
-def encode(steps: Steps, values: Array, x: Array) -> None:
-    """From values (features, rows) to x (rows, columns)."""
-    rows = values.shape[1]
-    for first in range(0, rows, 512):
+def encode(steps: Steps, values: Array, x: Array, found: Array) -> None:
+    """From values (features, rows) to x (rows, columns), as many rows at once as `found` holds."""
+    for first in range(0, values.shape[1], found.size):
         for column in range(steps.source.size):
-            feature, start = values[steps.source[column]], steps.start[column]
-            edges = steps.start[column + 1] - start - 1
-            for row in range(first, min(first + 512, rows)):
-                value = feature[unsigned(row)]
-                found = unsigned(start + count_at_most(steps.edge, start + 1, edges, value))
-                code = steps.missing[column] if math.isnan(value) else steps.code[found]
-                x[unsigned(row), column] = code
+            feature = values[steps.source[column], first : first + found.size]
+            start, stop = steps.start[column], steps.start[column + 1]
+            find_bins(steps.edge[start:stop], feature, found)
+            for i in range(feature.size):
+                code = steps.code[unsigned(start + found[i])]
+                x[unsigned(first + i), column] = (
+                    steps.missing[column] if math.isnan(feature[i]) else code
+                )
+
+
+@helper
+def find_bins(edges: Array, values: Array, found: Array) -> None:
+    """A binary search in which all values take each step together, so none waits for another."""
+    for i in range(values.size):
+        found[i] = 0
+    remaining = edges.size
+    while remaining > 1:
+        half = remaining >> 1
+        for i in range(values.size):
+            found[i] += half * (edges[unsigned(found[i] + half)] <= values[i])
+        remaining -= half
