@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,13 +23,14 @@ class Workers:
 
     def map(
         self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any], label: str = ""
-    ) -> list[Result]:
-        """The heavy work, through joblib: function(shared, task) for each task.
+    ) -> Iterator[Result]:
+        """The heavy work, through joblib: function(shared, task) for each task, as it is done.
 
         A cluster's workers get `shared` once.
         """
         if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
-            return self.each(functools.partial(function, shared), tasks, label)
+            yield from self._watched((function(shared, task) for task in tasks), len(tasks), label)
+            return
         import joblib
 
         parcel = Parcel(shared)
@@ -43,24 +43,26 @@ class Workers:
         with backend:
             calls = (joblib.delayed(_unpack)(function, parcel, task) for task in tasks)
             results = joblib.Parallel(return_as="generator", batch_size=1)(calls)
-            return self._collect(results, len(tasks), label)
+            yield from self._watched(results, len(tasks), label)
 
     def each(
         self, function: Callable[[Any], Result], tasks: Sequence[Any], label: str = ""
     ) -> list[Result]:
         """Short work on this machine's memory, which is over before joblib would have started."""
         if len(tasks) <= 1 or self.jobs == 1:
-            return self._collect(map(function, tasks), len(tasks), label)
+            return list(self._watched(map(function, tasks), len(tasks), label))
         with ThreadPoolExecutor(self.jobs) as pool:
-            return self._collect(pool.map(function, tasks), len(tasks), label)
+            return list(self._watched(pool.map(function, tasks), len(tasks), label))
 
-    def _collect(self, results: Iterable[Result], count: int, label: str) -> list[Result]:
-        collected = []
-        for result in results:
-            collected.append(result)
+    def together(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Different jobs, each of which would leave a core idle."""
+        return self.each(lambda call: call(), calls)
+
+    def _watched(self, results: Iterable[Result], count: int, label: str) -> Iterator[Result]:
+        for done, result in enumerate(results, 1):
             if self.progress and label:
-                self.progress(label, len(collected), count)
-        return collected
+                self.progress(label, done, count)
+            yield result
 
 
 class Parcel:

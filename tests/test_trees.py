@@ -12,6 +12,7 @@ from survforest_cli.kernels.growing import draw_bag
 from survforest_cli.kernels.jit import kernel
 from survforest_cli.kernels.workspace import new_workspace
 from survforest_cli.model.forest import Batch, Seedbed, grow_batch, rules_of, search_of
+from survforest_cli.model.joining import join
 from survforest_cli.model.prediction import EVERY_TREE, Inputs, Predictor, every_step, prepare
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers
@@ -92,6 +93,34 @@ def test_walking_again_equals_walking_from_the_root(method, wide):
             np.testing.assert_allclose(
                 altered.risk[:, feature], engine.curves(changed, subject).risk
             )
+
+
+def test_columns_that_only_flip_a_split_together_are_noticed():
+    frame = cohort(3000).drop(columns="id")
+    frame["site"] = np.random.default_rng(0).choice(list("abcdef"), len(frame))
+    model = SurvivalForest(trees=10, tune=False).fit(frame).model_
+    x = encoded(model, frame)
+    other, engine = x[::-1].copy(), Predictor(model, np.array([5]), Workers(1)).engine
+    altered = engine.altered(x, other, EVERY_TREE, model.encoding)[1]
+    for feature in range(len(model.encoding.features)):
+        changed, columns = x.copy(), np.flatnonzero(model.encoding.steps.source == feature)
+        changed[:, columns] = other[:, columns]
+        assert np.array_equal(altered.risk[:, feature], engine.curves(changed, EVERY_TREE).risk)
+
+
+@pytest.mark.parametrize("causes", [1, 2])
+def test_joined_batches_equal_one_batch_however_they_grow(causes):
+    rng = np.random.default_rng(0)
+    x, time = rng.integers(-50, 50, (500, 3)), rng.integers(1, 20, 500)
+    seedbed = Seedbed(sample_of(x, time, rng.integers(0, causes + 1, 500))[0], np.arange(4))
+    batches = [
+        Batch(Settings("rsf", min_leaf=2, max_depth=depth, cuts=3), slice(tree, tree + 1))
+        for tree, depth in enumerate([0, 0, 1, 3, 30, 30, 2])
+    ]
+    parts = [grow_batch(seedbed, batch) for batch in batches]
+    for name, array in join(parts, len(parts))._asdict().items():
+        items = np.diff if name.endswith("_start") else np.asarray
+        assert np.array_equal(items(array), np.hstack([items(getattr(p, name)) for p in parts]))
 
 
 @kernel

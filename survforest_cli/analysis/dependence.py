@@ -106,7 +106,7 @@ def _partial(
     for cell in cells:
         template[positions, 0] = cell
         settings.append(Setting(columns, prepare(model, template)[0, columns]))
-    parts = workers.map(_predict_cell, population, settings, "Varying")
+    parts = list(workers.map(_predict_cell, population, settings, "Varying"))
     individual = np.array([risk for _, risk in parts]) if population.keeps_rows else None
     return np.array([summary for summary, _ in parts]), individual
 

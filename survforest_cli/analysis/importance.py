@@ -1,5 +1,6 @@
 """How much of a model's accuracy depends on each feature."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from survforest_cli.model.scoring import horizons_for
 from survforest_cli.parallel import Workers
 
 WITH_COEFFICIENTS = ("oblique", "orsf", "orsf-cv", "cox")
-BLOCK_CELLS, BLOCK_ROWS = 1 << 22, 512
+BLOCK_CELLS, BLOCK_ROWS = 1 << 22, 1024
 
 
 class Experiment(NamedTuple):
@@ -59,8 +60,8 @@ def rank_features(
     case, weight = _scoring_weights(outcome.take(chosen), times)
     experiment = Experiment(predictor, times, inputs, altered, case, weight, subject)
     blocks = _blocks(subject, len(model.encoding.features) * predictor.engine.slots)
-    total, squares = np.sum(
-        workers.map(_extra_loss, experiment, blocks, "Altering features"), axis=0
+    total, squares = functools.reduce(
+        np.add, workers.map(_extra_loss, experiment, blocks, "Altering features")
     )
     subjects = np.unique(subject).size
     error = np.sqrt(np.maximum(squares - total**2 / subjects, 0) * subjects / max(subjects - 1, 1))
@@ -89,7 +90,7 @@ def _scoring_weights(outcome: Outcome, times: Array) -> tuple[Array, Array]:
 
 def _blocks(subject: Array, cells_per_row: int) -> list[slice]:
     """No subject is divided between two."""
-    size = int(np.clip(BLOCK_CELLS // cells_per_row, 1, BLOCK_ROWS))
+    size = max(min(BLOCK_CELLS // cells_per_row, BLOCK_ROWS, subject.size // 4), 1)
     starts = np.unique(np.searchsorted(subject, subject[::size])).tolist()
     return [slice(*ends) for ends in zip(starts, [*starts[1:], subject.size], strict=True)]
 

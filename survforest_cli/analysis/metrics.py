@@ -35,6 +35,16 @@ def scaled(score: float, reference: float) -> float:
     return 1 - score / reference if reference > 1e-12 else np.nan
 
 
+def at_horizon(known: Known, risk: Array, rank: Array) -> dict[str, float]:
+    """Without both cases and controls, only the Brier score has a meaning."""
+    score = brier(known, risk)
+    return {
+        "auc": auc(known, rank) if known.informative else np.nan,
+        "brier": score,
+        "scaled_brier": scaled(score, null_brier(known)) if known.informative else np.nan,
+    }
+
+
 def integrated_brier(follow_up: FollowUp, times: Array, risk: Array) -> tuple[float, float]:
     """The mean from 0 to the last time, each score holding until the next; plain and scaled."""
     order = np.argsort(times)

@@ -103,16 +103,15 @@ def _at_horizon(pairs: Pairs, known: Known, horizon: float, risk: Array, rank: A
         "events": int(known.case.sum()),
         **dict.fromkeys(AT_HORIZON, np.nan),
         "predicted_risk": float(np.average(risk, weights=outcome.weight)),
+        **metrics.at_horizon(known, risk, rank),
     }
     if known.complete:
-        result["brier"], result["observed_risk"] = metrics.brier(known, risk), known.risk
+        result["observed_risk"] = known.risk
     if not known.informative:
         lacking = "control: no one is followed past" if known.risk else "case: no event by"
         return result | {"reason": f"no {lacking} this time"}
     return result | {
-        "auc": metrics.auc(known, rank),
         "concordance": pairs.until(horizon, rank),
-        "scaled_brier": metrics.scaled(result["brier"], metrics.null_brier(known)),
         "observed_expected": known.risk / (result["predicted_risk"] or np.nan),
         "calibration_slope": calibration.calibration_slope(known, risk),
     }

@@ -1,6 +1,7 @@
 """From a table to a model that knows its out-of-bag accuracy."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from survforest_cli.data.censoring import FollowUp, from_baseline
 from survforest_cli.data.cohort import Cohort
 from survforest_cli.data.features import Feature
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles
-from survforest_cli.data.outcome import locate, read_outcome, role_columns
+from survforest_cli.data.outcome import Outcome, locate, read_outcome, role_columns
 from survforest_cli.data.selection import select_features
 from survforest_cli.data.table import Table
 from survforest_cli.kernels.chance import mix
@@ -64,22 +65,19 @@ def _accuracy(fitted: Fit, cohort: Cohort, workers: Workers) -> dict[str, Any] |
     if not cohort.outcome.weight[rows[scored]].any():
         return None
     outcome = cohort.outcome.take(rows[scored])
-    harrell_c = Pairs(FollowUp(outcome)).harrell_and_uno(ranks(score[scored]))[0]
-    first, baseline = from_baseline(outcome)
-    follow_up, by_time = FollowUp(baseline), zip(times, risk[scored][first].T, strict=True)
-    horizons = [_at_horizon(follow_up, float(time), column) for time, column in by_time]
+    harrell_c, horizons = workers.together(
+        lambda: Pairs(FollowUp(outcome)).harrell_and_uno(ranks(score[scored]))[0],
+        lambda: list(_at_horizons(outcome, times, risk[scored])),
+    )
     return {"rows": len(outcome), "harrell_c": _stored(harrell_c), "horizons": horizons}
 
 
-def _at_horizon(follow_up: FollowUp, time: float, risk: Array) -> dict[str, float | None]:
-    known = follow_up.known_at(time)
-    brier = metrics.brier(known, risk)
-    return {
-        "time": time,
-        "auc": _stored(metrics.auc(known, ranks(risk))) if known.informative else None,
-        "brier": _stored(brier),
-        "scaled_brier": _stored(metrics.scaled(brier, metrics.null_brier(known))),
-    }
+def _at_horizons(outcome: Outcome, times: Array, risk: Array) -> Iterator[dict[str, float | None]]:
+    first, baseline = from_baseline(outcome)
+    follow_up = FollowUp(baseline)
+    for time, column in zip(times.tolist(), risk[first].T, strict=True):
+        scores = metrics.at_horizon(follow_up.known_at(time), column, ranks(column))
+        yield {"time": time} | {name: _stored(value) for name, value in scores.items()}
 
 
 def _stored(value: float) -> float | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from survforest_cli.cli.common import Cluster, Data, Output, Running, session
+from survforest_cli.cli.common import Cluster, Data, Output, Running, read_while_importing, session
 from survforest_cli.data.atomic import replacing
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles, Reading
 from survforest_cli.errors import InputError, log
@@ -54,14 +54,15 @@ def fit(
     with session(running, [data], [path], cluster.scheduler) as workers:
         import pyarrow
 
-        from survforest_cli.analysis.training import read_study, train
-        from survforest_cli.cli.inspect import give_summary
-        from survforest_cli.data.reading import read_table
-        from survforest_cli.model.storage import save
-
         with replacing(path) as file:
-            study = read_study(read_table(data, reading, workers.jobs), roles, choice, workers)
-            pyarrow.default_memory_pool().release_unused()  # the table's text
+            table = read_while_importing(data, reading, "analysis.training", workers)
+            from survforest_cli.analysis.training import read_study, train
+            from survforest_cli.cli.inspect import give_summary
+            from survforest_cli.model.storage import save
+
+            study = read_study(table, roles, choice, workers)
+            del table
+            pyarrow.default_memory_pool().release_unused()
             model = train(study, settings, workers)
             save(model, file, workers)
     give_summary(model, Output(json=output.json))

@@ -45,6 +45,7 @@ class Path(NamedTuple):
     cause: int
     fold: int  # FOLDS leaves nothing out
     penalties: Array
+    start: Array | None = None  # slopes near the first answer, if not zeros
 
 
 def fit_cox(
@@ -80,11 +81,12 @@ def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float
     floor = (0.01 if columns > rows.size else 1e-3) * min(10 * max(regression.alpha, 1e-3), 1)
     penalties = max(top, 1e-9) * np.geomspace(1, floor, LAMBDAS)
     paths = [Path(cause, fold, penalties) for fold in range(FOLDS)]
-    folds = workers.map(_trace, regression, paths, "Cross-validating")
+    folds = list(workers.map(_trace, regression, paths, "Cross-validating"))
     length = min(len(likelihood) for likelihood, _ in folds)
     best = int(np.sum([likelihood[:length] for likelihood, _ in folds], axis=0).argmax())
-    *_, (_, slope) = follow_path(regression, Path(cause, FOLDS, penalties[: best + 1]))
-    return float(penalties[best]), [*(slopes[best] for _, slopes in folds), slope]
+    by_fold = [slopes[best] for _, slopes in folds]
+    last = Path(cause, FOLDS, penalties[best : best + 1], np.mean(by_fold, axis=0))
+    return float(penalties[best]), [*by_fold, next(follow_path(regression, last))[1]]
 
 
 def _trace(regression: Regression, path: Path) -> tuple[list[float], list[Array]]:
@@ -107,6 +109,9 @@ def follow_path(regression: Regression, path: Path) -> Iterator[tuple[float, Arr
     weight = sample.weight * (regression.fold != path.fold)
     times, total, _ = begin_path(net, sets, sample, rows, weight, path.cause)
     problem = Problem(rows.size, times, max(total, 1e-30), sample.delayed)
+    if path.start is not None:
+        net.slope[:] = path.start
+        net.log_risk[:] = np.einsum("c,cr->r", path.start.astype(np.float32), regression.z)
     for penalty in path.penalties:
         yield continue_path(net, sets, whole, problem, penalty), net.slope.copy()
 

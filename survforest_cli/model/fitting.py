@@ -48,7 +48,9 @@ def fit(
     workers: Workers,
 ) -> Fit:
     outcome = cohort.outcome
-    timeline, placed = _timeline(outcome, asked)
+    (timeline, placed), _ = workers.together(
+        lambda: _timeline(outcome, asked), lambda: cohort.hashes
+    )
     residuals = null_residuals(timeline, placed, outcome.weight)
     encoding = fit_encoding(features, cohort.values, residuals, workers)
     arranged = arrange(cohort, encode_all(encoding, cohort.values, workers), encoding, residuals)

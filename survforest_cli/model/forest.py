@@ -1,6 +1,6 @@
 """Grow a forest: settings become rules and a search, and trees are grown in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +12,20 @@ from survforest_cli.kernels.types import (
     EVENT_TIMES,
     EVERY_CHANGE,
     ONE_HAZARD,
-    TREE_LAYOUT,
     Array,
     Bagging,
     Rules,
     Sample,
     Trees,
-    tree_array_length,
-    tree_sizes,
 )
 from survforest_cli.kernels.workspace import new_workspace
+from survforest_cli.model.joining import empty_trees, first_trees, join
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers, slices
 
 ITERATIONS = {"diagonal": 1, "full": 3}
 EFFORT = {"orsf": 20, "orsf-cv": 80, "rsf": 4, "cif": 4, "discrete": 4}  # a row, against oblique
+FIRST_ROOM = 100_000  # nodes
 BATCH_EFFORT = 400_000  # rows; a batch then takes about a tenth of a second
 
 
@@ -96,37 +95,23 @@ def grow_forest(seedbed: Seedbed, settings: Settings, workers: Workers) -> Trees
     # A forest that takes less time than starting joblib is one batch.
     size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
     batches = [Batch(settings, trees) for trees in slices(count, size)]
-    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"), workers)
+    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"), count)
 
 
 def grow_batch(seedbed: Seedbed, batch: Batch) -> Trees:
+    return join(_grow_parts(seedbed, batch), batch.trees.stop - batch.trees.start)
+
+
+def _grow_parts(seedbed: Seedbed, batch: Batch) -> Iterator[Trees]:
+    """The kernel fills the room that it is given, and is then given twice as much."""
     sample, settings = seedbed.sample, batch.settings
     rules, search = rules_of(settings), search_of(settings, seedbed)
     work = new_workspace(sample, rules.cuts, rules.max_depth, settings.resample == "periods")
-    parts, first, room = [], batch.trees.start, 1 << 18
+    first, room = batch.trees.start, FIRST_ROOM
     while first < batch.trees.stop:
         sizes = {"trees": batch.trees.stop - first, "nodes": room}
-        sizes |= {"terms": 8 * room + sample.columns, "tallies": 2 * room + sample.steps}
-        trees = _empty(sizes | {"rival_tallies": sizes["tallies"] * (sample.causes > 1)})
-        grown = grow_trees(search, sample, rules, work, first, trees)
-        sizes = tree_sizes(trees, grown)
-        parts.append(Trees(*(a[: tree_array_length(n, sizes)] for n, a in trees._asdict().items())))
+        sizes |= {"terms": 8 * room + sample.columns, "tallies": 4 * room + sample.steps}
+        trees = empty_trees(sizes | {"rival_tallies": sizes["tallies"] * (sample.causes > 1)})
+        if grown := grow_trees(search, sample, rules, work, first, trees):
+            yield first_trees(trees, grown)
         first, room = first + grown, 2 * room
-    return join(parts, Workers(1))
-
-
-def _empty(sizes: dict[str, int]) -> Trees:
-    layout = TREE_LAYOUT.items()
-    return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
-
-
-def join(parts: Sequence[Trees], workers: Workers) -> Trees:
-    def joined(name: str) -> Array:
-        arrays = [getattr(part, name) for part in parts]
-        if not name.endswith("_start"):
-            return np.concatenate(arrays)
-        offsets = np.cumsum([0, *(array[-1] for array in arrays)])
-        shifted = (array[1:] + offset for array, offset in zip(arrays, offsets, strict=False))
-        return np.concatenate([[0], *shifted])
-
-    return Trees(*workers.each(joined, Trees._fields))

@@ -24,7 +24,7 @@ from survforest_cli.model.cox import Cox
 from survforest_cli.model.curves import Calibration
 from survforest_cli.model.model import Model, Training
 from survforest_cli.model.settings import Settings
-from survforest_cli.parallel import Workers
+from survforest_cli.parallel import Workers, stream
 
 FORMAT, VERSION = "survforest-model", 1
 MANIFEST = "manifest.json"
@@ -57,19 +57,20 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
     limits.check(
         size, limits.MODEL_BYTES, "bytes of model", "Use fewer --trees or a larger --min-leaf."
     )
-    members = dict(zip(arrays, workers.each(_member, list(arrays.items())), strict=True))
-    index = {name: entry for name, (entry, _) in members.items()}
+    # Largest first, so that threads finish together.
+    named, index = sorted(arrays.items(), key=lambda item: -item[1].nbytes), {}
     with zipfile.ZipFile(file, "w") as archive:
-        for name, (_, packed) in members.items():
+        for name, entry, packed in stream(_member, named, workers.jobs):
             archive.writestr(zipfile.ZipInfo(name), packed)
+            index[name] = entry
         manifest = json.dumps(_manifest(model) | {"arrays": index}, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest, zipfile.ZIP_DEFLATED, 1)
 
 
-def _member(named: tuple[str, Array]) -> tuple[dict[str, Any], bytes]:
+def _member(named: tuple[str, Array]) -> tuple[str, dict[str, Any], bytes]:
     name, array = named
     stored = _narrowed(np.diff(array) if name.endswith("start") else array)
-    return {"type": stored.dtype.str, "shape": stored.shape}, _packed(stored)
+    return name, {"type": stored.dtype.str, "shape": stored.shape}, _packed(stored)
 
 
 def _manifest(model: Model) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def tune(trial: Trial, asked: Settings, settings: Settings, workers: Workers) ->
             continue
         new = [candidate for candidate in candidates if candidate not in risks]
         pilots = [_pilot(candidate, trees, half) for candidate in new for half in (1, 2)]
-        halves = workers.map(_out_of_bag_risk, trial, pilots, "Tuning")
+        halves = list(workers.map(_out_of_bag_risk, trial, pilots, "Tuning"))
         risks |= dict(zip(new, np.reshape(halves, (len(new), 2, *checkup.case.shape)), strict=True))
         losses = [_losses(risks[candidate], trial) for candidate in candidates]
         settings = candidates[_winner(np.array(losses), checkup, EVIDENCE[settings.method])]
