@@ -95,6 +95,7 @@ def parse_numbers(table: Table, name: str) -> Parsed:
 def to_floats(column: Any, na: tuple[str, ...]) -> Array:
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
+    column[:32].cast(pa.float64(), safe=False)  # pyarrow would word an error for every stray cell
     numbers = np.asarray(column.cast(pa.float64(), safe=False))
     codes = [float(word) for word in na if re.match(NUMBER, word)]
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers

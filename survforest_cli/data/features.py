@@ -18,7 +18,7 @@ from survforest_cli.errors import InputError, listing
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import slices
 
-CELLS_PER_TASK = 1 << 19
+CELLS_PER_TASK = 1 << 17
 
 Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
 
