@@ -9,6 +9,8 @@ import pytest
 from helpers import METHODS, censored, cohort, noise, options, small
 
 from survforest_cli import SurvivalForest
+from survforest_cli.model.defaults import Size, with_defaults
+from survforest_cli.model.settings import Settings
 
 
 def fit(sf, frame, line="", **keywords):
@@ -238,3 +240,13 @@ def test_a_table_is_not_replaced_by_a_model(data, refused):
 
 def test_a_forest_that_cannot_split_ranks_no_one():
     assert out_of_bag_c(cohort(300), max_depth=0) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("rows", "events", "fraction"),
+    [(100_000, 90_000, 0.632), (10**6, 10**4, 0.4), (10**6, 800_000, 0.2), (10**7, 10**5, 0.04)],
+)
+def test_a_trees_sample_is_bounded_in_rows_and_in_events(rows, events, fraction):
+    settings = with_defaults(Settings(), Size(rows, events, 25, rows, False, 0.0))
+    assert settings.sample_fraction == fraction
+    assert settings.min_leaf == round(rows * fraction / 5000)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from survforest_cli.errors import InputError
 from survforest_cli.model.settings import Settings
 
-LARGEST_BAG = 200_000  # rows in one tree's sample
+# In one tree's sample. Rows set the time that a tree takes, and events its size.
+MOST_ROWS, MOST_EVENTS = 400_000, 160_000
 MOST_LEAVES = 2_500  # roughly, in one tree
 
 
 class Size(NamedTuple):
     rows: int
-    subjects: int
+    events: int
     columns: int
     person_periods: int
     delayed: bool
@@ -44,7 +45,8 @@ def _defaults(asked: Settings, size: Size) -> dict[str, Any]:
     by_bootstrap = asked.method == "rsf" or asked.resample == "periods"
     sampling = asked.sampling or ("bootstrap" if by_bootstrap else "subsample")
     fraction = 1.0 if sampling == "bootstrap" else 0.632
-    fraction = asked.sample_fraction or min(fraction, round(LARGEST_BAG / size.rows, 6))
+    largest = min(MOST_ROWS / size.rows, MOST_EVENTS / size.events)
+    fraction = asked.sample_fraction or min(fraction, round(largest, 6))
     forest = {"trees": 500, "max_depth": 100, "sampling": sampling, "sample_fraction": fraction}
     if asked.method == "discrete":
         return forest | {

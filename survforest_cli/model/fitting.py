@@ -114,7 +114,8 @@ def _timeline(outcome: Outcome, asked: Settings) -> tuple[Timeline, Placed]:
 def _size(outcome: Outcome, sample: Sample) -> Size:
     periods = int(sample.step.sum()) - int(sample.entry.sum())
     spread = float(sample.weight.std() / sample.weight.mean())
-    return Size(len(outcome), outcome.subjects, sample.columns, periods, sample.delayed, spread)
+    events = int(np.count_nonzero(sample.status))
+    return Size(len(outcome), events, sample.columns, periods, sample.delayed, spread)
 
 
 def why_none_held_out(settings: Settings) -> str | None:
