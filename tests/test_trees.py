@@ -17,6 +17,8 @@ from survforest_cli.model.prediction import EVERY_TREE, Inputs, Predictor, every
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers
 
+ALL = np.arange(3)  # the columns of three requested steps
+
 
 def encoded(model, frame):
     return prepare(model, read_values(as_table(frame), model.encoding.features)[0])
@@ -72,7 +74,8 @@ def test_curves_equal_the_formulas(aggregate, columns):
     params = {"aggregate": aggregate} if aggregate else {"method": "discrete", "min_split": 20}
     model = SurvivalForest(trees=7, tune=False, **params).fit(noise(200, columns)).model_
     x = encoded(model, noise(20, columns, seed=1))
-    curves = Predictor(model, every_step(model.timeline), Workers(1)).curves(Inputs(x))
+    steps = every_step(model.timeline)
+    curves = Predictor(model, steps, Workers(1)).forecast(Inputs(x)).at_steps(steps)
     expected = [slow_survival(model, row) for row in x]
     assert curves.survival[:, 1:] == pytest.approx(np.array(expected), abs=1e-6)
 
@@ -86,12 +89,12 @@ def test_walking_again_equals_walking_from_the_root(method, wide):
     other, engine = x[::-1].copy(), Predictor(model, np.array([2, 5, 9]), Workers(1)).engine
     for subject in (EVERY_TREE, np.arange(60, dtype="u4")):
         own, altered = engine.altered(x, other, subject, model.encoding)
-        np.testing.assert_allclose(own.risk, engine.curves(x, subject).risk)
+        np.testing.assert_allclose(own(ALL).risk, engine.curves(x, subject)(ALL).risk)
         for feature in range(min(len(model.encoding.features), 12)):
             changed, columns = x.copy(), np.flatnonzero(model.encoding.steps.source == feature)
             changed[:, columns] = other[:, columns]
             np.testing.assert_allclose(
-                altered.risk[:, feature], engine.curves(changed, subject).risk
+                altered(ALL).risk[:, feature], engine.curves(changed, subject)(ALL).risk
             )
 
 
@@ -100,12 +103,14 @@ def test_columns_that_only_flip_a_split_together_are_noticed():
     frame["site"] = np.random.default_rng(0).choice(list("abcdef"), len(frame))
     model = SurvivalForest(trees=10, tune=False).fit(frame).model_
     x = encoded(model, frame)
-    other, engine = x[::-1].copy(), Predictor(model, np.array([5]), Workers(1)).engine
+    other, engine = x[::-1].copy(), Predictor(model, np.array([2, 5, 9]), Workers(1)).engine
     altered = engine.altered(x, other, EVERY_TREE, model.encoding)[1]
     for feature in range(len(model.encoding.features)):
         changed, columns = x.copy(), np.flatnonzero(model.encoding.steps.source == feature)
         changed[:, columns] = other[:, columns]
-        assert np.array_equal(altered.risk[:, feature], engine.curves(changed, EVERY_TREE).risk)
+        assert np.array_equal(
+            altered(ALL).risk[:, feature], engine.curves(changed, EVERY_TREE)(ALL).risk
+        )
 
 
 @pytest.mark.parametrize("causes", [1, 2])

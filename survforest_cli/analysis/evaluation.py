@@ -35,7 +35,7 @@ def evaluate_model(
         grid = model.timeline.times[:: -(-len(model.timeline) // max(GRID_CELLS // len(table), 20))]
     times = np.r_[horizons, grid]
     if options.folds:
-        cohort = read_cohort(model, table, roles_for(model, table.header, roles))
+        cohort = read_cohort(model, table, roles_for(model, table.header, roles), workers)
         sample, risks = "cross-validated", cross_validate(model, cohort, times, options, workers)
     else:
         met = encounter(model, table, roles, workers)

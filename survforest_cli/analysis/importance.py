@@ -17,7 +17,7 @@ from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
-from survforest_cli.model.prediction import Inputs, Predictor
+from survforest_cli.model.prediction import Forecast, Inputs, Predictor
 from survforest_cli.model.scoring import horizons_for
 from survforest_cli.parallel import Workers
 
@@ -99,9 +99,7 @@ def _extra_loss(experiment: Experiment, rows: slice) -> Array:
     """For each feature, the sum over subjects of the added loss, and of its square."""
     predictor, (x, bags) = experiment.predictor, experiment.inputs.take(rows)
     both = predictor.engine.altered(x, experiment.altered[rows], bags, predictor.model.encoding)
-    own, altered = (
-        predictor.at(predictor.calibrate(curves).risk, experiment.times) for curves in both
-    )
+    own, altered = (Forecast(predictor, lookup).at(experiment.times).risk for lookup in both)
     case, weight = experiment.case[rows, None], experiment.weight[rows, None]
     extra = np.nan_to_num(weight * ((case - altered) ** 2 - (case - own[:, None]) ** 2)).sum(-1)
     by_subject = np.add.reduceat(extra, np.unique(experiment.subject[rows], return_index=True)[1])

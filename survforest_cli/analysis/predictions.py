@@ -64,14 +64,11 @@ class ScoringRun:
         # With nothing but features in a file, position is the only key, so every row must count.
         self.request = Request(names, rows, keep_empty_rows=len(features) == len(header.names))
 
-    def inputs(self, table: Table) -> tuple[Inputs, Surprises]:
-        values, surprises = read_values(table, self.model.encoding.features)
-        return Inputs(prepare(self.model, values)), surprises
-
     def score(self, table: Table, out_of_bag: Inputs | None = None) -> Scored:
-        inputs, surprises = self.inputs(table)
+        values, surprises = read_values(table, self.model.encoding.features)
+        inputs = out_of_bag or Inputs(prepare(self.model, values))
         given = read_amounts(table, self.given, "time", required=False) if self.given else None
-        results = self.scorer.predict(out_of_bag or inputs, given)
+        results = self.scorer.predict(inputs, given)
         for name, count in zip(self.scorer.names, np.isnan(results).sum(0).tolist(), strict=True):
             if count:
                 surprises["empty_results", name] = count

@@ -41,8 +41,8 @@ def roles_for(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles
     return locate(header, dataclasses.replace(model.roles, **stated))
 
 
-def read_cohort(model: Model, table: Table, roles: OutcomeRoles) -> Cohort:
-    values, surprises = read_values(table, model.encoding.features)
+def read_cohort(model: Model, table: Table, roles: OutcomeRoles, workers: Workers) -> Cohort:
+    values, surprises = read_values(table, model.encoding.features, workers.jobs)
     if unseen := sum(n for (kind, _), n in surprises.items() if kind == "unseen_levels"):
         log.warning(f"{table.header.source} has {unseen:,} values of levels unseen in training.")
     return Cohort(values, read_outcome(table, roles)[0])
@@ -51,7 +51,7 @@ def read_cohort(model: Model, table: Table, roles: OutcomeRoles) -> Cohort:
 def encounter(model: Model, table: Table, given: OutcomeRoles, workers: Workers) -> Encounter:
     """Training rows are only ever predicted out of bag."""
     roles = roles_for(model, table.header, given)
-    cohort, source = read_cohort(model, table, roles), table.header.source
+    cohort, source = read_cohort(model, table, roles, workers), table.header.source
     fingerprint = model.training.fingerprint
     codes = encode_all(model.encoding, cohort.values, workers)
     if not fingerprint.matches(cohort.hashes):

@@ -16,8 +16,9 @@ from survforest_cli.data.stacking import fill_plain_numbers
 from survforest_cli.data.table import Header, Table
 from survforest_cli.errors import InputError, listing
 from survforest_cli.kernels.types import Array
-from survforest_cli.parallel import slices
+from survforest_cli.parallel import Workers, slices
 
+SURPRISES = ("filled_values", "unseen_levels", "out_of_range")
 CELLS_PER_TASK = 1 << 17
 
 Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
@@ -72,10 +73,27 @@ def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
     return [header.find(absent[0], "a feature of the model") if n is None else n for n in found]
 
 
-def read_values(table: Table, features: Sequence[Feature]) -> tuple[Array, Surprises]:
+def read_values(
+    table: Table, features: Sequence[Feature], jobs: int = 1
+) -> tuple[Array, Surprises]:
     """Read a model's features, whose kinds never depend on the rows at hand."""
-    values, surprises = np.empty((len(features), len(table))), Surprises()
-    names = feature_columns(table.header, features)
+    values, names = np.empty((len(features), len(table))), feature_columns(table.header, features)
+
+    def fill(part: slice) -> Array:
+        return _fill_values(table, features[part], names[part], values[part])
+
+    parts = column_parts(*values.shape) if jobs > 1 else [slice(None)]
+    counts = np.hstack(Workers(jobs).each(fill, parts))
+    found = zip(*counts.nonzero(), strict=True)
+    return values, Surprises(
+        {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
+    )
+
+
+def _fill_values(
+    table: Table, features: Sequence[Feature], names: list[str], values: Array
+) -> Array:
+    """Returns the count of each kind of surprise in each feature."""
     numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
     done = fill_plain_numbers(table, numeric, values)
     missing, unseen = np.zeros((2, len(features)), int)
@@ -87,11 +105,7 @@ def read_values(table: Table, features: Sequence[Feature]) -> tuple[Array, Surpr
             values[at] = read(table, names[at])
     missing[list(numeric)] = np.isnan(values).sum(1)[list(numeric)]
     low, high = np.array([(feature.low, feature.high) for feature in features]).T[..., None]
-    outside = ((values < low) | (values > high)).sum(1)
-    kinds = {"filled_values": missing, "unseen_levels": unseen, "out_of_range": outside}
-    for kind, counts in kinds.items():
-        surprises.update({(kind, features[at].name): int(counts[at]) for at in counts.nonzero()[0]})
-    return values, surprises
+    return np.array([missing, unseen, ((values < low) | (values > high)).sum(1)])
 
 
 def _read_category(table: Table, name: str, feature: Feature) -> tuple[Array, int, int]:

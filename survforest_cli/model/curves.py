@@ -1,5 +1,6 @@
 """Predicted curves, and their recalibration."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,16 @@ class Curves(NamedTuple):
     survival: Array  # free of any event
 
     def at(self, columns: Array) -> "Curves":
-        return Curves(self.risk[..., columns], self.survival[..., columns])
+        return Curves(*(pick(curve, columns) for curve in self))
+
+
+# Gives some rows' curves at any columns, and works out no more of them than that needs.
+Lookup = Callable[[Array], Curves]
+
+
+def pick(matrix: Array, columns: Array) -> Array:
+    """The same columns of every row, or with a matrix of columns each row's own."""
+    return matrix.take(columns, -1) if columns.ndim == 1 else np.take_along_axis(matrix, columns, 1)
 
 
 class Calibration(NamedTuple):

@@ -17,7 +17,7 @@ from survforest_cli.kernels.walking import (
     sum_leaves,
     widest_fan,
 )
-from survforest_cli.model.curves import BLOCK_ROWS, Curves
+from survforest_cli.model.curves import BLOCK_ROWS, Curves, Lookup
 from survforest_cli.model.forest import bagging_of
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers, slices
@@ -42,15 +42,15 @@ class ForestCurves:
         # Laying a tree out for walking costs about as much as walking one row for each node.
         self.block_rows = int(np.clip(8 * self.shape.nodes, BLOCK_ROWS, 8 * BLOCK_ROWS))
 
-    def curves(self, x: Array, subject: Array) -> Curves:
+    def curves(self, x: Array, subject: Array) -> Lookup:
         """Out of bag if the rows' subjects are given."""
         block, walker = self._new_block(x, subject), new_walker(self.shape, *x.shape)
         sum_leaves(self.trees, self.increments, self.bagging, block, walker)
-        return self._finish(block.totals, block.trees)
+        return self._finish(block.totals, block.trees).at
 
     def altered(
         self, x: Array, other: Array, subject: Array, encoding: Encoding
-    ) -> tuple[Curves, Curves]:
+    ) -> tuple[Lookup, Lookup]:
         """The curves, and those (rows, features, steps) with one feature taken from `other`."""
         block, walker = self._new_block(x.copy(), subject), new_walker(self.shape, *x.shape)
         source, start = encoding.steps.source, encoding.column_start
@@ -61,7 +61,7 @@ class ForestCurves:
         totals += block.totals
         flat = self._finish(totals.reshape(-1, self.slots), np.tile(block.trees, features))
         altered = Curves(*(curve.reshape(features, len(x), -1).swapaxes(0, 1) for curve in flat))
-        return self._finish(block.totals, block.trees), altered
+        return self._finish(block.totals, block.trees).at, altered.at
 
     def _new_block(self, x: Array, subject: Array) -> Block:
         return Block(x, subject, np.zeros((len(x), self.slots), "i8"), np.zeros(len(x), "i4"))

@@ -8,7 +8,7 @@ from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.cox import Cox
 from survforest_cli.model.cox_curves import CoxCurves
-from survforest_cli.model.curves import BLOCK_CELLS, Calibration, Curves, log_hazard
+from survforest_cli.model.curves import BLOCK_CELLS, Calibration, Curves, Lookup, log_hazard
 from survforest_cli.model.forest_curves import ForestCurves
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, slices
@@ -44,36 +44,46 @@ class Predictor:
             self.engine = ForestCurves(model.fitted, model.settings, timeline, self.steps, workers)
         self.block_rows = max(min(BLOCK_CELLS // self.engine.slots, self.engine.block_rows), 64)
 
-    def columns(self, steps: Array) -> Array:
-        return np.searchsorted(self.steps, steps)
+    def forecast(self, inputs: Inputs) -> "Forecast":
+        return Forecast(self, self.engine.curves(*inputs))
 
-    def at(self, curve: Array, times: Array) -> Array:
-        """A curve's values at some times, or with a matrix of times at each row's own."""
+
+class Forecast:
+    """Some rows' curves, to be read at any of the predictor's steps."""
+
+    def __init__(self, predictor: Predictor, lookup: Lookup) -> None:
+        self.steps, self.model, self.lookup = predictor.steps, predictor.model, lookup
+        self.level: Array | None = None
+        if predictor.calibrated:
+            self.level = log_hazard(self.at_steps(self.model.timeline.landmarks))
+
+    def at_steps(self, steps: Array) -> Curves:
+        """At the same steps for every row, or with a matrix of steps at each row's own."""
+        curves = self.lookup(np.minimum(np.searchsorted(self.steps, steps), self.steps.size - 1))
+        return curves if self.level is None else self.model.calibration.apply(curves, self.level)
+
+    def at(self, times: Array) -> Curves:
         before, after, share = self.model.timeline.steps_around(times)
+        earlier = self.at_steps(before)
+        if not share.any():
+            return earlier
+        pairs = zip(earlier, self.at_steps(after), strict=True)
+        return Curves(*(first + share * (second - first) for first, second in pairs))
 
-        def values(steps: Array) -> Array:
-            columns = np.minimum(self.columns(steps), self.steps.size - 1)
-            return curve[..., columns] if steps.ndim == 1 else np.take_along_axis(curve, columns, 1)
+    def hazard(self, steps: Array) -> Array:
+        """The chance of the event within each step, for those who reach it; NaN if none do."""
+        before, after = self.at_steps(np.maximum(steps - 1, 0)), self.at_steps(steps)
+        return ratio(after.risk - before.risk, before.survival).clip(0, 1)
 
-        earlier = values(before)
-        return earlier + share * (values(after) - earlier) if share.any() else earlier
-
-    def curves(self, inputs: Inputs) -> Curves:
-        return self.calibrate(self.engine.curves(*inputs))
-
-    def calibrate(self, curves: Curves) -> Curves:
-        if not self.calibrated:
-            return curves
-        level = log_hazard(curves.at(self.columns(self.model.timeline.landmarks)))
-        return self.model.calibration.apply(curves, level)
-
-    def score(self, curves: Curves) -> Array:
+    def score(self) -> Array:
         """One number for ranking: the mean risk at the landmarks, or the discrete paper's sum."""
         timeline = self.model.timeline
+        risk = self.at_steps(timeline.landmarks).risk
         if not self.model.discrete:
-            return row_sums(curves.risk[:, self.columns(timeline.landmarks)]) / 4
-        periods = max(len(timeline) + timeline.binned, 2)
-        return row_sums(np.nan_to_num(period_hazards(curves)) * (periods - self.steps[1:]))
+            return row_sums(risk) / 4
+        periods, steps = max(len(timeline) + timeline.binned, 2), every_step(timeline)[1:]
+        total = row_sums(np.nan_to_num(self.hazard(steps)) * (periods - steps))
+        return np.where(np.isnan(risk[:, 0]), np.nan, total)
 
 
 def row_sums(matrix: Array) -> Array:
@@ -83,11 +93,6 @@ def row_sums(matrix: Array) -> Array:
 
 def every_step(timeline: Timeline) -> Array:
     return np.arange(len(timeline) + 1)
-
-
-def period_hazards(curves: Curves) -> Array:
-    """From curves at every step. NaN once nobody is left."""
-    return ratio(np.diff(curves.risk), curves.survival[:, :-1]).clip(0, 1)
 
 
 def ratio(part: Array, whole: Array) -> Array:
@@ -111,9 +116,9 @@ def predict_risks(model: Model, inputs: Inputs, times: Array, workers: Workers) 
     risks = Risks(np.empty((len(inputs.x), len(times)), order="F"), np.empty(len(inputs.x)))
 
     def fill(rows: slice) -> None:
-        curves = predictor.curves(inputs.take(rows))
-        risks.risk[rows] = predictor.at(curves.risk, times).round(DECIMALS)
-        risks.score[rows] = predictor.score(curves).round(DECIMALS) + 0 * curves.risk[:, 0]
+        forecast = predictor.forecast(inputs.take(rows))
+        risks.risk[rows] = forecast.at(times).risk.round(DECIMALS)
+        risks.score[rows] = forecast.score().round(DECIMALS)
 
     workers.each(fill, predictor_blocks(predictor, inputs), "Predicting")
     return risks

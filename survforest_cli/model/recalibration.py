@@ -38,13 +38,14 @@ def recalibrate(model: Model, sample: Sample, workers: Workers) -> Model:
     knots = np.unique(np.r_[0, timeline.steps_reaching(KNOTS.tolist())].clip(max=last))
     if knots.size < 2:
         return model
-    predictor = Predictor(model, np.r_[knots, timeline.landmarks], workers)
+    steps = np.r_[knots, timeline.landmarks]
+    predictor = Predictor(model, steps, workers)
     inputs = Inputs(sample.x[rows], sample.subject[rows])
     blocks = predictor_blocks(predictor, inputs)
-    parts = workers.each(lambda part: predictor.curves(inputs.take(part)), blocks)
+    parts = workers.each(lambda part: predictor.forecast(inputs.take(part)).at_steps(steps), blocks)
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-    level = log_hazard(curves.at(predictor.columns(timeline.landmarks)))
-    hazard = cumulative_hazard(curves.survival[:, predictor.columns(knots)])
+    level = log_hazard(curves.at(np.arange(knots.size, steps.size)))
+    hazard = cumulative_hazard(curves.survival[:, : knots.size])
     clock = cumulative_hazard(timeline.life_table.survival)
 
     def hazard_by(step: Array) -> Array:

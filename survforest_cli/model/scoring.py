@@ -10,14 +10,14 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.kernels.aggregation import fill_areas
 from survforest_cli.kernels.types import Array
-from survforest_cli.model.curves import Curves
+from survforest_cli.model.curves import pick
 from survforest_cli.model.model import Model
 from survforest_cli.model.prediction import (
     DECIMALS,
+    Forecast,
     Inputs,
     Predictor,
     every_step,
-    period_hazards,
     ratio,
 )
 from survforest_cli.parallel import Workers, slices
@@ -97,58 +97,69 @@ class Scorer:
         """(rows, columns), with NaN where there is no answer."""
         results = np.empty((len(inputs.x), len(self.names)), order="F")
         for rows in slices(len(results), self.predictor.block_rows):
-            curves = self.predictor.curves(inputs.take(rows))
-            results[rows] = self._from_curves(curves, None if given is None else given[rows, None])
+            forecast = self.predictor.forecast(inputs.take(rows))
+            results[rows] = self._read(forecast, None if given is None else given[rows, None])
         return results if self.kind == "median" and given is None else results.round(DECIMALS) + 0.0
 
-    def _from_curves(self, curves: Curves, given: Array | None) -> Array:
+    def _read(self, forecast: Forecast, given: Array | None) -> Array:
         if self.kind == "score":
-            return (self.predictor.score(curves) + 0 * curves.risk[:, 0])[:, None]
+            return forecast.score()[:, None]
         start, before, alive = np.zeros(1), np.zeros(1), np.ones(1)
         if given is not None:
-            start = given
-            before, alive = (self._lookup(curve, given) for curve in curves)
+            start = self._followed(given)
+            before, alive = forecast.at(np.nan_to_num(start))
         if self.kind == "median":
-            return self._median(ratio(curves.survival, alive).round(DECIMALS))[:, None] - start
-        end = start + self.horizons.times
-        if self.kind == "risk":
-            return ratio(self._lookup(curves.risk, end) - before, alive).clip(0, 1)
+            return self._median(forecast, alive) - start
+        end = self._followed(start + self.horizons.times)
+        answer = self._between(forecast, np.nan_to_num(start), np.nan_to_num(end), before, alive)
+        return np.where(np.isnan(end), np.nan, answer)
+
+    def _followed(self, times: Array) -> Array:
+        """NaN past follow-up."""
+        return np.where(times <= self.timeline.follow_up * (1 + 1e-12), times, np.nan)
+
+    def _between(
+        self, forecast: Forecast, start: Array, end: Array, before: Array, alive: Array
+    ) -> Array:
+        """By the start, a share `before` has had the event, and a share `alive` has had none."""
         if self.kind == "hazard":
-            return self._lookup(
-                np.insert(period_hazards(curves), 0, 0, axis=1), self._period_end(end)
-            )
+            reached, following, share = self.timeline.steps_around(end)
+            return forecast.hazard(np.where(share > 1e-9, following, reached))
         if self.kind == "rmst":
-            return ratio(self._area(curves.survival, start, end), alive)
-        survival = ratio(self._lookup(curves.survival, end), alive).clip(0, 1)
+            return ratio(self._area(forecast, start, end), alive)
+        if self.kind == "risk":
+            return ratio(forecast.at(end).risk - before, alive).clip(0, 1)
+        survival = ratio(forecast.at(end).survival, alive).clip(0, 1)
         return survival if self.kind == "survival" else np.log(ratio(np.ones(1), survival))
 
-    def _lookup(self, curve: Array, times: Array) -> Array:
-        """Each row's value at its own times; NaN past follow-up."""
-        followed = times <= self.timeline.follow_up * (1 + 1e-12)
-        return np.where(followed, self.predictor.at(curve, np.where(followed, times, 0)), np.nan)
+    def _median(self, forecast: Forecast, alive: Array) -> Array:
+        """By bisection, since a curve never rises."""
+        last, edges = len(self.timeline), self.timeline.edges
 
-    def _period_end(self, times: Array) -> Array:
-        _, after, share = self.timeline.steps_around(times)
-        return np.where(share > 1e-9, self.timeline.edges[after], times)
+        def left_at(steps: Array) -> Array:
+            return ratio(forecast.at_steps(steps).survival, alive).round(DECIMALS)
 
-    def _median(self, survival: Array) -> Array:
-        halved, edges = survival <= 0.5, self.timeline.edges
-        rows, step = np.arange(len(survival)), halved.argmax(1)
-        time = edges[step]
+        halves = left_at(np.array([last])) <= 0.5
+        above = np.zeros(halves.shape, int)  # the last step with over half left
+        for power in reversed(range(last.bit_length())):
+            trial = np.minimum(above + (1 << power), last - 1)
+            above = np.where(left_at(trial) > 0.5, trial, above)
+        time = edges[above + 1]
         if self.timeline.binned:
-            high, low = survival[rows, step - 1], survival[rows, step]
-            time = (time - (time - edges[step - 1]) * ratio(0.5 - low, high - low)).round(DECIMALS)
-        return np.where(halved.any(1), time, np.nan)
+            high, low = left_at(above), left_at(above + 1)
+            time = (time - (time - edges[above]) * ratio(0.5 - low, high - low)).round(DECIMALS)
+        return np.where(halves, time, np.nan)
 
-    def _area(self, survival: Array, start: Array, end: Array) -> Array:
+    def _area(self, forecast: Forecast, start: Array, end: Array) -> Array:
         """The area under the survival curve between two times."""
-        edges, areas = self.timeline.edges, np.empty(survival.shape)
-        widths = np.diff(edges[self.predictor.steps])
-        fill_areas(np.ascontiguousarray(survival), widths, self.timeline.binned, areas)
+        edges, steps = self.timeline.edges, self.predictor.steps
+        survival = np.ascontiguousarray(forecast.at_steps(steps).survival)
+        areas = np.empty(survival.shape)
+        fill_areas(survival, np.diff(edges[steps]), self.timeline.binned, areas)
 
         def up_to(times: Array) -> Array:
-            edge = edges[self.timeline.steps_at(times)]
-            height = (self._lookup(survival, edge) + self._lookup(survival, times)) / 2
-            return self._lookup(areas, edge) + height * (times - edge)
+            step = self.timeline.steps_at(times)
+            height = (pick(survival, step) + forecast.at(times).survival) / 2
+            return pick(areas, step) + height * (times - edges[step])
 
         return up_to(end) - up_to(start)

@@ -99,7 +99,7 @@ def _pilot(settings: Settings, trees: int, half: int) -> Batch:
 def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
     trees = grow_batch(trial.seedbed, pilot)
     forest = ForestCurves(trees, pilot.settings, trial.timeline, trial.checkup.steps, Workers(1))
-    return forest.curves(*trial.checkup.inputs).risk
+    return forest.curves(*trial.checkup.inputs)(np.arange(trial.checkup.steps.size)).risk
 
 
 def _losses(halves: Array, trial: Trial) -> Array:

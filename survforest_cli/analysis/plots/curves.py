@@ -6,9 +6,10 @@ import numpy as np
 
 from survforest_cli.analysis.plots import GREY, fitted, line_style, panels
 from survforest_cli.analysis.predictions import ScoringRun
+from survforest_cli.data.features import read_values
 from survforest_cli.data.outcome import read_amounts
 from survforest_cli.data.table import Table
-from survforest_cli.model.prediction import Inputs
+from survforest_cli.model.prediction import Inputs, prepare
 from survforest_cli.model.scoring import Scorer, label
 from survforest_cli.parallel import Workers
 
@@ -22,7 +23,8 @@ def curves_figure(run: ScoringRun, table: Table, inputs: Inputs | None, total: i
     kind = "risk" if model.competing else "survival"
     scorer = Scorer(model, kind, [*map(label, times)], run.given is not None, Workers(1))
     given = read_amounts(table, run.given, "time", required=False) if run.given else None
-    curves = scorer.predict(inputs or run.inputs(table)[0], given)
+    inputs = inputs or Inputs(prepare(model, read_values(table, model.encoding.features)[0]))
+    curves = scorer.predict(inputs, given)
     names = table.column(run.copied[0]).to_pylist() if run.copied else table.positions
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     for number, (name, curve) in enumerate(zip(names, curves, strict=True)):
