@@ -1,11 +1,13 @@
 """Run survforest and its peers, and print tables.
 
-R peers need Rscript on PATH. rftvc runs in PEER_PYTHON, or in this Python.
+R peers need Rscript on PATH. Python peers run in PEER_PYTHON, or in this Python.
 """
 
 import json
 import os
+import resource
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,7 @@ from survforest_cli.parallel import available_cores
 
 HERE = Path(__file__).parent
 SURVFOREST = str(Path(sys.executable).with_name("survforest"))
+PYTHON_PEERS = ("rftvc", "sksurv")
 # A forked child inherits our peak memory, so a small process does the forking.
 MEASURE = (
     "import os,subprocess,sys,time;t=time.perf_counter();"
@@ -52,47 +55,55 @@ def ours(line, repeats=3, **keywords):
 
 
 def run_peer(peer, jobs, limit=np.inf):
-    """The time of each call by itself. Empty if the peer is not installed or fails."""
+    """The time of each call by itself. Empty if the peer is not installed or fails.
+
+    A task with a limit of its own runs in a fork, so that stopping it leaves the others to run.
+    """
     runner = ["Rscript", "--max-ppsize=500000", HERE / "peers.R"]
-    if peer == "rftvc":
+    if peer in PYTHON_PEERS:
         runner = [os.environ.get("PEER_PYTHON", sys.executable), HERE / "peers_python.py"]
+    limits = {task["name"]: task.get("limit", limit) for job in jobs for task in job["tasks"]}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as request:
         json.dump({"peer": peer, "threads": available_cores(), "jobs": jobs}, request)
         request.flush()
         try:
-            process = subprocess.Popen([*runner, request.name], stdout=subprocess.PIPE, bufsize=0)
+            process = subprocess.Popen(
+                [*runner, request.name], stdout=subprocess.PIPE, bufsize=0, preexec_fn=_cap_memory
+            )
         except FileNotFoundError:
             return {}
         with process:
-            return _watch(process, limit)
+            return dict(_watch(process.stdout, limits | {"fit": limit}))
 
 
-def _watch(process, limit):
-    timings, task, began = {}, None, 0.0
-    while True:
-        patience = limit if task and np.isfinite(limit) else None
-        if not select.select([process.stdout], [], [], patience)[0]:
-            timings[task] = Timing(time.perf_counter() - began, _peak(process), False)
-            process.kill()
-            return timings
-        line, now = process.stdout.readline().decode(), time.perf_counter()
-        if not line:
-            if task and process.wait() < 0:  # killed, most likely for want of memory
-                timings[task] = Timing(now - began, finished=False)
-            return timings
-        if line.startswith("begin"):
-            task, began = line[5:].strip(), now
-        elif line.startswith("end"):
-            timings[task], task = Timing(now - began, _peak(process)), None
+def _cap_memory():
+    """A peer that asks for too much then fails by itself, and takes nothing else down."""
+    most = int(0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    resource.setrlimit(resource.RLIMIT_AS, (most, most))
 
 
-def _peak(process):
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+def _watch(output, limits):
+    """A peer prints "begin PID TASK", and then "end" with its peak memory, or "failed"."""
+    for line in output:
+        if not line.startswith(b"begin "):
+            continue
+        began, (_, pid, name) = time.perf_counter(), line.decode().strip().split(" ", 2)
+        patience = limits[name] if np.isfinite(limits[name]) else None
+        if not select.select([output], [], [], patience)[0]:
+            yield name, Timing(time.perf_counter() - began, _peak(pid), False)
+            os.kill(int(pid), signal.SIGKILL)
+        elif (ending := output.readline()).startswith(b"end"):
+            yield name, Timing(time.perf_counter() - began, int(ending.split()[2]) / 1024)
+
+
+def _peak(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(line.split()[1]) / 1024 for line in lines if "VmHWM" in line), np.nan)
 
 
-def task(name, data, at, call="predict", out=None):
-    return {"name": name, "call": call, "data": str(data), "at": [*map(float, at)], "out": out}
+def task(name, data, at, call="predict", **more):
+    """`more` may give a file to write `out`, a `limit` in seconds, and a pdp's `feature`."""
+    return {"name": name, "call": call, "data": str(data), "at": [*map(float, at)], **more}
 
 
 def filled(frame, train):

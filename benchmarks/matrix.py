@@ -1,90 +1,156 @@
-"""Every method and command over sizes and shapes of data. Usage: matrix.py [sizes | shapes]"""
+"""Every method and command over sizes and shapes of data, each beside its fastest peer.
 
-import cohorts
+Usage: matrix.py [CASE ...], with nothing else running. Prints a row of CSV for each cell.
+"""
+
+import csv
+import functools
+import sys
+from typing import NamedTuple
+
 import numpy as np
-import simulate
-from harness import filled, ours, print_head, print_row, task
-from speed import in_scratch_folder, peer, save
+from harness import Timing, filled, ours, run_peer, task
+from matrix_data import CASES, SIZES, in_periods
+from speed import in_scratch_folder, save
 
-SIZES = (1000, 10_000, 100_000, 1_000_000)
-LARGEST = {"oblique": 4, "cox": 4, "discrete": 3, "rsf": 3, "cif": 3, "orsf": 2, "orsf-cv": 2}
-HUNDRED = ",".join(f"{0.15 * k:.2f}" for k in range(1, 101))
-COMMANDS = {
-    "predict": "predict m.sforest d.csv",
-    "from Parquet": "predict m.sforest d.parquet -o out.parquet",
-    "median": "predict m.sforest d.parquet --type median",
-    "rmst": "predict m.sforest d.parquet --type rmst",
-    "given": "predict m.sforest d.parquet --given time --at 2",
-    "100 horizons": f"predict m.sforest d.parquet --at {HUNDRED} -o out.parquet",
-    "evaluate": "evaluate m.sforest d.parquet",
-    "importance": "importance m.sforest d.parquet",
-    "pdp": "pdp m.sforest d.parquet --feature x1",
+# The packages that fit the same kind of model, fastest first. The default faces any forest.
+FITTING_PEERS = {
+    "oblique": ("rftvc", "grf", "aorsf"),
+    "rsf": ("rftvc", "grf"),
+    "cif": ("cforest",),
+    "orsf": ("aorsf-net",),
+    "orsf-cv": ("aorsf-net",),
+    "discrete": ("ranger",),
+    "cox": ("sksurv", "coxnet"),
 }
-PEER_LIMIT = 6  # seconds
+SCORING_PEERS = FITTING_PEERS | {
+    "orsf": ("aorsf",),
+    "orsf-cv": ("aorsf",),
+    "cox": ("riskRegression",),
+}
+MOST_ROWS = {"orsf": 60_000, "orsf-cv": 20_000}
+# These take minutes to fit 10,000 rows, so they score with a smaller and faster model than ours.
+TRAINING_ROWS = {"cforest": 1000, "ranger": 1000, "aorsf": 5000}
+SAMPLED_ROWS = {"importance": 50_000, "pdp": 10_000}  # as our commands do by default
+LEAST_PATIENCE, PATIENCE = 2.2, 2.3  # seconds, and times our own, after which a peer is stopped
+TRAINING_PATIENCE = 20
 
 
-def cell(timing):
-    return f"{timing.seconds:.1f} ({timing.megabytes:.0f})"
+class Job(NamedTuple):
+    line: str
+    call: str  # the peer's, which neither reads nor writes
+    for_every_shape: bool = False
 
 
-def sizes():
-    """Each model is fitted on the rows that it then scores, or on 10,000 if there are more."""
-    print_head("Seconds (and peak MB) by size", "Method", "Rows", "fit", *COMMANDS)
-    for method, count in LARGEST.items():
-        for rows in SIZES[:count]:
-            data = simulate.speed_data(rows, seed=rows)
-            save("d", simulate.in_periods(data, 24) if method == "discrete" else data)
-            model = "m.sforest" if rows <= 10_000 else "large.sforest"
-            fit = ours(f"fit d.csv --method {method} -o {model}", 2 if rows == 1000 else 1)
-            print_row(
-                method, f"{rows:,}", cell(fit), *(cell(ours(line, 1)) for line in COMMANDS.values())
-            )
+JOBS = {
+    "fit": Job("fit whole.csv --method {method} -o {fitted}", "fit", True),
+    "fit, Parquet": Job("fit whole.parquet --method {method} -o {fitted}", "fit"),
+    "risk": Job("predict m.sforest new.csv --at {at}", "predict", True),
+    "risk, Parquet": Job("predict m.sforest new.parquet --at {at} -o out.parquet", "predict"),
+    "survival": Job("predict m.sforest new.parquet --at {at} --type survival", "predict"),
+    "cumhaz": Job("predict m.sforest new.parquet --at {at} --type cumhaz", "predict"),
+    "hazard": Job("predict m.sforest new.parquet --at {at} --type hazard", "predict"),
+    "score": Job("predict m.sforest new.parquet --type score", "predict"),
+    "median": Job("predict m.sforest new.parquet --type median", "curves", True),
+    "rmst": Job("predict m.sforest new.parquet --at {at} --type rmst", "curves"),
+    "given": Job("predict m.sforest new.parquet --given time --at 2", "curves"),
+    "100 horizons": Job("predict m.sforest new.parquet --at {grid} -o out.parquet", "curves"),
+    "evaluate": Job("evaluate m.sforest new.csv --at {at}", "evaluate", True),
+    "importance": Job("importance m.sforest new.csv --at {at}", "importance", True),
+    "pdp": Job("pdp m.sforest new.csv --at {at} --feature {feature}", "pdp", True),
+}
 
 
-def awkward_data():
-    data, rng = simulate.speed_data(10_000), np.random.default_rng(0)
-    yield "300 x 20,000", simulate.speed_data(300, columns=20_000)
-    yield "1,000 levels", data.assign(site=[f"s{n}" for n in rng.integers(0, 1000, len(data))])
-    end = np.quantile(data.time[data.event == 1], 0.02 / data.event.mean())
-    yield (
-        "2% events",
-        data.assign(event=data.event * (data.time <= end), time=data.time.clip(upper=end)),
-    )
-    yield "heavy ties", simulate.in_periods(data, 6)
-    yield from ((name, cohorts.survset(name)) for name in ("support2", "flchain", "hdfail"))
-    yield "nafld1", cohorts.nafld1()
+class Question(NamedTuple):
+    at: np.ndarray
+    grid: np.ndarray  # 100 horizons, which stand for a peer's whole curve
+    feature: str
 
 
-def shapes():
-    print_head(
-        "Seconds (and peak MB) by shape",
-        "Data",
-        "Job",
-        "survforest",
-        "Fastest peer",
-        "Its seconds (MB)",
-        "Ratio",
-    )
-    for name, data in awkward_data():
-        train, at = (
-            save("d", data),
-            np.quantile(data.time[data.event == 1], [0.25, 0.5, 0.75]).round(4),
-        )
-        complete = save("complete", filled(data, data))
-        scoring = task("predict", complete, at)
-        peers = {p: peer(p, complete, scoring, limit=PEER_LIMIT) for p in ("rftvc", "grf", "aorsf")}
-        horizons = ",".join(map(str, np.unique(at)))
-        for job, line in (
-            ("fit", f"fit {train}"),
-            ("predict", f"predict d.sforest {train} --at {horizons}"),
-        ):
-            own = ours(line, 2)
-            ran = sorted((timings[job], p) for p, timings in peers.items() if job in timings)
-            theirs, fastest = ran[0] if ran else (own._replace(seconds=np.nan), "-")
-            ratio = f"{'' if theirs.finished else '> '}{theirs.seconds / own.seconds:.1f}"
-            print_row(name, job, cell(own), fastest, cell(theirs), ratio)
-        print_row(name, "importance", cell(ours(f"importance d.sforest {train}", 1)), "", "", "")
+def question_for(case):
+    events = case.train.time[case.train.event == 1]
+    at = np.unique(np.quantile(events, [0.25, 0.5, 0.75], method="lower"))
+    numbers = case.train.drop(columns=["time", "event"]).select_dtypes("number").iloc[:, :25]
+    grid = np.linspace(0, events.max() * 0.99, 101)[1:].round(5)
+    return Question(at, grid, numbers.nunique().idxmax())
+
+
+def time_ourselves(method, case, jobs, question, repeats):
+    fitted = "m.sforest" if case.whole.equals(case.train) else "whole.sforest"
+    if fitted != "m.sforest":
+        ours(f"fit train.csv --method {method} -o m.sforest", 1)
+    words = {name: ",".join(map(str, getattr(question, name))) for name in ("at", "grid")}
+    words |= {"method": method, "feature": question.feature, "fitted": fitted}
+    return {
+        name: ours(JOBS[name].line.format(**words), repeats)
+        for name in jobs
+        if name != "hazard" or method == "discrete"
+    }
+
+
+def peers_for(method, job, rows):
+    """At a million rows, only the peer that is fastest on less data runs."""
+    peers = (FITTING_PEERS if JOBS[job].call == "fit" else SCORING_PEERS)[method]
+    return peers[: 1 if rows >= 1_000_000 else None]
+
+
+def time_peer(peer, limits, case, question, files):
+    """By call. Fitting comes first, so that it is timed even if no model can be had in time."""
+
+    def task_for(call):
+        data = files("whole" if call == "fit" else "new", SAMPLED_ROWS.get(call))
+        at, kind = (question.grid, "predict") if call == "curves" else (question.at, call)
+        return task(f"our {call}", data, at, kind, limit=limits[call], feature=question.feature)
+
+    jobs = [{"tasks": [task_for(call) for call in limits if call == "fit"]}]
+    if scoring := [task_for(call) for call in limits if call != "fit"]:
+        jobs.append({"train": files("train", TRAINING_ROWS.get(peer)), "tasks": scoring})
+    timings = run_peer(peer, jobs, TRAINING_PATIENCE)
+    return {call: timings[f"our {call}"] for call in limits if f"our {call}" in timings}
+
+
+def time_case(name, case, methods):
+    """Yields each cell's method, job, our timing, and the fastest peer's name and timing."""
+    rows, question = len(case.whole), question_for(case)
+    for part, data in case._asdict().items():
+        save(part, data)
+
+    @functools.cache
+    def files(part, most):
+        return save(f"{part}-{most}", filled(getattr(case, part)[:most], case.train))
+
+    jobs = [job for job in JOBS if name in SIZES or JOBS[job].for_every_shape]
+    own = {
+        (method, job): timing
+        for method in methods
+        if rows <= MOST_ROWS.get(method, rows)
+        for job, timing in time_ourselves(method, case, jobs, question, 1 + (name == "1k")).items()
+    }
+    limits = {}
+    for (method, job), timing in own.items():
+        for peer in peers_for(method, job, rows):
+            by_call, call = limits.setdefault(peer, {}), JOBS[job].call
+            by_call[call] = max(by_call.get(call, LEAST_PATIENCE), PATIENCE * timing.seconds)
+    theirs = {peer: time_peer(peer, limits[peer], case, question, files) for peer in limits}
+    for (method, job), timing in own.items():
+        peers, call = peers_for(method, job, rows), JOBS[job].call
+        ran = [(theirs[peer][call], peer) for peer in peers if call in theirs[peer]]
+        # Among peers that were all stopped, the differences mean nothing.
+        fastest = min(ran, key=lambda pair: round(pair[0].seconds, 1), default=(Timing(np.nan), ""))
+        yield method, job, timing, *fastest
+
+
+def print_case(name):
+    case, table = CASES[name](), csv.writer(sys.stdout, lineterminator="\n")
+    continuous = [method for method in FITTING_PEERS if method != "discrete"]
+    for data, methods in ((case, continuous), (in_periods(case), ["discrete"])):
+        for method, job, own, theirs, peer in time_case(name, data, methods):
+            figures = (f"{t.seconds:.2f} {t.megabytes:.0f}".split() for t in (own, theirs))
+            cells = [*next(figures), peer, *next(figures), "no" if theirs.finished else "yes"]
+            table.writerow([name, method, job, *cells[: None if peer else 2]])
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
-    in_scratch_folder({"sizes": sizes, "shapes": shapes})
+    print("data,method,job,seconds,mb,peer,peer_seconds,peer_mb,peer_stopped")
+    in_scratch_folder({name: functools.partial(print_case, name) for name in CASES})

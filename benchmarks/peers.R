@@ -1,4 +1,4 @@
-# Runs one peer's jobs for harness.py, printing "begin TASK" and "end TASK" round each call.
+# Runs one peer's jobs for harness.py, printing a line before and after each call.
 suppressMessages({library(survival); library(data.table)})
 request <- jsonlite::read_json(commandArgs(TRUE)[1], simplifyVector = TRUE, simplifyDataFrame = FALSE)
 threads <- request$threads
@@ -9,16 +9,23 @@ numbers <- function(d) data.matrix(features(d))
 dummies <- function(d) if (any(sapply(d, is.factor))) model.matrix(~., features(d))[, -1] else numbers(d)
 step_at <- function(curves, times, at, before) cbind(before, curves)[, findInterval(at, times) + 1]
 by_period <- function(d, last) {
-  long <- features(d)[rep(seq_len(nrow(d)), last), ]
+  long <- as.data.frame(lapply(features(d), rep, last))
   long$period <- sequence(last)
   long
 }
+in_blocks <- function(predict) function(m, d, at) {  # for those whose memory grows with rows x trees
+  do.call(rbind, lapply(seq(1, nrow(d), 10000), function(first) {
+    predict(m, d[first:min(first + 9999, nrow(d)), ], at)
+  }))
+}
+
+pdp_grid <- function(d) unique(quantile(d[[task$feature]], seq(0.05, 0.95, length.out = 20), type = 1))
 
 aorsf <- function(control, ...) list(
   fit = function(d) aorsf::orsf(d, time + event ~ ., control = control(), importance = "none", n_thread = threads, ...),
   predict = function(m, d, at) predict(m, d, pred_horizon = at, n_thread = threads, boundary_checks = FALSE),
-  importance = function(m, d, at) aorsf::orsf_vi_permute(m, n_thread = threads),
-  pdp = function(m, d, at) aorsf::orsf_pd_new(m, list(x1 = seq(-1.6, 1.6, length.out = 20)), d,
+  own_importance = function(m, d, at) aorsf::orsf_vi_permute(m, n_thread = threads),
+  pdp = function(m, d, at) aorsf::orsf_pd_new(m, setNames(list(pdp_grid(d)), task$feature), d,
                                               pred_horizon = at, n_thread = threads, boundary_checks = FALSE)
 )
 grf <- function(leaf) list(
@@ -33,7 +40,9 @@ grf <- function(leaf) list(
 
 peers <- list(
   aorsf = aorsf(function() NULL),
-  "aorsf-no-oob" = aorsf(function() NULL, oobag_pred_type = "none"),
+  "aorsf-by-50" = list(fit = function(d) for (batch in 1:10) {  # 500 trees at once need over 23 GB at 100,000 rows
+    aorsf(function() NULL, n_tree = 50, oobag_pred_type = "none")$fit(d)
+  }),
   "aorsf-net" = aorsf(function() aorsf::orsf_control_survival(method = "net")),
   grf = grf(15),
   rfsrc = list(
@@ -45,9 +54,9 @@ peers <- list(
   ),
   cforest = list(
     fit = function(d) party::cforest(Surv(time, event) ~ ., d, controls = party::cforest_unbiased(ntree = 500)),
-    predict = function(m, d, at) t(sapply(party::treeresponse(m, newdata = d), function(s) {
+    predict = in_blocks(function(m, d, at) t(sapply(party::treeresponse(m, newdata = d), function(s) {
       1 - c(1, s$surv)[findInterval(at, s$time) + 1]
-    }))
+    })))
   ),
   coxnet = list(
     fit = function(d) {
@@ -61,24 +70,53 @@ peers <- list(
       1 - exp(-outer(relative(dummies(d)), sapply(at, function(t) sum(jumps[events <= t]))))
     }
   ),
+  riskRegression = list(
+    fit = function(d) {
+      cox <- function(names) coxph(reformulate(names, "Surv(time, event)"), d, x = TRUE, ties = "breslow")
+      usable <- Filter(function(name) length(unique(d[[name]])) > 1, names(features(d)))
+      model <- cox(usable)  # it cannot predict with a term that others determine
+      cox(names(Filter(function(columns) !anyNA(coef(model)[columns]), model$assign)))
+    },
+    predict = function(m, d, at) riskRegression::predictRisk(m, d, at)
+  ),
   ranger = list(  # the discrete-time forest, on data that is augmented before the clock starts
     prepare = function(d) {
       long <- by_period(d, d$time)
       long$y <- factor(rep(d$event, d$time) * (long$period == rep(d$time, d$time)))
       long
     },
-    prepare_new = function(d, at) by_period(d, rep(max(at), nrow(d))),
     fit = function(d) ranger::ranger(y ~ ., d, probability = TRUE, splitrule = "hellinger",
                                      min.node.size = 10, num.threads = threads, verbose = FALSE),
-    predict = function(m, d, at) predict(m, d, num.threads = threads, verbose = FALSE)$predictions
+    predict = in_blocks(function(m, d, at) {
+      periods <- ceiling(max(at))
+      p <- predict(m, by_period(d, rep(periods, nrow(d))), num.threads = threads, verbose = FALSE)
+      hazard <- matrix(p$predictions[, "1"], ncol = periods, byrow = TRUE)
+      step_at(1 - matrixStats::rowCumprods(1 - hazard), seq_len(periods), at, 0)
+    })
   )
 )
 
-peer <- peers[[request$peer]]
-timed <- function(task, call) {
-  cat("begin", task, "\n"); flush(stdout())
-  result <- call
-  cat("end", task, "\n"); flush(stdout())
+# What a peer lacks is built on its predictions, with the least work that the job needs.
+peer <- modifyList(list(
+  prepare = identity,
+  evaluate = function(m, d, at) {
+    risk <- peer$predict(m, d, seq(0, max(at), length.out = 101)[-1])
+    concordance(Surv(d$time, d$event) ~ risk[, 100])
+    riskRegression::Score(list(risk[, ceiling(100 * at / max(at))]), Hist(time, event) ~ 1, d[c("time", "event")],
+                          times = at, se.fit = FALSE, null.model = FALSE, contrasts = FALSE)
+  },
+  importance = function(m, d, at) for (name in names(features(d))) {
+    peer$predict(m, replace(d, name, list(sample(d[[name]]))), at)
+  },
+  pdp = function(m, d, at) for (value in pdp_grid(d)) peer$predict(m, replace(d, task$feature, value), at)
+), peers[[request$peer]])
+
+say <- function(...) { cat(..., "\n"); flush(stdout()) }
+timed <- function(name, call) {
+  invisible(gc())
+  say("begin", Sys.getpid(), name)
+  result <- withCallingHandlers(call, error = function(e) { say("failed"); message(request$peer, ": ", e) })
+  say("end", grep("VmHWM", readLines("/proc/self/status"), value = TRUE))
   result
 }
 read <- function(path, like = NULL) {
@@ -89,17 +127,20 @@ read <- function(path, like = NULL) {
   }
   d
 }
-package <- c("aorsf-net" = "aorsf", "aorsf-no-oob" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
+package <- c("aorsf-net" = "aorsf", "aorsf-by-50" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
 suppressMessages(library(if (is.na(package)) request$peer else package, character.only = TRUE))
+fit <- function(name, d) { d <- peer$prepare(d); timed(name, peer$fit(d)) }
+run <- function(task) {
+  if (task$call == "fit") return(is.null(fit(task$name, read(task$data))))
+  new <- read(task$data, train)
+  if (task$call == "evaluate") suppressMessages({library(prodlim); loadNamespace("riskRegression")})
+  result <- timed(task$name, peer[[task$call]](model, new, task$at))
+  if (!is.null(task$out)) fwrite(as.data.frame(matrix(result, nrow(new))), task$out)
+}
 for (job in request$jobs) {
   set.seed(1)
-  train <- read(job$train)
-  prepared <- if (is.null(peer$prepare)) train else peer$prepare(train)
-  model <- timed("fit", peer$fit(prepared))
+  if (!is.null(job$train)) model <- fit("fit", train <- read(job$train))
   for (task in job$tasks) {
-    new <- read(task$data, train)
-    if (!is.null(peer$prepare_new)) new <- peer$prepare_new(new, task$at)
-    result <- timed(task$name, peer[[task$call]](model, new, task$at))
-    if (!is.null(task$out)) fwrite(as.data.frame(matrix(result, nrow(new))), task$out)
+    if (is.null(task$limit)) run(task) else suppressWarnings(parallel::mccollect(parallel::mcparallel(run(task))))
   }
 }

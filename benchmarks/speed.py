@@ -74,7 +74,10 @@ def main_job():
     print_head("The main job", *COLUMNS)
     train, new = table(10_000), table(100_000)
     scoring = task("predict", new, AT)
-    explaining = (task(name, train, AT, name) for name in ("importance", "pdp"))
+    explaining = (
+        task("importance", train, AT, "own_importance"),
+        task("pdp", train, AT, "pdp", feature="x1"),
+    )
     peers = {"aorsf": peer("aorsf", train, scoring, *explaining)}
     peers |= {name: peer(name, train, scoring) for name in ("rftvc", "grf")}
     compare("fit 10,000 rows, --no-tune", ours(f"fit {train} --no-tune"), peers)
@@ -160,10 +163,11 @@ def methods():
 def hundred_thousand():
     print_head("100,000 rows", *COLUMNS)
     train = table(100_000)
-    # aorsf needs over 19 GB here, even without its out-of-bag predictions.
-    peers = {name: peer(name, train, limit=175) for name in ("aorsf-no-oob", "rftvc")}
-    compare("fit, --no-tune", ours(f"fit {train} --no-tune"), peers)
-    compare("the same with --jobs 1", ours(f"fit {train} --no-tune --jobs 1"), {})
+    peers = {name: peer(name, train, limit=240) for name in ("aorsf-by-50", "rftvc")}
+    # In turns, so that a slow spell of the machine falls on both.
+    turns = [[ours(f"fit {train} --no-tune --jobs {n}", 1) for n in (2, 1)] for _ in range(5)]
+    two, one = map(min, zip(*turns, strict=True))
+    compare("fit, --no-tune, two jobs", two, peers | {"one job": {"fit": one}})
     compare("fit, tuned", ours(f"fit {train}"), {})
 
 
