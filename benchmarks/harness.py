@@ -3,6 +3,7 @@
 R peers need Rscript on PATH. Python peers run in PEER_PYTHON, or in this Python.
 """
 
+import contextlib
 import json
 import os
 import resource
@@ -84,16 +85,26 @@ def _cap_memory():
 
 def _watch(output, limits):
     """A peer prints "begin PID TASK", and then "end" with its peak memory, or "failed"."""
-    for line in output:
-        if not line.startswith(b"begin "):
+    name, pid, began = None, 0, 0.0
+    while True:
+        left = began + limits[name] - time.perf_counter() if name else np.inf
+        if not select.select([output], [], [], max(left, 0) if np.isfinite(left) else None)[0]:
+            with contextlib.suppress(OSError):  # it may have crashed meanwhile
+                stopped = Timing(time.perf_counter() - began, _peak(pid), False)
+                os.kill(pid, signal.SIGKILL)
+                yield name, stopped
+            name = None
             continue
-        began, (_, pid, name) = time.perf_counter(), line.decode().strip().split(" ", 2)
-        patience = limits[name] if np.isfinite(limits[name]) else None
-        if not select.select([output], [], [], patience)[0]:
-            yield name, Timing(time.perf_counter() - began, _peak(pid), False)
-            os.kill(int(pid), signal.SIGKILL)
-        elif (ending := output.readline()).startswith(b"end"):
-            yield name, Timing(time.perf_counter() - began, int(ending.split()[2]) / 1024)
+        if not (line := output.readline().decode()):
+            return
+        match line.split(maxsplit=2), time.perf_counter():
+            case ["begin", number, label], now:
+                name, pid, began = label.strip(), int(number), now
+            case ["end", _, peak], now if name:
+                yield name, Timing(now - began, int(peak.split()[0]) / 1024)
+                name = None
+            case ["failed"], _:
+                name = None
 
 
 def _peak(pid):

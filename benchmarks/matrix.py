@@ -9,7 +9,7 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
-from harness import Timing, filled, ours, run_peer, task
+from harness import filled, ours, run_peer, task
 from matrix_data import CASES, SIZES, in_periods
 from speed import in_scratch_folder, save
 
@@ -110,7 +110,7 @@ def time_peer(peer, limits, case, question, files):
 
 
 def time_case(name, case, methods):
-    """Yields each cell's method, job, our timing, and the fastest peer's name and timing."""
+    """Yields a row for each cell."""
     rows, question = len(case.whole), question_for(case)
     for part, data in case._asdict().items():
         save(part, data)
@@ -134,23 +134,31 @@ def time_case(name, case, methods):
     theirs = {peer: time_peer(peer, limits[peer], case, question, files) for peer in limits}
     for (method, job), timing in own.items():
         peers, call = peers_for(method, job, rows), JOBS[job].call
-        ran = [(theirs[peer][call], peer) for peer in peers if call in theirs[peer]]
-        # Among peers that were all stopped, the differences mean nothing.
-        fastest = min(ran, key=lambda pair: round(pair[0].seconds, 1), default=(Timing(np.nan), ""))
-        yield method, job, timing, *fastest
+        ran = {peer: theirs[peer][call] for peer in peers if call in theirs[peer]}
+        failed = " ".join(peer for peer in peers if peer not in ran)
+        yield [name, method, job, *figures(timing), *fastest_of(ran), failed]
+
+
+def figures(timing):
+    return f"{timing.seconds:.2f}", f"{timing.megabytes:.0f}"
+
+
+def fastest_of(ran):
+    """Peers that were stopped tie, and the first is named."""
+    if not ran:
+        return "", "", "", ""
+    peer = min(ran, key=lambda peer: ran[peer].seconds if ran[peer].finished else np.inf)
+    return peer, *figures(ran[peer]), "no" if ran[peer].finished else "yes"
 
 
 def print_case(name):
     case, table = CASES[name](), csv.writer(sys.stdout, lineterminator="\n")
     continuous = [method for method in FITTING_PEERS if method != "discrete"]
-    for data, methods in ((case, continuous), (in_periods(case), ["discrete"])):
-        for method, job, own, theirs, peer in time_case(name, data, methods):
-            figures = (f"{t.seconds:.2f} {t.megabytes:.0f}".split() for t in (own, theirs))
-            cells = [*next(figures), peer, *next(figures), "no" if theirs.finished else "yes"]
-            table.writerow([name, method, job, *cells[: None if peer else 2]])
-        sys.stdout.flush()
+    table.writerows(time_case(name, case, continuous))
+    table.writerows(time_case(name, in_periods(case), ["discrete"]))
+    sys.stdout.flush()
 
 
 if __name__ == "__main__":
-    print("data,method,job,seconds,mb,peer,peer_seconds,peer_mb,peer_stopped")
+    print("data,method,job,seconds,mb,peer,peer_seconds,peer_mb,peer_stopped,peers_failed")
     in_scratch_folder({name: functools.partial(print_case, name) for name in CASES})

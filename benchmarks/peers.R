@@ -100,9 +100,10 @@ peers <- list(
 peer <- modifyList(list(
   prepare = identity,
   evaluate = function(m, d, at) {
-    risk <- peer$predict(m, d, seq(0, max(at), length.out = 101)[-1])
-    concordance(Surv(d$time, d$event) ~ risk[, 100])
-    riskRegression::Score(list(risk[, ceiling(100 * at / max(at))]), Hist(time, event) ~ 1, d[c("time", "event")],
+    points <- min(100, 5e7 %/% nrow(d))  # as ours
+    risk <- peer$predict(m, d, seq(0, max(at), length.out = points + 1)[-1])
+    concordance(Surv(d$time, d$event) ~ risk[, points])
+    riskRegression::Score(list(risk[, ceiling(points * (at / max(at)))]), Hist(time, event) ~ 1, d[c("time", "event")],
                           times = at, se.fit = FALSE, null.model = FALSE, contrasts = FALSE)
   },
   importance = function(m, d, at) for (name in names(features(d))) {

@@ -32,7 +32,8 @@ class Rftvc:
         return 1 - self.model.predict_survival_function(x, at)
 
     def evaluate(self, x, data, at):
-        risk = self.predict(x, np.linspace(0, at.max(), 101)[1:])
+        points = min(100, 50_000_000 // len(x))  # as ours
+        risk = self.predict(x, np.linspace(0, at.max(), points + 1)[1:])
         y = self.package.make_survival_y(data.time, data.event)
         self.package.metrics.concordance_index_cp(y, risk[:, -1])
 
