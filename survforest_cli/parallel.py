@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -23,10 +23,10 @@ class Workers:
 
     def map(
         self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any], label: str = ""
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """The heavy work, through joblib: function(shared, task) for each task, as it is done.
 
-        A cluster's workers get `shared` once.
+        A cluster's workers get `shared` once. Close the generator if it may be left unfinished.
         """
         if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
             yield from self._watched((function(shared, task) for task in tasks), len(tasks), label)

@@ -1,5 +1,6 @@
 """How much of a model's accuracy depends on each feature."""
 
+import contextlib
 import functools
 from typing import NamedTuple
 
@@ -60,9 +61,10 @@ def rank_features(
     case, weight = _scoring_weights(outcome.take(chosen), times)
     experiment = Experiment(predictor, times, inputs, altered, case, weight, subject)
     blocks = _blocks(subject, len(model.encoding.features) * predictor.engine.slots)
-    total, squares = functools.reduce(
-        np.add, workers.map(_extra_loss, experiment, blocks, "Altering features")
-    )
+    with contextlib.closing(
+        workers.map(_extra_loss, experiment, blocks, "Altering features")
+    ) as parts:
+        total, squares = functools.reduce(np.add, parts)
     subjects = np.unique(subject).size
     error = np.sqrt(np.maximum(squares - total**2 / subjects, 0) * subjects / max(subjects - 1, 1))
     order = np.argsort(-total, kind="stable")

@@ -95,7 +95,7 @@ def fit_encoding(
 
 def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
     """Each row of `values` as a column of normal scores, and how many of them are missing."""
-    ascending, missing = np.sort(values, axis=1), np.isnan(values).sum(1)
+    ascending, missing = np.sort(np.ascontiguousarray(values), axis=1), np.isnan(values).sum(1)
     present, rows = values.shape[1] - missing, np.arange(len(values))
     edges, codes = np.full((rows.size, MOST_BINS), np.inf), np.zeros((rows.size, MOST_BINS), "i1")
     bins = np.empty(rows.size, np.int64)

@@ -47,8 +47,8 @@ class Feature:
 
 
 def column_parts(columns: int, rows: int) -> list[slice]:
-    """Tasks for threads. Short columns are mostly Python's work, which threads cannot share."""
-    return slices(columns, max(CELLS_PER_TASK // rows if rows > 5000 else columns, 1))
+    """Tasks for threads. Short columns are mostly Python's work, so they get few, large ones."""
+    return slices(columns, max(CELLS_PER_TASK * (1 if rows > 5000 else 64) // max(rows, 1), 1))
 
 
 def read_booleans(table: Table, name: str) -> Array:

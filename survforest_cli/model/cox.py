@@ -85,7 +85,8 @@ def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float
     length = min(len(likelihood) for likelihood, _ in folds)
     best = int(np.sum([likelihood[:length] for likelihood, _ in folds], axis=0).argmax())
     by_fold = [slopes[best] for _, slopes in folds]
-    last = Path(cause, FOLDS, penalties[best : best + 1], np.mean(by_fold, axis=0))
+    start = np.mean(by_fold, axis=0) if best else None  # the largest lambda leaves exact zeros
+    last = Path(cause, FOLDS, penalties[best : best + 1], start)
     return float(penalties[best]), [*by_fold, next(follow_path(regression, last))[1]]
 
 

@@ -1,5 +1,6 @@
 """Grow a forest: settings become rules and a search, and trees are grown in batches."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -95,7 +96,8 @@ def grow_forest(seedbed: Seedbed, settings: Settings, workers: Workers) -> Trees
     # A forest that takes less time than starting joblib is one batch.
     size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
     batches = [Batch(settings, trees) for trees in slices(count, size)]
-    return join(workers.map(grow_batch, seedbed, batches, "Growing trees"), count)
+    with contextlib.closing(workers.map(grow_batch, seedbed, batches, "Growing trees")) as parts:
+        return join(parts, count)
 
 
 def grow_batch(seedbed: Seedbed, batch: Batch) -> Trees:
