@@ -28,7 +28,8 @@ SCORING_PEERS = FITTING_PEERS | {
     "orsf-cv": ("aorsf",),
     "cox": ("riskRegression",),
 }
-MOST_ROWS = {"orsf": 60_000, "orsf-cv": 20_000}
+# The 2019 methods fit a regression path in every node, which suits smaller data.
+UNSUITED = {"orsf": {"100k", "1M"}, "orsf-cv": CASES.keys() - {"1k", "10k", "wide"}}
 # These take minutes to fit 10,000 rows, so they score with a smaller and faster model than ours.
 TRAINING_ROWS = {"cforest": 1000, "ranger": 1000, "aorsf": 5000}
 SAMPLED_ROWS = {"importance": 50_000, "pdp": 10_000}  # as our commands do by default
@@ -123,7 +124,7 @@ def time_case(name, case, methods):
     own = {
         (method, job): timing
         for method in methods
-        if rows <= MOST_ROWS.get(method, rows)
+        if name not in UNSUITED.get(method, ())
         for job, timing in time_ourselves(method, case, jobs, question, 1 + (name == "1k")).items()
     }
     limits = {}

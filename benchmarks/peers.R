@@ -85,7 +85,7 @@ peers <- list(
       long$y <- factor(rep(d$event, d$time) * (long$period == rep(d$time, d$time)))
       long
     },
-    fit = function(d) ranger::ranger(y ~ ., d, probability = TRUE, splitrule = "hellinger",
+    fit = function(d) ranger::ranger(data = d, dependent.variable.name = "y", probability = TRUE, splitrule = "hellinger",
                                      min.node.size = 10, num.threads = threads, verbose = FALSE),
     predict = in_blocks(function(m, d, at) {
       periods <- ceiling(max(at))
@@ -122,6 +122,8 @@ timed <- function(name, call) {
 }
 read <- function(path, like = NULL) {
   d <- fread(path, data.table = FALSE, stringsAsFactors = TRUE)
+  whole <- vapply(d, is.integer, TRUE)  # a column must have one type in every file
+  d[whole] <- lapply(d[whole], as.numeric)
   for (name in names(Filter(is.factor, like))) {
     d[[name]] <- factor(d[[name]], levels(like[[name]]))
     d[[name]][is.na(d[[name]])] <- levels(like[[name]])[1]
