@@ -118,7 +118,9 @@ def time_case(name, case, methods):
 
     @functools.cache
     def files(part, most):
-        return save(f"{part}-{most}", filled(getattr(case, part)[:most], case.train))
+        data = getattr(case, part)
+        data = data.sample(most, random_state=0) if most and most < len(data) else data
+        return save(f"{part}-{most}", filled(data, case.train))
 
     jobs = [job for job in JOBS if name in SIZES or JOBS[job].for_every_shape]
     own = {

@@ -122,6 +122,8 @@ timed <- function(name, call) {
 }
 read <- function(path, like = NULL) {
   d <- fread(path, data.table = FALSE, stringsAsFactors = TRUE)
+  # aorsf refuses a constant column.
+  d <- d[if (is.null(like)) vapply(d, function(column) any(column != column[1]), TRUE) else names(like)]
   whole <- vapply(d, is.integer, TRUE)  # a column must have one type in every file
   d[whole] <- lapply(d[whole], as.numeric)
   for (name in names(Filter(is.factor, like))) {
