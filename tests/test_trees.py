@@ -7,6 +7,7 @@ from helpers import METHODS, cohort, noise, sample_of, slow_leaves, small
 from survforest_cli import SurvivalForest
 from survforest_cli.data.features import read_values
 from survforest_cli.data.frames import as_table
+from survforest_cli.data.identity import first_alike
 from survforest_cli.kernels.discrete import PeriodSplits
 from survforest_cli.kernels.growing import draw_bag
 from survforest_cli.kernels.jit import kernel
@@ -126,6 +127,22 @@ def test_joined_batches_equal_one_batch_however_they_grow(causes):
     for name, array in join(parts, len(parts))._asdict().items():
         items = np.diff if name.endswith("_start") else np.asarray
         assert np.array_equal(items(array), np.hstack([items(getattr(p, name)) for p in parts]))
+
+
+@pytest.mark.parametrize("resample", ["subjects", "periods"])
+def test_merging_alike_rows_changes_no_discrete_tree(resample):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(0, [3, 2, 6, 3, 2], (150, 5))
+    *x, time, status, late = rng.choice(kinds, 700).T
+    sample = sample_of(np.transpose(x), time + 2, status, entry=late)[0]
+    settings = Settings("discrete", mtry=3, max_depth=9, resample=resample, sampling="bootstrap")
+    plain, merged = (
+        grow_batch(Seedbed(sample, np.arange(3), *leader), Batch(settings, slice(0, 5)))
+        for leader in ([], [first_alike(sample)])
+    )
+    assert np.unique(first_alike(sample)).size == len(np.unique([*x, time, status, late], axis=1).T)
+    assert plain.left.size > 100
+    assert all(map(np.array_equal, plain, merged))
 
 
 @kernel

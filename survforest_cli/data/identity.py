@@ -6,7 +6,7 @@ import numpy as np
 
 from survforest_cli.data.outcome import Outcome
 from survforest_cli.kernels.chance import GOLDEN, mix
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import Array, Sample
 
 SKETCH_SIZE = 1024
 ROUGH_BITS = 13  # dropped from a float32 time, which leaves three digits
@@ -72,6 +72,13 @@ def _looks(codes: Array, outcome: Outcome) -> tuple[Array, Array]:
     timeless = mix(_combine(codes.view(np.uint64).T) + outcome.status)
     looks = mix(timeless + (_float32_bits(outcome.time) >> ROUGH_BITS))
     return timeless, (looks >> np.uint64(32)).astype(np.uint32)
+
+
+def first_alike(sample: Sample) -> Array:
+    """For each row, the first that has the same columns and outcome."""
+    words = np.vstack([sample.x.view(np.uint64).T, sample.step, sample.entry, sample.status])
+    _, first, kind = np.unique(_combine(mix(words)), return_index=True, return_inverse=True)
+    return first[kind].astype(np.uint32)
 
 
 def digest(hashes: Array) -> str:

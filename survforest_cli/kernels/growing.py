@@ -8,7 +8,7 @@ from survforest_cli.kernels import axis, cox_path, discrete, inference, oblique
 from survforest_cli.kernels.chance import chance_left_out, derive, mix, times_drawn, tree_key
 from survforest_cli.kernels.jit import OPTIONS, helper, kernel, unsigned
 from survforest_cli.kernels.leaves import record_leaf
-from survforest_cli.kernels.periods import draw_periods
+from survforest_cli.kernels.periods import draw_periods, merge_alike
 from survforest_cli.kernels.types import Array, Bagging, Rules, Sample, Trees
 from survforest_cli.kernels.workspace import Node, Split, Workspace
 
@@ -74,7 +74,7 @@ def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> in
         work.bag_weight[row] = sample.weight[row] * (1 if by_period else draws)
         work.rows[unsigned(size)] = row
         size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
-    return size
+    return merge_alike(sample, work) if work.leader.size else size
 
 
 @helper

@@ -5,9 +5,22 @@ that range, and for at most one event.
 """
 
 from survforest_cli.kernels.chance import chance_left_out, derive, times_drawn
-from survforest_cli.kernels.jit import as_int, helper
+from survforest_cli.kernels.jit import as_int, helper, unsigned
 from survforest_cli.kernels.types import EVENT, RIVAL, Bagging, Sample
 from survforest_cli.kernels.workspace import Node, Workspace
+
+
+@helper
+def merge_alike(sample: Sample, work: Workspace) -> int:
+    """Only weights are counted, so one row can carry all its like. Returns the bag's new size."""
+    for row in range(work.leader.size):
+        weight, work.bag_weight[row] = work.bag_weight[row], 0
+        work.bag_weight[work.leader[row]] += weight
+    size = 0
+    for row in range(work.leader.size):
+        work.rows[unsigned(size)] = row
+        size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
+    return size
 
 
 @helper

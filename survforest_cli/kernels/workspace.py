@@ -8,6 +8,7 @@ from survforest_cli.kernels.lanes import LANES, padded
 from survforest_cli.kernels.types import Array, Sample
 
 CODES = 256  # the values of an int8
+NO_LEADERS = np.empty(0, "u4")
 
 
 class RiskSets(NamedTuple):
@@ -54,6 +55,7 @@ class Workspace(NamedTuple):
     spare: Array
     bag_weight: Array  # by row of the sample
     period_draws: Array  # (rows, steps + 1) running counts; empty unless periods are resampled
+    leader: Array  # by row: the first that is just like it; empty unless such rows are merged
     deck: Array  # the columns, in a random order
     stream: Array
     pending: Array  # nodes yet to grow
@@ -85,7 +87,11 @@ def new_risk_sets(rows: int, steps: int) -> RiskSets:
 
 
 def new_workspace(
-    sample: Sample, cuts: int, max_depth: int, resample_periods: bool = False
+    sample: Sample,
+    cuts: int,
+    max_depth: int,
+    resample_periods: bool = False,
+    leader: Array = NO_LEADERS,
 ) -> Workspace:
     rows, columns, times = sample.step.size, sample.columns, sample.steps + 2
     room = padded(max(CODES, times, cuts))
@@ -105,6 +111,7 @@ def new_workspace(
         spare=np.zeros(rows + 1, "u4"),
         bag_weight=np.zeros(rows, "f4"),
         period_draws=np.zeros((rows * resample_periods, sample.steps + 1), "u2"),
+        leader=NO_LEADERS if resample_periods else leader,
         deck=np.zeros(columns, "u4"),
         stream=np.zeros(1, "u8"),
         pending=np.zeros((max_depth + 2, 6), "i8"),

@@ -68,7 +68,7 @@ def fit(
         design = encoding.linear(cohort.values, arranged.codes)[time_order(arranged, placed)]
         cox = fit_cox(sample, design, timeline, settings.alpha or 0, asked.seed, workers)
         return Fit(model_of(cox, settings, training), arranged)
-    seedbed = new_seedbed(sample, encoding)
+    seedbed = new_seedbed(sample, encoding, asked.method)
     if not _is_tuned(asked):
         return Fit(model_of(_grow(seedbed, settings, workers), settings, training), arranged)
     tuned, recalibrates = settings, can_recalibrate(settings, sample)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.data.encoding import DUMMY, Encoding
+from survforest_cli.data.identity import first_alike
 from survforest_cli.kernels import axis, cox_path, discrete, inference, oblique
 from survforest_cli.kernels.growing import Search, grow_trees
 from survforest_cli.kernels.types import (
@@ -19,13 +20,14 @@ from survforest_cli.kernels.types import (
     Sample,
     Trees,
 )
-from survforest_cli.kernels.workspace import new_workspace
+from survforest_cli.kernels.workspace import NO_LEADERS, new_workspace
 from survforest_cli.model.joining import empty_trees, first_trees, join
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers, slices
 
 ITERATIONS = {"diagonal": 1, "full": 3}
 EFFORT = {"orsf": 20, "orsf-cv": 80, "rsf": 4, "cif": 4, "discrete": 4}  # a row, against oblique
+MOST_DISTINCT = 0.8  # the share of rows, up to which merging their repeats pays
 FIRST_ROOM = 100_000  # nodes
 BATCH_EFFORT = 400_000  # rows; a batch then takes about a tenth of a second
 
@@ -35,6 +37,7 @@ class Seedbed(NamedTuple):
 
     sample: Sample
     group_start: Array
+    leader: Array = NO_LEADERS
 
 
 class Batch(NamedTuple):
@@ -42,9 +45,12 @@ class Batch(NamedTuple):
     trees: slice
 
 
-def new_seedbed(sample: Sample, encoding: Encoding) -> Seedbed:
+def new_seedbed(sample: Sample, encoding: Encoding, method: str) -> Seedbed:
     joins_previous = (encoding.kind == DUMMY) & (np.diff(encoding.steps.source, prepend=-1) == 0)
-    return Seedbed(sample, np.flatnonzero(np.r_[~joins_previous, True]))
+    leader = first_alike(sample) if method == "discrete" else NO_LEADERS
+    if np.count_nonzero(leader == np.arange(leader.size)) > MOST_DISTINCT * leader.size:
+        leader = NO_LEADERS
+    return Seedbed(sample, np.flatnonzero(np.r_[~joins_previous, True]), leader)
 
 
 def bagging_of(settings: Settings) -> Bagging:
@@ -108,7 +114,8 @@ def _grow_parts(seedbed: Seedbed, batch: Batch) -> Iterator[Trees]:
     """The kernel fills the room that it is given, and is then given twice as much."""
     sample, settings = seedbed.sample, batch.settings
     rules, search = rules_of(settings), search_of(settings, seedbed)
-    work = new_workspace(sample, rules.cuts, rules.max_depth, settings.resample == "periods")
+    by_period = settings.resample == "periods"
+    work = new_workspace(sample, rules.cuts, rules.max_depth, by_period, seedbed.leader)
     first, room = batch.trees.start, FIRST_ROOM
     while first < batch.trees.stop:
         sizes = {"trees": batch.trees.stop - first, "nodes": room}
