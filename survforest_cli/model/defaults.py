@@ -9,6 +9,7 @@ from survforest_cli.model.settings import Settings
 
 # In one tree's sample. Rows set the time that a tree takes, and events its size.
 MOST_ROWS, MOST_EVENTS = 400_000, 160_000
+MOST_DISCRETE_ROWS = 200_000  # each stands for many person-periods
 MOST_LEAVES = 2_500  # roughly, in one tree
 
 
@@ -45,7 +46,8 @@ def _defaults(asked: Settings, size: Size) -> dict[str, Any]:
     by_bootstrap = asked.method == "rsf" or asked.resample == "periods"
     sampling = asked.sampling or ("bootstrap" if by_bootstrap else "subsample")
     fraction = 1.0 if sampling == "bootstrap" else 0.632
-    largest = min(MOST_ROWS / size.rows, MOST_EVENTS / size.events)
+    most_rows = MOST_DISCRETE_ROWS if asked.method == "discrete" else MOST_ROWS
+    largest = min(most_rows / size.rows, MOST_EVENTS / size.events)
     fraction = asked.sample_fraction or min(fraction, round(largest, 6))
     forest = {"trees": 500, "max_depth": 100, "sampling": sampling, "sample_fraction": fraction}
     if asked.method == "discrete":
