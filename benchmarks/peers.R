@@ -73,8 +73,7 @@ peers <- list(
   riskRegression = list(
     fit = function(d) {
       cox <- function(names) coxph(reformulate(names, "Surv(time, event)"), d, x = TRUE, ties = "breslow")
-      usable <- Filter(function(name) length(unique(d[[name]])) > 1, names(features(d)))
-      model <- cox(usable)  # it cannot predict with a term that others determine
+      model <- cox(names(features(d)))  # it cannot predict with a term that others determine
       cox(names(Filter(function(columns) !anyNA(coef(model)[columns]), model$assign)))
     },
     predict = function(m, d, at) riskRegression::predictRisk(m, d, at)

@@ -7,19 +7,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from survforest_cli.cli import messages
 from survforest_cli.data.atomic import refuse_overwriting
-from survforest_cli.data.options import Reading
 from survforest_cli.errors import InputError
 from survforest_cli.options import option, validate
 from survforest_cli.parallel import Workers, available_cores
-
-if TYPE_CHECKING:
-    from survforest_cli.data.table import Table
 
 TABLE_HELP = "A CSV, TSV or Parquet file, or a folder of Parquet parts; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
@@ -100,16 +96,6 @@ def session(
 
             client = stack.enter_context(connect(scheduler))
         yield Workers(running.jobs or available_cores(), progress, client)
-
-
-def read_while_importing(path: str, reading: Reading, module: str, workers: Workers) -> "Table":
-    """Importing Numba keeps one core busy for as long as another takes to parse a large file."""
-    from survforest_cli.data.reading import read_table
-
-    return workers.together(
-        lambda: read_table(path, reading, workers.jobs),
-        lambda: importlib.import_module(f"survforest_cli.{module}"),
-    )[0]
 
 
 class _HidePandas(importlib.abc.MetaPathFinder):

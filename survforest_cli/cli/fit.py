@@ -1,9 +1,10 @@
 """survforest fit"""
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from survforest_cli.cli.common import Cluster, Data, Output, Running, read_while_importing, session
+from survforest_cli.cli.common import Cluster, Data, Output, Running, session
 from survforest_cli.data.atomic import replacing
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles, Reading
 from survforest_cli.errors import InputError, log
@@ -54,8 +55,14 @@ def fit(
     with session(running, [data], [path], cluster.scheduler) as workers:
         import pyarrow
 
+        from survforest_cli.data.reading import read_table
+
         with replacing(path) as file:
-            table = read_while_importing(data, reading, "analysis.training", workers)
+            # Importing Numba takes one core as long as parsing a large file takes another.
+            table, _ = workers.together(
+                lambda: read_table(data, reading, workers.jobs),
+                lambda: importlib.import_module("survforest_cli.analysis.training"),
+            )
             from survforest_cli.analysis.training import read_study, train
             from survforest_cli.cli.inspect import give_summary
             from survforest_cli.model.storage import save

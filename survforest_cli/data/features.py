@@ -70,7 +70,8 @@ def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
             f"{header.source} lacks these features of the model: {listing(absent)}.\n"
             f"Its columns are {listing(header.names)}."
         )
-    return [header.find(absent[0], "a feature of the model") if n is None else n for n in found]
+    pairs = zip(features, found, strict=True)
+    return [name or header.find(feature.name, "a feature of the model") for feature, name in pairs]
 
 
 def read_values(
