@@ -23,7 +23,7 @@ METHODS = {
     "orsf": {"method": "orsf", "trees": 1000},
     "orsf-cv": {"method": "orsf-cv", "trees": 1000},
     "cif": {"method": "cif", "trees": 1000},
-    "rsf": {"method": "rsf", "trees": 1000, "cuts": 25},
+    "rsf": {"method": "rsf", "trees": 1000, "cuts": 25, "aggregate": "cumhaz"},
     "lasso": {"method": "cox", "alpha": 0.9},
     "ridge": {"method": "cox", "alpha": 0.1},
     "oblique": {},

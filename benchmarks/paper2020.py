@@ -57,7 +57,7 @@ def simulation_error(params, data, truth):
 
 
 def simulation():
-    methods = VARIANTS | {"rsf": {"method": "rsf", "cuts": 0, "min_leaf": 3}}
+    methods = VARIANTS | {"rsf": {"method": "rsf", "cuts": 0, "min_leaf": 3, "aggregate": "cumhaz"}}
     print_head("Simulation: mean Err x 100 over 5 data sets", "k", "Censoring", *methods)
     for censoring in (0.3, 0.7):
         for periods in (5, 7, 10):

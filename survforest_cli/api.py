@@ -16,11 +16,12 @@ from survforest_cli.analysis.predictions import ScoringRun, out_of_bag_inputs
 from survforest_cli.analysis.report_table import report_table
 from survforest_cli.analysis.run_summary import RunSummary
 from survforest_cli.analysis.summary import summarise
-from survforest_cli.analysis.training import read_study, train
+from survforest_cli.analysis.training import train
 from survforest_cli.data.atomic import replacing
 from survforest_cli.data.frames import as_frame, as_table, outcome_columns
 from survforest_cli.data.options import FeatureRoles, OutcomeRoles
-from survforest_cli.data.outcome import locate, role_columns
+from survforest_cli.data.outcome_reading import locate
+from survforest_cli.data.study import read_study
 from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError, listing
 from survforest_cli.model import storage
@@ -56,7 +57,7 @@ class SurvivalForest:
     def predict(self, X: Any, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect."""
         asked = Predicting(**options) if options else Predicting(type="score")
-        table, workers = as_table(X), self._workers()
+        table, workers = as_table(self._frame(X)), self._workers()
         run = ScoringRun(self._model(), table.header, asked, workers)
         bags = out_of_bag_inputs(run.model, table, workers) if asked.oob else None
         pieces = workers.each(
@@ -88,7 +89,7 @@ class SurvivalForest:
 
     def partial_dependence(self, X: Any, feature: Any, **options: Any) -> pd.DataFrame:
         asked = Varying([feature] if isinstance(feature, str) else feature, **options)  # type: ignore[arg-type]
-        results = dependence(self._model(), as_table(X), asked, self._workers())
+        results = dependence(self._model(), as_table(self._frame(X)), asked, self._workers())
         return dependence_table(results, asked.ice).to_pandas()
 
     def summary(self) -> dict[str, Any]:
@@ -135,7 +136,17 @@ class SurvivalForest:
 
     def _cohort(self, X: Any, y: Any) -> tuple[Table, OutcomeRoles]:
         roles = self._model().roles
-        return _with_outcome(X, y, OutcomeRoles(time=roles.time, event=roles.event))
+        return _with_outcome(self._frame(X), y, OutcomeRoles(time=roles.time, event=roles.event))
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        """An array's columns are known only by their places, so it must have just as many."""
+        frame, expected = as_frame(X), self._model().training.columns
+        by_place = all(name == f"x{place}" for place, name in enumerate(frame.columns))
+        if by_place and frame is not X and expected not in (None, frame.shape[1]):
+            raise InputError(
+                f"X has {frame.shape[1]} columns, and the model was fitted on {expected}."
+            )
+        return frame
 
 
 def _with_outcome(X: Any, y: Any, roles: OutcomeRoles) -> tuple[Table, OutcomeRoles]:
@@ -145,7 +156,7 @@ def _with_outcome(X: Any, y: Any, roles: OutcomeRoles) -> tuple[Table, OutcomeRo
     roles = dataclasses.replace(roles, time=time, event=event)
     table = as_table(X, columns)
     # Any other column of y would otherwise become a feature.
-    if spare := columns.keys() - set(role_columns(locate(table.header, roles))):
+    if spare := columns.keys() - set(locate(table.header, roles).columns):
         raise InputError(f"y has columns with no role in the outcome: {listing(sorted(spare))}.")
     return table, roles
 

@@ -30,9 +30,9 @@ def test_a_root_equals_survfit(r, design, roles, method):
 
 
 def test_a_root_of_rsf_equals_nelson_aalen(r):
-    assert one_curve(r["data"], r["at"], "cumhaz", method="rsf") == pytest.approx(
-        r["cumhaz"], abs=1e-6
-    )
+    assert one_curve(
+        r["data"], r["at"], "cumhaz", method="rsf", aggregate="cumhaz"
+    ) == pytest.approx(r["cumhaz"], abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,9 @@ def test_a_gap_in_follow_up_is_not_time_at_risk():
     unseen = (frame.id % 2 == 0) & (frame.treated == 1)
     frame = frame.assign(start=frame.start + 3 * unseen).query("start < time")
     spans = outcome(frame.time, frame.event, entry=frame.start)
-    _, baseline = from_baseline(dataclasses.replace(spans, subject=frame.id.to_numpy()))
+    _, baseline = from_baseline(
+        dataclasses.replace(spans, subject=frame.id.to_numpy(), start_stop=True)
+    )
     assert baseline.status.sum() == (frame.event & ~unseen[frame.index]).sum()
 
 

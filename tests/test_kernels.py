@@ -134,20 +134,30 @@ def test_the_step_solves_the_damped_equations(r, iterations):
     assert step.slope[:4] == pytest.approx(solved, rel=2e-3)
 
 
-@pytest.mark.parametrize("design", ["plain", "weights", "entry"])
-def test_the_path_equals_glmnet(r, design):
+def slopes_on_path(r, design, efron, penalties):
+    """The standardised slopes at each penalty, and the columns' standard deviations."""
     d = r["data"]
-    weight, entry = (
-        d.weight if design == "weights" else None,
-        d.entry if design == "entry" else None,
-    )
+    weight = d.weight if design in ("weights", "all") else None
+    entry = d.entry if design in ("entry", "all") else None
     sample, _ = sample_of(d[COLUMNS], d.time, d.event, weight, entry)
     x = sample.x[:, :4] - np.average(sample.x[:, :4], axis=0, weights=sample.weight)
     spread = np.sqrt(np.average(x**2, axis=0, weights=sample.weight))
     z = np.zeros((4, padded(len(d))), "f4")
     z[:, : len(d)] = (x / spread).T
-    path = follow_path(Regression(sample, z, np.zeros(len(d)), 0.5), Path(1, FOLDS, r["lambda"]))
-    assert [slope for _, slope in path] == pytest.approx(r["glmnet"][design] * spread, abs=1e-3)
+    regression = Regression(sample, z, np.zeros(len(d)), 0.5, efron)
+    return [slope for _, slope in follow_path(regression, Path(1, FOLDS, penalties))], spread
+
+
+@pytest.mark.parametrize("design", ["plain", "weights", "entry"])
+def test_the_path_equals_glmnet(r, design):
+    slopes, spread = slopes_on_path(r, design, False, r["lambda"])
+    assert slopes == pytest.approx(r["glmnet"][design] * spread, abs=1e-3)
+
+
+@pytest.mark.parametrize("design", ["plain", "all"])
+def test_with_no_penalty_efrons_slopes_equal_coxph(r, design):
+    slopes, spread = slopes_on_path(r, design, True, [0.0])
+    assert slopes[0] == pytest.approx(r["efron"][design] * spread, abs=1e-3)
 
 
 def test_the_cautious_lambda_is_within_one_standard_error():

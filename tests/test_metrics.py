@@ -22,7 +22,9 @@ def values(report, metric):
 
 def scored(r, **roles):
     risks = {f"risk_{time}": risk for time, risk in zip(r["at"], r["risk"].T, strict=True)}
-    return evaluate_scored(r["data"].assign(score=r["data"].marker, **risks), **roles)
+    return evaluate_scored(
+        r["data"].assign(score=r["data"].marker, **risks), score="score", **roles
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_concordance_and_integrated_brier_equal_pec(r):
 def test_discrete_c_equals_discsurv(r):
     d = r["data"]
     both = outcome(d.time, d.event)
-    timeline, _ = new_timeline(both, np.arange(1.0, d.time.max() + 1), False)
+    timeline, _ = new_timeline(both, np.arange(1.0, d.time.max() + 1), True, False)
     assert discrete_c(both, ranks(d.marker), timeline) == pytest.approx(r["discrete_c"], abs=1e-6)
 
 

@@ -66,7 +66,7 @@ def test_a_full_disk_leaves_the_old_file(data):
         f"{PREDICT} -o out.csv",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)),
     )
-    assert done.returncode == 1 and b"too large" in done.stderr
+    assert done.returncode == 1 and b"too large: out.csv" in done.stderr
     assert Path("out.csv").read_text() == "old" and not hidden_files()
 
 

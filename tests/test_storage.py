@@ -114,8 +114,8 @@ def with_manifest(change):
 
 
 def test_newer_oversized_and_foreign_files_are_explained(refused):
-    with_manifest(lambda manifest: manifest.update(version=2))
-    refused("inspect m.sforest", "version 2", "Upgrade")
+    with_manifest(lambda manifest: manifest.update(version=3))
+    refused("inspect m.sforest", "version 3", "Upgrade")
     with_manifest(lambda manifest: manifest["arrays"]["trees.left"].update(shape=[10**12]))
     refused("inspect m.sforest", "limit")
     Path("m.sforest").write_text("time,event\n")

@@ -31,19 +31,30 @@ def calibration_slope(known: Known, risk: Array) -> float:
     return np.nan
 
 
+def expected_risk(outcome: Outcome, known: Known, risk: Array) -> float:
+    """The mean predicted risk, in the population that the observed risk describes.
+
+    With late entry, that includes those who failed before they could enter. They were at higher
+    risk than the rows at hand, and the weights that stand in for them must count here too.
+    """
+    stands_in = outcome.entry is not None and outcome.entry.any() and known.complete
+    weight = known.weight if stands_in else outcome.weight
+    return float(weight @ risk / weight.sum()) if weight.any() else np.nan
+
+
 def risk_groups(
     outcome: Outcome, risk: Array, horizon: float, groups: int
 ) -> Iterator[dict[str, float]]:
     """Mean predicted risk beside each group's own Kaplan-Meier or Aalen-Johansen estimate."""
     group = np.searchsorted(np.quantile(risk, np.arange(1, groups) / groups), risk)
-    for number, label in enumerate(np.flatnonzero(np.bincount(group, outcome.weight)), 1):
+    for number, label in enumerate(np.flatnonzero(np.bincount(group)), 1):
         rows = np.flatnonzero(group == label)
         follow_up = FollowUp(outcome.take(rows))
         known = follow_up.known_at(horizon)
         yield {
             "risk_group": number,
             "rows": rows.size,
-            "predicted": float(np.average(risk[rows], weights=outcome.weight[rows])),
+            "predicted": expected_risk(follow_up.outcome, known, risk[rows]),
             "observed": known.risk if known.complete else np.nan,
         }
 

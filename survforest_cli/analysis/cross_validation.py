@@ -29,9 +29,12 @@ def cross_validate(
     turn = np.argsort(status + np.random.default_rng(options.seed).random(status.size))
     fold = np.argsort(turn)[subject] % folds
     risks = Risks(np.empty((len(cohort), times.size), order="F"), np.empty(len(cohort)))
+    landmarks = model.timeline.times[model.timeline.landmarks - 1]
     for number in range(folds):
         held, features = fold == number, model.encoding.features
         refit = fit(cohort.take(~held), features, model.roles, asked, workers).model
         inputs = Inputs(prepare(refit, cohort.values[:, held]))
-        risks.risk[held], risks.score[held] = predict_risks(refit, inputs, times, workers)
+        # A fold's own score has its own scale, so all are ranked by their risks at the same times.
+        risk = predict_risks(refit, inputs, np.r_[times, landmarks], workers).risk
+        risks.risk[held], risks.score[held] = risk[:, : times.size], risk[:, times.size :].mean(1)
     return risks

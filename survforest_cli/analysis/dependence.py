@@ -8,10 +8,11 @@ import numpy as np
 from survforest_cli import limits
 from survforest_cli.analysis.grids import Grid, feature_positions, new_grid
 from survforest_cli.analysis.options import Varying
+from survforest_cli.analysis.recognition import report_surprises
 from survforest_cli.analysis.sampling import sample_rows
 from survforest_cli.data.cells import levels
 from survforest_cli.data.features import read_values
-from survforest_cli.data.outcome import read_amounts
+from survforest_cli.data.outcome_reading import read_amounts
 from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError
 from survforest_cli.kernels.types import Array
@@ -58,9 +59,10 @@ def dependence(model: Model, table: Table, options: Varying, workers: Workers) -
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
     scorer = Scorer(model, "risk", options.at, False, workers)
-    table = _at_baseline(model, table)
+    table = _at_baseline(model, table.with_na(model.na))
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
-    values = read_values(table, model.encoding.features)[0]
+    values, surprises = read_values(table, model.encoding.features)
+    report_surprises(model, table, surprises)
     weights = model.roles.weights and table.header.lookup(model.roles.weights)
     weight = read_amounts(table, weights, "weight") if weights else None
     population = Population(scorer, prepare(model, values), weight, options.ice)
@@ -82,13 +84,16 @@ def dependence(model: Model, table: Table, options: Varying, workers: Workers) -
 
 
 def _at_baseline(model: Model, table: Table) -> Table:
-    """Each subject's first start-stop row, so that long survivors do not count for more."""
-    subject, entry = (
-        table.header.lookup(name or "") for name in (model.roles.id, model.roles.entry)
-    )
-    if not (subject and entry):
+    """Each subject's first row, so that long survivors do not count for more."""
+    roles, lookup = model.roles, table.header.lookup
+    if not (subject := lookup(roles.id or "")):
         return table
-    order = np.argsort(read_amounts(table, entry, "entry time"), kind="stable")
+    clock, order = (
+        lookup(roles.entry or roles.visit_time or roles.time or ""),
+        np.arange(len(table)),
+    )
+    if clock:
+        order = np.argsort(read_amounts(table, clock, "time", required=False), kind="stable")
     first = np.unique(levels(table, subject).code[order], return_index=True)[1]
     return table.take(np.sort(order[first]))
 

@@ -7,9 +7,10 @@ import numpy as np
 from survforest_cli import limits
 from survforest_cli.analysis.cross_validation import cross_validate
 from survforest_cli.analysis.options import Evaluating
-from survforest_cli.analysis.recognition import encounter, read_cohort, roles_for
+from survforest_cli.analysis.recognition import encounter, read_cohort
 from survforest_cli.analysis.report import Predictions, Report, add_intervals, measure
 from survforest_cli.analysis.scored import read_scored
+from survforest_cli.analysis.tournament import tournament
 from survforest_cli.data import cells
 from survforest_cli.data.options import OutcomeRoles
 from survforest_cli.data.outcome import Outcome
@@ -34,19 +35,21 @@ def evaluate_model(
     if model.discrete:
         grid = model.timeline.times[:: -(-len(model.timeline) // max(GRID_CELLS // len(table), 20))]
     times = np.r_[horizons, grid]
+    if options.score:
+        raise InputError("--score names a column of a scored table. A model has its own score.")
+    wins = None
     if options.folds:
-        cohort = read_cohort(model, table, roles_for(model, table.header, roles), workers)
+        table, cohort = read_cohort(model, table, roles, workers)
         sample, risks = "cross-validated", cross_validate(model, cohort, times, options, workers)
     else:
-        met = encounter(model, table, roles, workers)
-        sample, cohort, risks = (
-            met.sample,
-            met.cohort,
-            predict_risks(model, met.inputs, times, workers),
-        )
+        met = encounter(model, table, roles, workers, options.new_data)
+        sample, table, cohort = met.sample, met.table, met.cohort
+        risks = predict_risks(model, met.inputs, times, workers)
+        wins = tournament(model, met.inputs, horizons)
     at_horizons, on_grid = np.split(risks.risk, [horizons.size], axis=1)
+    score, order = (risks.score, at_horizons) if wins is None else (wins[:, 0], wins[:, 1:])
     periods = model.timeline if model.discrete else None
-    predicted = Predictions(risks.score, horizons, at_horizons, grid, on_grid, periods)
+    predicted = Predictions(score, horizons, order, at_horizons, grid, on_grid, periods)
     outcome, scored = cohort.outcome, np.flatnonzero(~np.isnan(risks.score))
     if not outcome.weight[scored].any():
         raise InputError("No row was ever out of bag. Use new data, or --folds.")
@@ -61,7 +64,7 @@ def evaluate_scored(
 ) -> tuple[Report, Outcome, Predictions]:
     if options.folds:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
-    outcome, predicted = read_scored(table, roles, options)
+    table, outcome, predicted = read_scored(table, roles, options)
     return _report("scored", table, outcome, predicted, options, workers), outcome, predicted
 
 
@@ -79,7 +82,7 @@ def _report(
     def report_of(outcome: Outcome, predicted: Predictions) -> Report:
         report = measure(outcome, predicted, workers, options.groups)
         if seeds:
-            add_intervals(report, outcome, predicted, seeds, workers)
+            add_intervals(report, outcome, predicted, seeds, options.groups, workers)
         return report
 
     report = {"sample": sample} | report_of(outcome, predicted)

@@ -48,7 +48,7 @@ def rank_features(
             "none. Use --kind permutation."
         )
     times, rng = horizons_for(model, options.at).times, np.random.default_rng(options.seed)
-    met = encounter(model, table, roles, workers)
+    met = encounter(model, table, roles, workers, options.new_data)
     rows, outcome = from_baseline(met.cohort.outcome)
     # Ordering by content makes the result the same for any order of the file's rows.
     chosen = np.argsort(met.cohort.hashes[rows])[sample_rows(rows.size, options.rows, rng)]

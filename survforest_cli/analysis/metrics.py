@@ -9,7 +9,7 @@ from survforest_cli.analysis.concordance import Pairs
 from survforest_cli.data.censoring import FollowUp, Known
 from survforest_cli.data.life_table import LifeTable
 from survforest_cli.data.outcome import Outcome
-from survforest_cli.data.timeline import Timeline, place
+from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels.types import Array
 
 
@@ -63,7 +63,7 @@ def _briers(follow_up: FollowUp, times: Array, risk: Array, columns: Sequence[in
 
 def discrete_c(outcome: Outcome, rank: Array, timeline: Timeline) -> float:
     """Schmid et al. (2018): each period's AUC, weighted by the training data's P(T = t) S(t)."""
-    placed = place(outcome, timeline.times, timeline.binned)
+    placed = timeline.place(outcome)
     # Those in the open last interval outlast every closed one.
     period = placed.step + (outcome.time > timeline.times[-1])
     entry = None if outcome.entry is None else placed.entry

@@ -18,6 +18,10 @@ def _seed() -> Any:
     return option(SEED, "The same seed gives the same result.", "N", low=0, high=2**63 - 1)
 
 
+def _new_data() -> Any:
+    return option(False, "The rows are new, however like the training data they look.")
+
+
 def _rows(default: int) -> Any:
     return option(default, "Use a random sample if there are more rows than this.", "N", low=1)
 
@@ -64,6 +68,10 @@ class Evaluating:
         "The table to give. --json holds all three.",
         choices=("metrics", "calibration", "net-benefit"),
     )
+    score: str | None = option(
+        None, "The ranking column of a scored table. Default: its summed risks.", "COL"
+    )
+    new_data: bool = _new_data()
     seed: int = _seed()
 
     def __post_init__(self) -> None:
@@ -81,6 +89,7 @@ class Ranking:
     )
     at: tuple[str, ...] = _at()
     rows: int = _rows(50_000)
+    new_data: bool = _new_data()
     seed: int = _seed()
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from survforest_cli.analysis.recognition import encounter
 from survforest_cli.data import cells
 from survforest_cli.data.features import Surprises, feature_columns, read_values
 from survforest_cli.data.options import OutcomeRoles
-from survforest_cli.data.outcome import read_amounts
+from survforest_cli.data.outcome_reading import read_amounts
 from survforest_cli.data.table import Header, Request, Table
 from survforest_cli.data.writing import numbers_column
 from survforest_cli.errors import InputError, listing
@@ -64,11 +64,14 @@ class ScoringRun:
         # With nothing but features in a file, position is the only key, so every row must count.
         self.request = Request(names, rows, keep_empty_rows=len(features) == len(header.names))
 
-    def score(self, table: Table, out_of_bag: Inputs | None = None) -> Scored:
+    def score(self, table: Table, out_of_bag: "OutOfBag | None" = None) -> Scored:
+        table = table.with_na(self.model.na)
         values, surprises = read_values(table, self.model.encoding.features)
-        inputs = out_of_bag or Inputs(prepare(self.model, values))
+        inputs = out_of_bag.inputs if out_of_bag else Inputs(prepare(self.model, values))
         given = read_amounts(table, self.given, "time", required=False) if self.given else None
         results = self.scorer.predict(inputs, given)
+        if out_of_bag:
+            results[~out_of_bag.counted] = np.nan
         for name, count in zip(self.scorer.names, np.isnan(results).sum(0).tolist(), strict=True):
             if count:
                 surprises["empty_results", name] = count
@@ -87,10 +90,19 @@ class ScoringRun:
         return pa.table(columns | {self.options.type: numbers_column(results.ravel())})
 
 
-def out_of_bag_inputs(model: Model, table: Table, workers: Workers) -> Inputs:
-    inputs = encounter(model, table, OutcomeRoles(), workers).inputs
-    if inputs.subject.size == 0:
+class OutOfBag(NamedTuple):
+    inputs: Inputs
+    counted: Array  # by row; one that was left out of training has no out-of-bag prediction
+
+    def take(self, rows: slice) -> "OutOfBag":
+        return OutOfBag(self.inputs.take(rows), self.counted[rows])
+
+
+def out_of_bag_inputs(model: Model, table: Table, workers: Workers) -> OutOfBag:
+    met = encounter(model, table, OutcomeRoles(), workers, new_data=True)
+    if met.inputs.subject.size == 0:
         raise InputError(
             f"--oob needs the model's training data, which {table.header.source} is not."
         )
-    return inputs
+    place = np.searchsorted(met.table.positions, table.positions).clip(max=len(met.table) - 1)
+    return OutOfBag(met.inputs.take(place), met.table.positions[place] == table.positions)

@@ -33,15 +33,15 @@ AT_HORIZON = (
 class Predictions:
     score: Array
     horizons: Array
-    risk: Array  # (rows, horizons)
+    order: Array  # (rows, horizons): what ranks the rows at each, which is usually their risk
+    risk: Array | None  # (rows, horizons); None if there is only a ranking
     grid: Array  # times to integrate over
-    grid_risk: Array
+    grid_risk: Array | None
     periods: Timeline | None = None  # a discrete model's; the grid is then among its times
 
     def take(self, rows: Array) -> "Predictions":
-        return dataclasses.replace(
-            self, score=self.score[rows], risk=self.risk[rows], grid_risk=self.grid_risk[rows]
-        )
+        by_row = {name: getattr(self, name) for name in ("score", "order", "risk", "grid_risk")}
+        return dataclasses.replace(self, **{k: v[rows] for k, v in by_row.items() if v is not None})
 
     @functools.cached_property
     def score_rank(self) -> Array:
@@ -49,7 +49,7 @@ class Predictions:
 
     @functools.cached_property
     def risk_ranks(self) -> list[Array]:
-        return [ranks(risk) for risk in self.risk.T]
+        return [ranks(column) for column in self.order.T]
 
 
 def measure(outcome: Outcome, predicted: Predictions, workers: Workers, groups: int = 0) -> Report:
@@ -66,10 +66,11 @@ def measure(outcome: Outcome, predicted: Predictions, workers: Workers, groups: 
     report |= _integrated(pairs.follow_up, predicted)
 
     def at_horizon(column: int) -> Report:
-        horizon, risk = float(predicted.horizons[column]), predicted.risk[:, column]
+        horizon = float(predicted.horizons[column])
+        risk = None if predicted.risk is None else predicted.risk[:, column]
         known = pairs.follow_up.known_at(horizon)
         result = _at_horizon(pairs, known, horizon, risk, rank_of[column])
-        if groups and known.informative:
+        if groups and known.informative and risk is not None:
             result["calibration"] = list(calibration.risk_groups(outcome, risk, horizon, groups))
             result["net_benefit"] = list(calibration.net_benefit(known, risk))
         return result
@@ -80,7 +81,9 @@ def measure(outcome: Outcome, predicted: Predictions, workers: Workers, groups: 
 
 
 def _integrated(follow_up: FollowUp, predicted: Predictions) -> Report:
-    last = min(predicted.horizons.max(), follow_up.times[-1])
+    if predicted.grid_risk is None:
+        return {}
+    last = predicted.horizons.max()
     # The value at the last time is never used, so any column can stand for it.
     before = np.searchsorted(predicted.grid, last)
     times = np.r_[predicted.grid[:before], last]
@@ -94,31 +97,40 @@ def _integrated(follow_up: FollowUp, predicted: Predictions) -> Report:
     return report
 
 
-def _at_horizon(pairs: Pairs, known: Known, horizon: float, risk: Array, rank: Array) -> Report:
+def _at_horizon(
+    pairs: Pairs, known: Known, horizon: float, risk: Array | None, rank: Array
+) -> Report:
     outcome = pairs.follow_up.outcome
     entered = True if outcome.entry is None else outcome.entry <= horizon
     result: Report = {
         "time": int(horizon) if horizon.is_integer() else horizon,
         "at_risk": int(((outcome.time >= horizon) & entered).sum()),
         "events": int(known.case.sum()),
-        **dict.fromkeys(AT_HORIZON, np.nan),
-        "predicted_risk": float(np.average(risk, weights=outcome.weight)),
-        **metrics.at_horizon(known, risk, rank),
+        **dict.fromkeys(AT_HORIZON[:2] if risk is None else AT_HORIZON, np.nan),
     }
-    if known.complete:
-        result["observed_risk"] = known.risk
+    if risk is not None:
+        result |= metrics.at_horizon(known, risk, rank)
+        result["predicted_risk"] = calibration.expected_risk(outcome, known, risk)
+        result["observed_risk"] = known.risk if known.complete else np.nan
     if not known.informative:
         lacking = "control: no one is followed past" if known.risk else "case: no event by"
         return result | {"reason": f"no {lacking} this time"}
+    result["concordance"] = pairs.until(horizon, rank)
+    if risk is None:
+        return result | {"auc": metrics.auc(known, rank)}
     return result | {
-        "concordance": pairs.until(horizon, rank),
         "observed_expected": known.risk / (result["predicted_risk"] or np.nan),
         "calibration_slope": calibration.calibration_slope(known, risk),
     }
 
 
 def add_intervals(
-    report: Report, outcome: Outcome, predicted: Predictions, seeds: list[Any], workers: Workers
+    report: Report,
+    outcome: Outcome,
+    predicted: Predictions,
+    seeds: list[Any],
+    groups: int,
+    workers: Workers,
 ) -> None:
     """Percentile intervals from resampled subjects, each given as NAME_ci."""
     subject = np.unique(outcome.subject, return_inverse=True)[1]
@@ -131,19 +143,24 @@ def add_intervals(
         weight = outcome.weight * drawn[subject]
         if not weight.any():
             weight = outcome.weight
-        return measure(dataclasses.replace(outcome, weight=weight), predicted, Workers(1))
+        return measure(dataclasses.replace(outcome, weight=weight), predicted, Workers(1), groups)
 
     # On small samples the work is mostly Python's, and threads would only contend.
     team = workers if len(outcome) > 5000 else dataclasses.replace(workers, jobs=1)
     replicates = team.each(replicate, seeds, "Bootstrapping")
     _add_percentiles(report, replicates, (*OVERALL, *DISCRETE))
     for column, result in enumerate(report["horizons"]):
-        _add_percentiles(result, [r["horizons"][column] for r in replicates], AT_HORIZON)
+        others = [replicate["horizons"][column] for replicate in replicates]
+        _add_percentiles(result, others, AT_HORIZON)
+        for table, name in (("calibration", "observed"), ("net_benefit", "model")):
+            tables = [other[table] for other in others if table in other]
+            for at, row in enumerate(result.get(table, ())):
+                _add_percentiles(row, [rows[at] for rows in tables], (name,))
 
 
 def _add_percentiles(result: Report, replicates: list[Report], names: tuple[str, ...]) -> None:
     for name in filter(result.__contains__, names):
-        values = np.array([replicate[name] for replicate in replicates])
+        values = np.array([replicate[name] for replicate in replicates], float)
         values = values[~np.isnan(values)]
         defined = 2 * values.size > len(replicates) and not np.isnan(result[name])
         result[f"{name}_ci"] = np.quantile(values, [0.025, 0.975]).tolist() if defined else None

@@ -20,10 +20,18 @@ def report_table(report: Report, which: str) -> pa.Table:
             continue
         for result in part["horizons"]:
             rows = result.get(which.replace("-", "_"), ())
-            records += (group | {"time": float(result["time"])} | row for row in rows)
+            records += (group | {"time": float(result["time"])} | _flat(row) for row in rows)
     if not records:
-        raise InputError(f"There is no {which} table, as no horizon has both cases and controls.")
+        raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
     return pa.table({k: pa.array([r[k] for r in records], from_pandas=True) for k in records[0]})
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """A row's one interval becomes the columns `lower` and `upper`."""
+    flat = {name: value for name, value in row.items() if not name.endswith("_ci")}
+    for name in row.keys() - flat.keys():
+        flat["lower"], flat["upper"] = row[name] or (np.nan, np.nan)
+    return flat
 
 
 def _metric_records(part: Report, report: Report) -> Iterator[dict[str, Any]]:

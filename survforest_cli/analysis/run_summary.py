@@ -4,15 +4,8 @@ import logging
 from typing import Any
 
 from survforest_cli.analysis.predictions import Scored, ScoringRun
-from survforest_cli.data.features import Surprises
+from survforest_cli.data.features import SURPRISES, Surprises, by_column, describe_surprises
 from survforest_cli.errors import counted, listing, log
-
-WORDS = {
-    "filled_values": "missing value{} filled",
-    "unseen_levels": "unseen level{}",
-    "out_of_range": "value{} outside the training range",
-    "empty_results": "empty result{}",
-}
 
 
 class RunSummary:
@@ -26,18 +19,12 @@ class RunSummary:
         self.surprises += scored.surprises
 
     def document(self) -> dict[str, Any]:
-        columns = {kind: self._by_column(kind) for kind in WORDS}
+        columns = {kind: self._by_column(kind) for kind in SURPRISES}
         totals = {kind: sum(counts.values()) for kind, counts in columns.items()}
         return {"rows": self.rows, "skipped_empty_rows": self.skipped, **totals, "columns": columns}
 
     def findings(self) -> list[str]:
-        findings = []
-        for kind, words in WORDS.items():
-            if count := sum((columns := self._by_column(kind)).values()):
-                findings.append(
-                    f"{count:,} {words.format('s' * (count > 1))} ({listing(columns, 3)})"
-                )
-        return findings
+        return describe_surprises(self.surprises)
 
     def announce(self) -> None:
         """A note, or a warning if an unattended job's owner should look."""
@@ -51,7 +38,7 @@ class RunSummary:
             log.warning(f"Far more values are missing than in training in {listing(lost)}.")
 
     def _by_column(self, kind: str) -> dict[str, int]:
-        return {name: n for (other, name), n in self.surprises.most_common() if other == kind}
+        return by_column(self.surprises, kind)
 
     def _mostly_missing(self) -> list[str]:
         model = self.run.model

@@ -9,10 +9,11 @@ from survforest_cli.analysis.options import Evaluating
 from survforest_cli.analysis.report import Predictions
 from survforest_cli.data import cells
 from survforest_cli.data.options import OutcomeRoles
-from survforest_cli.data.outcome import Outcome, locate, read_outcome
+from survforest_cli.data.outcome import Outcome
+from survforest_cli.data.outcome_reading import locate, read_outcome
 from survforest_cli.data.table import Table
-from survforest_cli.errors import InputError, listing
-from survforest_cli.kernels.types import RIVAL, Array
+from survforest_cli.errors import InputError, listing, log
+from survforest_cli.kernels.types import EVENT, RIVAL, Array
 from survforest_cli.model.prediction import row_sums
 from survforest_cli.model.scoring import label, parse_horizons
 
@@ -21,9 +22,18 @@ SCORED_COLUMN = re.compile(r"(risk|survival)_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNO
 
 def read_scored(
     table: Table, roles: OutcomeRoles, options: Evaluating
-) -> tuple[Outcome, Predictions]:
-    columns = _scored_columns(table, options)
-    outcome = read_outcome(table, locate(table.header, roles))[0]
+) -> tuple[Table, Outcome, Predictions]:
+    """With no risks in the table, only its ranking can be judged."""
+    columns, header = _scored_columns(table, options), table.header
+    ranking = header.find(options.score, "--score") if options.score else None
+    if not (columns or ranking or (ranking := header.lookup("score"))):
+        raise InputError(
+            f"{header.source} has no column such as risk_365 or survival_365. Name a ranking "
+            "with --score.\nTo evaluate a model, give it first: survforest evaluate MODEL DATA."
+        )
+    if not ranking and header.lookup("score"):
+        log.info("Ranking by the risks. To rank by the column 'score', add --score score.")
+    table, outcome, _ = read_outcome(table, locate(header, roles))
     if (outcome.status == RIVAL).any() and not all(
         n.lower().startswith("risk") for n in columns.values()
     ):
@@ -31,10 +41,18 @@ def read_scored(
             "With competing events, survival does not give the risk. Use risk_T columns."
         )
     risk = np.array([_read_risk(table, name) for name in columns.values()]).T
-    score = _read_present(table, "score") if "score" in table.header.names else row_sums(risk)
+    score = _read_present(table, ranking) if ranking else row_sums(risk)
+    if not columns:
+        times = parse_horizons(options.at).times if options.at else _quartiles(outcome)
+        order = np.broadcast_to(score[:, None], (score.size, times.size))
+        return table, outcome, Predictions(score, times, order, None, times, None)
     times, order = np.array(list(columns)), np.argsort(list(columns))
-    predicted = Predictions(score, times, risk, times[order], risk[:, order])
-    return outcome, predicted
+    return table, outcome, Predictions(score, times, risk, risk, times[order], risk[:, order])
+
+
+def _quartiles(outcome: Outcome) -> Array:
+    events = outcome.time[outcome.status == EVENT] if outcome.status.any() else outcome.time
+    return np.unique(np.quantile(events, [0.25, 0.5, 0.75], method="lower"))
 
 
 def _scored_columns(table: Table, options: Evaluating) -> dict[float, str]:
@@ -44,10 +62,7 @@ def _scored_columns(table: Table, options: Evaluating) -> dict[float, str]:
         if float(match[2]) not in found or match[1].lower() == "risk":
             found[float(match[2])] = match[0]
     if not found:
-        raise InputError(
-            f"{source} has no column such as risk_365 or survival_365.\n"
-            "To evaluate a model, give it first: survforest evaluate MODEL DATA."
-        )
+        return found
     limits.check(len(found), limits.HORIZONS, "horizons")
     wanted = parse_horizons(options.at).times.tolist() or list(found)
     if absent := [label(time) for time in wanted if time not in found]:

@@ -37,6 +37,10 @@ def summarise(model: Model) -> Summary:
         "recalibration": model.calibration._asdict() if any(model.calibration) else None,
         "out_of_bag": training.accuracy,
     }
+    if training.effective_size:
+        summary["effective_sample_size"] = training.effective_size
+    if model.na:
+        summary["na"] = model.na
     if training.accuracy is None:
         summary["out_of_bag_unavailable"] = why_none_held_out(settings) or "no row was out of bag"
     if model.discrete:

@@ -44,8 +44,8 @@ def fit(
       survforest fit churn.parquet --method discrete --id customer
 
     Every column without another role is a feature: numbers, booleans and categories, with missing
-    values as they come. Identifiers, dates and constant columns are left out, and the summary says
-    so.
+    values as they come. Identifiers, dates, constant columns and columns that give the outcome away
+    are left out, and the summary says why.
     """
     path = output.output or _default_path(data)
     if path == "-":
@@ -63,8 +63,9 @@ def fit(
                 lambda: read_table(data, reading, workers.jobs),
                 lambda: importlib.import_module("survforest_cli.analysis.training"),
             )
-            from survforest_cli.analysis.training import read_study, train
+            from survforest_cli.analysis.training import train
             from survforest_cli.cli.inspect import give_summary
+            from survforest_cli.data.study import read_study
             from survforest_cli.model.storage import save
 
             study = read_study(table, roles, choice, workers)

@@ -14,6 +14,8 @@ from survforest_cli.cli.common import Output
 from survforest_cli.data.atomic import replacing
 from survforest_cli.data.writing import Format, defused, format_of, open_sink, put, to_json
 
+ROWS_AT_ONCE = 1 << 16  # on its way to JSON, each row becomes a Python dict
+
 
 class Destination(NamedTuple):
     file: IO[bytes]
@@ -23,7 +25,7 @@ class Destination(NamedTuple):
     plot_format: str
 
     def deliver(self, table: pa.Table, document: Any, show: Callable[[], None]) -> None:
-        """Give a small result in the form that is wanted. With no document, JSON has the rows."""
+        """Give a result in the form that is wanted. With no document, JSON has the rows."""
         messages.stop_progress()
         if self.terminal:
             show()
@@ -31,7 +33,9 @@ class Destination(NamedTuple):
             put(self.file, self.form, f"{to_json(document, 2)}\n".encode())
         else:
             with open_sink(self.file, self.form) as sink:
-                sink.write(sink.encode(defused(table) if self.form.delimited else table))
+                for start in range(0, max(len(table), 1), ROWS_AT_ONCE):
+                    part = table.slice(start, ROWS_AT_ONCE)
+                    sink.write(sink.encode(defused(part) if self.form.delimited else part))
 
     def draw(self, figure: Callable[[], Any]) -> None:
         if self.plot:

@@ -42,7 +42,7 @@ def predict(
       zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
-    --plot draws the survival curves of the first rows.
+    --plot draws the curves of the first rows.
     """
     with session(running, [model, data], [output.output, plot.plot, monitoring.summary]) as workers:
         from survforest_cli.cli.output import destination

@@ -37,6 +37,8 @@ def show_summary(summary: dict[str, Any]) -> None:
         f"{summary['method']}: {', '.join(counts)}, follow-up to {cell(summary['follow_up'])}",
         "bold",
     )
+    if size := summary.get("effective_sample_size"):
+        say(f"The weights give an effective sample size of {size:,.1f}.")
     features = summary["features"]
     show(
         ["Feature", "Type", "Range", "Missing"],
@@ -87,8 +89,12 @@ def _as_options(values: dict[str, Any]) -> str:
     for name, value in values.items():
         if value is False:
             words.append(flag(f"no_{name}"))
-        elif value is not True:
-            words.append(f"{flag(name)}={','.join(value) if isinstance(value, tuple) else value}")
+        elif value is True:
+            words += [flag(name)] * (name != "tune")
+        else:
+            words.append(
+                f"{flag(name)}={cell(','.join(value) if isinstance(value, tuple) else str(value))}"
+            )
     return " ".join(words)
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from survforest_cli.analysis.options import Predicting
 from survforest_cli.analysis.plots.curves import curves_figure
 from survforest_cli.analysis.predictions import (
+    OutOfBag,
     Scored,
     ScoringRun,
     out_of_bag_inputs,
@@ -25,7 +26,6 @@ from survforest_cli.data.table import Piece, Source, Table
 from survforest_cli.data.writing import FORMULA, Sink, open_sink, to_json
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.model.model import Model
-from survforest_cli.model.prediction import Inputs
 from survforest_cli.parallel import Workers, slices, stream
 
 PLOTTED_ROWS = 12
@@ -33,12 +33,12 @@ PLOTTED_ROWS = 12
 
 class Task(NamedTuple):
     piece: Piece
-    out_of_bag: Inputs | None = None
+    out_of_bag: OutOfBag | None = None
 
 
 class Done(NamedTuple):
     table: Table
-    out_of_bag: Inputs | None
+    out_of_bag: OutOfBag | None
     scored: Scored
     encoded: Any
     formulas: int  # copied cells that a spreadsheet would run
@@ -51,9 +51,11 @@ class ScoringJob:
         self.source, self.strict, self.workers = source, strict, workers
         self.scoring = ScoringRun(model, source.header, options, workers)
         self.summary = RunSummary(self.scoring)
-        self.formulas = 0
+        self.formulas = int(cells.matching(pa.array(self.scoring.copied, "str"), FORMULA).sum())
 
     def run(self, out: Destination, summary_path: str | None) -> None:
+        if out.plot and self.scoring.options.type == "score":
+            raise InputError("--plot draws curves over time, and --type score has none.")
         with self._terminal_sink() if out.terminal else open_sink(out.file, out.form) as sink:
             with replacing(summary_path) if summary_path else contextlib.nullcontext() as file:
                 first = self._stream(sink, watch_formulas=out.form.delimited)
@@ -66,7 +68,7 @@ class ScoringJob:
             out.draw(lambda: self._figure(first))
         messages.stop_progress()
         self.summary.announce()
-        if self.formulas:
+        if self.formulas and out.form.delimited and not out.terminal:
             log.warning(
                 f"{counted(self.formulas, 'copied cell')} would run as a formula in a spreadsheet. "
                 "Import the column as text, or write Parquet."
@@ -126,5 +128,5 @@ class ScoringJob:
 
     def _figure(self, first: Done) -> Any:
         head = slice(PLOTTED_ROWS)
-        bags = first.out_of_bag and first.out_of_bag.take(head)
+        bags = first.out_of_bag and first.out_of_bag.take(head).inputs
         return curves_figure(self.scoring, first.table.take(head), bags, self.summary.rows)

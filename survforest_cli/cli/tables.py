@@ -10,6 +10,7 @@ import rich
 from survforest_cli.cli.messages import printable
 
 MOST_ROWS = 1000
+LONGEST_CELL = 80  # characters
 BAR_WIDTH = 24
 
 
@@ -18,7 +19,10 @@ def cell(value: Any, decimals: int | None = None) -> str:
         return "-"
     if isinstance(value, float):
         return f"{value:.{decimals}f}" if decimals else f"{value:.6g}"
-    return printable(str(value)).replace("\n", "\\n")
+    text = str(value)
+    if len(text) > LONGEST_CELL:  # names that differ at all usually differ at one end
+        text = f"{text[: LONGEST_CELL - 23]}...{text[-20:]}"
+    return printable(text).replace("\n", "\\n")
 
 
 def say(text: str, style: str = "") -> None:

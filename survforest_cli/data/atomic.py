@@ -1,12 +1,13 @@
 """Write a file whole or not at all."""
 
 import contextlib
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from survforest_cli.errors import InputError
 
@@ -28,7 +29,7 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
     try:
         with _opened(temporary, "xb", path) as file:
             with contextlib.suppress(OSError):
-                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                _copy_permissions(target.stat(), temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -39,6 +40,26 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
         _unfinished.discard(temporary)
 
 
+def _copy_permissions(old: os.stat_result, new: Path) -> None:
+    new.chmod(stat.S_IMODE(old.st_mode))
+    if hasattr(os, "chown"):
+        os.chown(new, -1, old.st_gid)
+        os.chown(new, old.st_uid, -1)  # which only root may do, so the group goes first
+
+
+class _NamedFile(io.FileIO):
+    """A file whose failures to write, such as on a full disk, say which file it is."""
+
+    shown = ""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            error.filename = self.shown
+            raise
+
+
 def _is_stream(path: Path) -> bool:
     names_a_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return names_a_descriptor or (path.exists() and not path.is_file())
@@ -46,9 +67,11 @@ def _is_stream(path: Path) -> bool:
 
 def _opened(path: Path, mode: str, shown: str | Path) -> IO[bytes]:
     try:
-        return path.open(mode)
+        file = _NamedFile(path, mode)
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"Cannot write {shown}: {error.strerror}.") from None
+    file.shown = str(shown)
+    return io.BufferedWriter(file)
 
 
 def discard_unfinished() -> None:

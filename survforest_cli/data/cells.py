@@ -3,6 +3,7 @@
 import contextlib
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,11 @@ from survforest_cli.errors import InputError, quoted
 from survforest_cli.kernels.types import Array
 
 MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
-MISSING_WORDS |= {"null", "#null!", "none", "nil", "missing"}
+ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
+MISSING_WORDS |= {"null", "#null!", "missing", *ZERO_WORDS}
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+# Words that go together. F beside N is more likely a category than two ways to say no.
+MATCHED_WORDS = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no", "true", "false"})
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^[+-]?inf(inity)?$"
 DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
@@ -37,12 +41,23 @@ class Levels(NamedTuple):
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in (pa.string(), pa.large_string())
 
 
 def is_numeric(kind: pa.DataType) -> bool:
     tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
     return any(test(kind) for test in tests) or pa.types.is_null(kind)
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be read as numbers or as levels."""
+    return is_text(kind) or is_numeric(kind) or pa.types.is_dictionary(kind)
+
+
+def is_boolean(levels: Iterable[str]) -> bool:
+    """Whether these levels only say yes, no or missing."""
+    words = set(map(spelling, levels)) - MISSING_WORDS - {"0", "1"}
+    return any(words <= matched for matched in MATCHED_WORDS)
 
 
 def plain(table: Table, name: str) -> pa.ChunkedArray:
@@ -56,7 +71,10 @@ def as_text(table: Table, name: str) -> pa.ChunkedArray:
     try:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        return pc.utf8_trim_whitespace(column.cast(pa.string()))
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        if pa.types.is_decimal(column.type):  # 0 is printed as 0E-10, and 2 as 2.0000000000
+            return pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0*$|(\.\d*[1-9])0+$", r"\1\2")
+        return text
     except pa.ArrowException:
         raise InputError(
             f"{table.header.source}: column {quoted(name)} holds {column.type}, "
@@ -101,8 +119,8 @@ def to_floats(column: Any, na: tuple[str, ...]) -> Array:
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 
 
-def without_missing(text: Any, na: tuple[str, ...]) -> Any:
-    words = pa.array([*MISSING_WORDS, *(word.lower() for word in na)])
+def without_missing(text: Any, na: tuple[str, ...], spared: frozenset[str] = frozenset()) -> Any:
+    words = pa.array([*MISSING_WORDS - spared, *(word.lower() for word in na)])
     return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
 
 

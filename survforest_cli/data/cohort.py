@@ -29,6 +29,11 @@ class Cohort:
     def take(self, rows: Any) -> "Cohort":
         return Cohort(self.values[:, rows], self.outcome.take(rows))
 
+    def with_copies_grouped(self) -> "Cohort":
+        """Rows that are alike in everything become one subject, so that a tree has all or none."""
+        subject = np.unique(self.hashes, return_inverse=True)[1]
+        return Cohort(self.values, dataclasses.replace(self.outcome, subject=subject))
+
     @functools.cached_property
     def hashes(self) -> Array:
         return row_hashes(self.values, self.outcome)
@@ -53,11 +58,11 @@ def encode_all(encoding: Encoding, values: Array, workers: Workers) -> Array:
 def arrange(cohort: Cohort, codes: Array, encoding: Encoding, residuals: Residuals) -> Arranged:
     """The codes of level scores are replaced by held-out ones."""
     order, subject = canonical_order(cohort.hashes, cohort.outcome)
-    known_by = fingerprint(cohort.hashes, subject, codes, cohort.outcome)
+    known_by = fingerprint(cohort.hashes, subject, codes, encoding.steps.source, cohort.outcome)
     for column in np.flatnonzero(encoding.kind == SCORE):
         source, cause = encoding.steps.source[column], int(encoding.detail[column])
-        level, levels = cohort.values[source].astype(int), len(encoding.features[source].levels)
-        codes[:, column] = held_out_scores(level, levels, residuals, cause, subject)
+        levels = len(encoding.features[source].levels)
+        codes[:, column] = held_out_scores(cohort.values[source], levels, residuals, cause, subject)
     return Arranged(codes, subject, order, known_by)
 
 

@@ -19,7 +19,8 @@ from survforest_cli.parallel import Workers, slices
 NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)  # what an encoded column is
 MOST_DUMMIES = 16
 ROWS_AT_ONCE = 512
-FEWEST_MISSING = 10  # for missingness to get a column of its own
+# Missingness gets a column of its own if it is common, or if it bears on the outcome.
+FEWEST_MISSING, COMMON_SHARE, TELLING_CHI_SQUARE = 10, 0.02, 12.0
 
 
 class Column(NamedTuple):
@@ -120,8 +121,18 @@ def _columns(
         yield Column(FLAG, np.array([0, 0.5]), np.array([0, PRESENT]), int(number.detail) * PRESENT)
     elif varies:
         yield number
-    if values.size > missing >= (max(FEWEST_MISSING, values.size / 50) if varies else 1):
+    common = missing >= max(FEWEST_MISSING, values.size * COMMON_SHARE)
+    if values.size > missing > 0 and (common or not varies or _tells(np.isnan(values), residuals)):
         yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
+
+
+def _tells(rows: Array, residuals: Residuals) -> bool:
+    """Whether these few rows have more or fewer events than expected, by the Poisson deviance."""
+    weight = residuals.weight[rows]
+    observed, expected = residuals.observed[:, rows] @ weight, residuals.expected[:, rows] @ weight
+    ratio = np.maximum(observed, 1e-9) / np.maximum(expected, 1e-9)
+    deviance = 2 * (observed * np.log(ratio) - observed + expected)
+    return weight.size > 2 and bool(deviance.max() > TELLING_CHI_SQUARE)
 
 
 def _category_columns(levels: int, values: Array, residuals: Residuals) -> Iterator[Column]:
@@ -129,7 +140,7 @@ def _category_columns(levels: int, values: Array, residuals: Residuals) -> Itera
     edges = np.arange(levels) - 0.5
     if levels > MOST_DUMMIES:
         for cause in range(len(residuals.observed)):
-            scores = level_scores(values.astype(np.int64), levels, residuals, cause)
+            scores = level_scores(values, levels, residuals, cause)
             yield Column(SCORE, edges, scores, 0, cause)
         return
     for level in range(levels == 2, levels):

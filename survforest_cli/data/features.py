@@ -14,11 +14,17 @@ import numpy as np
 from survforest_cli.data import cells
 from survforest_cli.data.stacking import fill_plain_numbers
 from survforest_cli.data.table import Header, Table
-from survforest_cli.errors import InputError, listing
+from survforest_cli.errors import InputError, listing, quoted
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
 
-SURPRISES = ("filled_values", "unseen_levels", "out_of_range")
+SURPRISE_WORDS = {
+    "filled_values": "missing value{} filled",
+    "unseen_levels": "unseen level{}",
+    "out_of_range": "value{} outside the training range",
+    "empty_results": "empty result{}",
+}
+SURPRISES = tuple(SURPRISE_WORDS)
 CELLS_PER_TASK = 1 << 17
 
 Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
@@ -44,6 +50,22 @@ class Feature:
         """A level's index, in another spelling if need be; NaN if it is unseen."""
         exact, loose = self._positions
         return exact[level] if level in exact else loose.get(cells.spelling(level), np.nan)
+
+
+def by_column(surprises: Surprises, kind: str) -> dict[str, int]:
+    return {name: n for (other, name), n in surprises.most_common() if other == kind}
+
+
+def describe_surprises(surprises: Surprises) -> list[str]:
+    """A phrase for each kind, with the counts of the columns that have most."""
+    findings = []
+    for kind, words in SURPRISE_WORDS.items():
+        if count := sum((columns := by_column(surprises, kind)).values()):
+            named = [f"{quoted(name)}: {n:,}" for name, n in list(columns.items())[:3]]
+            where = ", ".join(named) if len(columns) > 1 else listing(columns)
+            where += f" and {len(columns) - 3:,} more" if len(columns) > 3 else ""
+            findings.append(f"{count:,} {words.format('s' * (count > 1))} ({where})")
+    return findings
 
 
 def column_parts(columns: int, rows: int) -> list[slice]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from survforest_cli.data.arrow_types import plain_types
 from survforest_cli.data.table import Table, from_arrow
 from survforest_cli.errors import InputError
 
@@ -14,7 +15,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     """An array's columns are named x0, x1 and so on."""
     if isinstance(data, pd.DataFrame):
         return data
-    frame = pd.DataFrame(data)
+    frame = pd.DataFrame(data.toarray() if hasattr(data, "toarray") else data)  # SciPy's sparse
     return frame.add_prefix("x") if isinstance(frame.columns, pd.RangeIndex) else frame
 
 
@@ -26,10 +27,12 @@ def as_table(data: Any, outcome: dict[str, Any] | None = None) -> Table:
     columns |= outcome or {}
     if len({len(column) for column in columns.values()}) > 1:
         raise InputError("X and y have different numbers of rows.")
-    return from_arrow(pa.table({name: _arrow(c) for name, c in columns.items()}), "the data")
+    return from_arrow(plain_types(pa.table({n: _arrow(c) for n, c in columns.items()})), "the data")
 
 
 def _arrow(column: Any) -> pa.Array:
+    if isinstance(getattr(column, "dtype", None), pd.SparseDtype):
+        column = column.sparse.to_dense()
     try:
         return pa.array(column, from_pandas=True)
     except pa.ArrowException:  # objects of mixed types are read as their text would be

@@ -10,7 +10,9 @@ CODES_PER_LOG = 64
 
 
 def level_scores(level: Array, levels: int, residuals: Residuals, cause: int) -> Array:
-    observed, expected = _totals(level, levels, residuals, cause)
+    """`level` is each row's position among the levels, or NaN if it is none of them."""
+    level = np.nan_to_num(level, nan=levels).astype(np.int64)
+    observed, expected = _totals(level, levels + 1, residuals, cause)[:, :-1]
     return _scores(observed, expected, _prior_events(observed, expected))
 
 
@@ -18,8 +20,9 @@ def held_out_scores(
     level: Array, levels: int, residuals: Residuals, cause: int, subject: Array
 ) -> Array:
     """Each training row's score from the other folds, so that it never sees its own outcome."""
-    cell = level * FOLDS + subject % FOLDS
-    by_fold = _totals(cell, levels * FOLDS, residuals, cause).reshape(2, levels, FOLDS)
+    cell = np.nan_to_num(level, nan=levels).astype(np.int64) * FOLDS + subject % FOLDS
+    by_fold = _totals(cell, (levels + 1) * FOLDS, residuals, cause).reshape(2, -1, FOLDS)
+    by_fold[:, -1] = 0  # an unseen level has no excess
     whole = by_fold.sum(-1)
     observed, expected = np.maximum(whole[..., None] - by_fold, 0)
     return _scores(observed, expected, _prior_events(whole[0], whole[1])).ravel()[cell]

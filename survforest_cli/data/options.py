@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.options import option, validate
 
+COLUMN_ROLES = ("time", "event", "id", "entry", "visit_time", "weights")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -22,7 +24,7 @@ class Reading:
         choices=(".", ","),
     )
     na: tuple[str, ...] = option(
-        (), "More words that mean a missing value, in any column.", "V,..."
+        (), "More words that mean a missing value, in any column. A model remembers them.", "V,..."
     )
     skip_rows: int | None = option(
         None, "Lines above the header. Default: titles are recognised.", "N", low=0
@@ -64,10 +66,20 @@ class OutcomeRoles:
     entry: str | None = option(
         None, "The time at which a row comes under observation: it covers (entry, time].", "COL"
     )
+    visit_time: str | None = option(
+        None, "Rows are measurements of an --id, taken at this time.", "COL"
+    )
     weights: str | None = option(None, "Sampling weights. Only their relative sizes matter.", "COL")
+    drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
 
     def __post_init__(self) -> None:
         validate(self)
+        if self.visit_time and self.entry:
+            raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for role in COLUMN_ROLES if (name := getattr(self, role))]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from survforest_cli.data.arrow_types import declared_categories, plain_types
 from survforest_cli.data.options import Reading
 from survforest_cli.data.table import Header, Piece, Request, Source, Table
 from survforest_cli.errors import InputError
@@ -64,7 +65,7 @@ def _batches(
 ) -> Iterator[pa.Table]:
     with _opened(place, source) as file:
         schema = file.schema_arrow
-        present = set(schema.names)
+        present, categories = set(schema.names), declared_categories(file.metadata.metadata)
         stored = [name for name in request.names if name in present]
         named = [name for name in request.names if name not in present]
         if absent := [name for name in named if name not in keys]:
@@ -74,7 +75,7 @@ def _batches(
         if file.metadata.num_rows == 0:
             batches = [schema.empty_table().select(stored)]
         for batch in batches:
-            cells = pa.table(batch)
+            cells = plain_types(pa.table(batch), categories)
             for name in named:
                 cells = cells.append_column(
                     name, pa.repeat(pa.scalar(keys[name], "str"), len(batch))

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import os
 import shutil
+import stat
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import pyarrow as pa
 
 from survforest_cli.data.csv_reading import open_csv
 from survforest_cli.data.options import Reading
-from survforest_cli.data.table import Request, Source, Table, concatenate
+from survforest_cli.data.table import Piece, Request, Source, Table, concatenate
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.parallel import stream
 
@@ -29,7 +31,8 @@ def open_table(path: str, reading: Reading) -> Iterator[Source]:
         if Path(path).is_dir():
             from survforest_cli.data.parquet_reading import open_parquet, parts_of
 
-            yield open_parquet(parts_of(Path(path)), name, reading)
+            source = open_parquet(parts_of(Path(path)), name, reading)
+            yield _watched(source, lambda: [_state(Path(str(p))) for p, _ in parts_of(Path(path))])
             return
         try:
             file: Any = (
@@ -37,7 +40,32 @@ def open_table(path: str, reading: Reading) -> Iterator[Source]:
             )
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        yield _open_file(file, name, reading, stack)
+        before = _state(file)
+        source = _open_file(file, name, reading, stack)
+        yield _watched(source, lambda: _state(file), before)
+
+
+def _state(file: Any) -> tuple[int, int] | None:
+    """The size and time of last change of a regular file, given open or by its path."""
+    with contextlib.suppress(OSError, ValueError):  # a stream may have no descriptor
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+        return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def _watched(source: Source, state: Callable[[], Any], before: Any = None) -> Source:
+    """Fail at the end of a table that changed meanwhile, since only a part of it was read."""
+    before = before or state()
+
+    def pieces(request: Request) -> Iterator[Piece]:
+        yield from source.pieces(request)
+        if state() != before:
+            raise InputError(
+                f"{source.header.source} changed while it was being read.\n"
+                "Run this again once it has been written in full."
+            )
+
+    return Source(source.header, pieces)
 
 
 def _open_file(file: Any, name: str, reading: Reading, stack: contextlib.ExitStack) -> Source:

@@ -94,6 +94,13 @@ class Table:
         place = f"{self.header.source}, row {self.rows[index]}, column {quoted(name)}"
         return InputError(f"{place}: {cause}.\n{remedy}")
 
+    def with_na(self, words: Sequence[str]) -> "Table":
+        """The same cells, with more words that mean a missing value."""
+        if set(words) <= set(self.header.na):
+            return self
+        header = dataclasses.replace(self.header, na=(*self.header.na, *words))
+        return dataclasses.replace(self, header=header)
+
     def take(self, indices: Array | slice) -> "Table":
         if isinstance(indices, slice):
             return Table(

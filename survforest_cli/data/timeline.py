@@ -12,11 +12,13 @@ import numpy as np
 from survforest_cli import limits
 from survforest_cli.data.life_table import LifeTable, life_table
 from survforest_cli.data.outcome import Outcome
+from survforest_cli.data.smoothing import Smoother
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 
 LANDMARK_QUANTILES = (0.25, 0.5, 0.75, 0.95)
 PRIOR_SHARE = 0.02  # of the largest risk set
+ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than entry could be
 REACHED = 0.9  # the share of the last interval that follow-up must cover
 INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
 
@@ -32,7 +34,10 @@ class Placed(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Timeline:
     times: Array
+    start: float  # no one was at risk before this, so nothing is known of that time
     follow_up: float
+    periods: bool  # whether the steps are periods, and not the times of events
+    thinned: bool  # whether only some of the event times were kept
     binned: bool  # into intervals, the last of which is open
     prior: float  # with late entry, the weight given to the whole sample's hazard in a leaf
     # The whole sample's weight, by step from 1
@@ -43,6 +48,9 @@ class Timeline:
 
     def __len__(self) -> int:
         return self.times.size
+
+    def place(self, outcome: Outcome) -> Placed:
+        return place(outcome, self.times, _rounds(outcome, self.thinned, self.binned))
 
     def steps_at(self, times: Any) -> Array:
         # The slack lets 0.1 + 0.7 reach 0.8.
@@ -65,7 +73,18 @@ class Timeline:
         return before, after, np.maximum(share, 0)
 
     def steps_for(self, times: Array) -> Array:
-        return np.concatenate(self.steps_around(times)[:2])
+        """The steps at which a curve must be known, to be read at these times."""
+        steps = np.concatenate(self.steps_around(times)[:2])
+        return np.r_[steps, self.smoother.first_steps(steps)] if self.smoother else steps
+
+    @functools.cached_property
+    def smoother(self) -> Smoother | None:
+        """A model of periods needs none, as it pools them itself."""
+        if self.periods:
+            return None
+        return Smoother(
+            np.r_[self.start, self.times], self.follow_up, self.life_table, self.thinned
+        )
 
     @functools.cached_property
     def life_table(self) -> LifeTable:
@@ -80,10 +99,10 @@ class Timeline:
     def landmarks(self) -> Array:
         return self.steps_reaching(LANDMARK_QUANTILES)
 
-    def default_horizons(self, discrete: bool) -> list[float]:
+    def default_horizons(self) -> list[float]:
         """Round times near the quartiles of the event times."""
         quartiles = np.unique(self.times[self.landmarks[:3] - 1]).tolist()
-        for digits in () if discrete else range(2, 8):
+        for digits in () if self.periods else range(2, 8):
             rounded = [_rounded_up(time, digits) for time in quartiles]
             if len(set(rounded)) == len(rounded) and rounded[-1] <= self.follow_up:
                 return rounded
@@ -156,12 +175,17 @@ def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
     return edges
 
 
-def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
+def _rounds(outcome: Outcome, thinned: bool, binned: bool) -> bool:
+    """Whether steps are so wide that a late entrant must not count for the whole of its first."""
+    return binned or (thinned and outcome.entry is not None)
+
+
+def place(outcome: Outcome, times: Array, nearest: bool) -> Placed:
     """An event belongs to the first grid time that is not before it.
 
-    Censoring and entry go back to the last grid time, or among intervals to the nearest edge.
+    Censoring and entry go back to the last grid time, or else to the `nearest` one.
     """
-    marks = (np.r_[0, times[:-1]] + times) / 2 if binned else times
+    marks = (np.r_[0, times[:-1]] + times) / 2 if nearest else times
     failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
     step = np.empty(len(outcome), np.int64)
     step[failed] = _search(times, outcome.time[failed], "left") + 1
@@ -169,12 +193,12 @@ def place(outcome: Outcome, times: Array, binned: bool) -> Placed:
     entry = np.zeros_like(step)
     if outcome.entry is not None:
         entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
-    if binned and outcome.entry is not None:
-        # The interval of a subject's event belongs to the row with the event, and to no other.
+    if nearest and outcome.start_stop:
+        # The step of a subject's event belongs to the row with the event, and to no other.
         last_free = np.full(outcome.subject.max() + 1, times.size)
         last_free[outcome.subject[failed]] = step[failed] - 1
         step = np.where(failed, step, np.minimum(step, last_free[outcome.subject]))
-        entry = np.minimum(entry, step)
+    entry = np.minimum(entry, step)
     return Placed(entry, step, outcome.status * failed)
 
 
@@ -189,12 +213,20 @@ def _tabulate(outcome: Outcome, placed: Placed, steps: int) -> LifeTable:
     return life_table(placed.entry, placed.step, placed.status, outcome.weight, steps)
 
 
-def new_timeline(outcome: Outcome, times: Array, binned: bool) -> tuple[Timeline, Placed]:
-    placed = place(outcome, times, binned)
+def new_timeline(
+    outcome: Outcome, times: Array, periods: bool, binned: bool
+) -> tuple[Timeline, Placed]:
+    failures = outcome.time[outcome.status != CENSORED]
+    thinned = not periods and not np.isin(failures[:: failures.size // 4096 + 1], times).all()
+    placed = place(outcome, times, _rounds(outcome, thinned, binned))
     if not outcome.weight[placed.status == EVENT].any():
         raise InputError("There are no events within the intervals. Extend --intervals.")
     table = _tabulate(outcome, placed, times.size)
     follow_up = float(times[-1] if binned else outcome.time.max())
     counts = table.at_risk, table.events, table.rivals, table.damping
     prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() * placed.entry.any()
-    return Timeline(times, follow_up, binned, round(float(prior), 8), *counts), placed
+    first = 0.0 if outcome.entry is None else float(outcome.entry.min())
+    start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
+    return Timeline(
+        times, start, follow_up, periods, thinned, binned, round(float(prior), 8), *counts
+    ), placed

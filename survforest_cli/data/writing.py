@@ -17,7 +17,11 @@ from survforest_cli.errors import InputError
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 FORMATS = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".json": "json"}
 # What a spreadsheet would run. A sign before a number, or by itself, is harmless.
-FORMULA = r"^([=@\t\r]|[+-].*[A-DF-Za-df-z(=|!]|[+-][Ee])"
+FORMULA = r"^([=@\t\r]|[+-].*[A-DF-Za-df-z(=|!*/^&<>]|[+-][Ee]|[+-].*[^Ee][+-])"
+OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".html", ".htm", ".xml", ".md", ".docx", ".jsonl"}
+OTHER_FORMATS |= {".ndjson", ".yaml", ".yml", ".feather", ".arrow", ".orc", ".avro", ".dta", ".sav"}
+OTHER_FORMATS |= {".sas7bdat", ".xpt", ".rds", ".pkl", ".zip", ".bz2", ".xz", ".db", ".sqlite"}
+OTHER_FORMATS |= {".png", ".svg", ".pdf", ".jpg"}
 
 
 class Format(NamedTuple):
@@ -36,10 +40,11 @@ class Sink(NamedTuple):
 
 def format_of(path: str | None, as_json: bool = False) -> Format:
     suffixes = ["", "", *(suffix.lower() for suffix in Path(path or "").suffixes)]
-    if suffixes[-1] in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"Cannot write the spreadsheet {path}. Use .csv or .parquet.")
     compression = COMPRESSIONS.get(suffixes[-1])
-    name = FORMATS.get(suffixes[-2 if compression else -1], "csv")
+    suffix = suffixes[-2 if compression else -1]
+    name = FORMATS.get(suffix, "csv")
+    if suffix in OTHER_FORMATS or (compression and name == "parquet"):
+        raise InputError(f"Cannot write the format of {path}. Use .csv, .tsv, .parquet or .json.")
     if as_json and name == "parquet":
         raise InputError(f"--json cannot be written to {path}.")
     return Format("json" if as_json else name, compression)

@@ -27,8 +27,8 @@ DIGEST_BYTES = 32
 class KernelCache(caching.NullCache):  # type: ignore[misc]
     """What a Numba dispatcher asks before and after it compiles."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, function: Any) -> None:
+        self.function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(OSError):
@@ -47,14 +47,18 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             path.write_bytes(hashlib.sha256(code).digest() + code)
 
     def _path(self, signature: Any, context: Any) -> Path:
-        key = repr((tuple(signature), context.codegen().magic_tuple()))
-        return folder() / f"{self.name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        # A kernel from outside this package is not in the folder's digest, so its file counts too.
+        code = self.function.__code__
+        own_file = hashlib.sha256(Path(code.co_filename).read_bytes()).hexdigest()
+        place = own_file, self.function.__module__, code.co_qualname, code.co_firstlineno
+        key = repr((place, tuple(signature), context.codegen().magic_tuple()))
+        return folder() / f"{code.co_name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
 @functools.cache
 def source_digest() -> str:
     """Changes whenever any kernel does."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 

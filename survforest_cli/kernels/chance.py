@@ -66,6 +66,13 @@ def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
     return count
 
 
+def left_out_by_tree(bagging: Bagging, trees: int, subject: Array) -> Array:
+    """(trees, subjects): whether each is out of bag, in NumPy and as the kernels have it."""
+    with np.errstate(over="ignore"):
+        keys = derive(tree_key(bagging, np.arange(trees))[:, None], subject)  # type: ignore[arg-type]
+    return np.less(uniform(keys), chance_left_out(bagging))
+
+
 @helper
 def draw_next(stream: Array, deck: Array, drawn: int) -> int:
     """Move a random one of deck[drawn:] to deck[drawn], and return it."""

@@ -52,7 +52,7 @@ def cox_path(sample: Sample, mtry: int, alpha: float, gamma: float, validates: b
     return CoxPath(
         gamma,
         validates,
-        new_net(np.zeros((mtry, padded(rows)), "f4"), alpha, TOLERANCE),
+        new_net(np.zeros((mtry, padded(rows)), "f4"), alpha, TOLERANCE, efron=False),
         new_risk_sets(rows, sample.steps),
         np.zeros(mtry),
         np.zeros((PATH_LENGTH, mtry)),

@@ -1,4 +1,4 @@
-"""Elastic-net Cox regression by coordinate descent (Simon et al. 2011), with Breslow's ties.
+"""Elastic-net Cox regression by coordinate descent (Simon et al. 2011).
 
 It minimises -loglik / weight + lambda * (alpha |b| + (1 - alpha) b^2 / 2) on standardised columns.
 """
@@ -10,7 +10,14 @@ import numpy as np
 
 from survforest_cli.kernels.jit import helper, kernel
 from survforest_cli.kernels.lanes import LANES, clear, load, padded, repeat, store, total
-from survforest_cli.kernels.risk_sets import expected_events, rank_times, sum_at_risk, sum_events
+from survforest_cli.kernels.risk_sets import (
+    efron_expected,
+    efron_hazard,
+    expected_events,
+    rank_times,
+    sum_at_risk,
+    sum_events,
+)
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import RiskSets
 
@@ -24,6 +31,7 @@ class Net(NamedTuple):
 
     alpha: float
     tolerance: float
+    efron: bool  # how tied events are handled; if not, as Breslow and glmnet do
     z: Array  # (columns, rows), standardised
     # By column
     slope: Array
@@ -45,10 +53,10 @@ class Problem(NamedTuple):
     delayed: bool
 
 
-def new_net(z: Array, alpha: float, tolerance: float) -> Net:
+def new_net(z: Array, alpha: float, tolerance: float, efron: bool) -> Net:
     columns, rows = z.shape
     assert rows == padded(rows)
-    return Net(alpha, tolerance, z, *np.zeros((4, columns)), *np.zeros((5, rows), "f4"))
+    return Net(alpha, tolerance, efron, z, *np.zeros((4, columns)), *np.zeros((5, rows), "f4"))
 
 
 @helper
@@ -71,7 +79,10 @@ def linearise(net: Net, sets: RiskSets, problem: Problem) -> float:
     """Expected events and residuals at the current slopes. Returns the total expected."""
     for i in range(problem.rows):
         net.mass[i] = sets.weight[i] * relative_risk(net.log_risk[i])
-    expected_events(sets, problem.rows, problem.times, net.mass, problem.delayed)
+    if net.efron:
+        efron_expected(sets, problem.rows, problem.times, net.mass, problem.delayed)
+    else:
+        expected_events(sets, problem.rows, problem.times, net.mass, problem.delayed)
     events = 1e-30
     for i in range(problem.rows):
         net.expected[i] = sets.expected[i]
@@ -182,6 +193,8 @@ def log_likelihood(net: Net, sets: RiskSets, problem: Problem) -> float:
         net.mass[i] = sets.weight[i] * relative_risk(net.log_risk[i])
         likelihood += sets.observed[i] * min(max(net.log_risk[i], -EXTREME), EXTREME)
     sum_at_risk(sets, problem.rows, problem.times, net.mass, problem.delayed)
+    if net.efron:
+        return likelihood + efron_hazard(sets, problem.rows, problem.times, net.mass, True)
     for time in range(1, problem.times + 1):
         if sets.events[time] > 0:
             likelihood -= sets.events[time] * math.log(max(sets.at_risk[time], 1e-30))

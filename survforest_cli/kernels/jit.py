@@ -24,7 +24,7 @@ unsigned: Any = np.uint64
 def kernel(function: Function) -> Function:
     """An entry point for Python: cached on disk, and run without the GIL."""
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
-    dispatcher._cache = KernelCache(function.__name__)
+    dispatcher._cache = KernelCache(function)
     return dispatcher
 
 

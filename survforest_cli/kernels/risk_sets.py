@@ -5,6 +5,8 @@ Rows arrive in time order, so a running sum that is stored at every row replaces
 the last store to each time is the one that stays.
 """
 
+import math
+
 import numpy as np
 
 from survforest_cli.kernels.jit import as_int, helper, unsigned
@@ -90,6 +92,42 @@ def expected_events(sets: RiskSets, size: int, times: int, mass: Array, delayed:
         if delayed:
             lived -= sets.cumulative[sets.entry[i]]
         sets.expected[i] = mass[i] * lived
+
+
+@helper
+def efron_hazard(sets: RiskSets, size: int, times: int, mass: Array, logs: bool) -> float:
+    """Efron's (1977) cumulative hazard, in which tied events leave the risk set bit by bit.
+
+    `at_risk` must be filled. `rivals` gets the hazard that a row is spared at its own event.
+    With `logs`, returns the risk sets' part of the log-likelihood.
+    """
+    row, hazard, likelihood = 0, 0.0, 0.0
+    sets.cumulative[0] = sets.rivals[0] = 0.0
+    for time in range(1, times + 1):
+        tied, tied_mass, spared = 0, 0.0, 0.0
+        while row < size and sets.exit[row] <= time:
+            tied += sets.observed[row] > 0
+            tied_mass += mass[row] * (sets.observed[row] > 0)
+            row += 1
+        each = 1 / max(tied, 1)
+        for gone in range(tied):
+            at_risk = max(sets.at_risk[time] - tied_mass * gone * each, 1e-30)
+            jump = sets.events[time] * each / at_risk
+            hazard, spared = hazard + jump, spared + jump * gone * each
+            if logs:
+                likelihood -= sets.events[time] * each * math.log(at_risk)
+        sets.cumulative[time], sets.rivals[time] = hazard, spared
+    return likelihood
+
+
+@helper
+def efron_expected(sets: RiskSets, size: int, times: int, mass: Array, delayed: bool) -> None:
+    """As `expected_events`, with Efron's hazard."""
+    sum_at_risk(sets, size, times, mass, delayed)
+    efron_hazard(sets, size, times, mass, False)
+    for i in range(size):
+        lived = sets.cumulative[sets.exit[i]] - sets.rivals[sets.exit[i]] * (sets.observed[i] > 0)
+        sets.expected[i] = mass[i] * (lived - sets.cumulative[sets.entry[i]])
 
 
 @helper

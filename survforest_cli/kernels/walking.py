@@ -95,9 +95,10 @@ def sum_leaves(
     block: Block,
     walker: Walker,
 ) -> None:
-    """Add every tree to the block's totals."""
+    """Add every tree to the block's totals, or keep each tree's apart if they have the room."""
+    rows_apart = block.x.shape[0] * (block.totals.shape[0] > block.x.shape[0])
     for tree in range(trees.node_start.size - 1):
-        root = trees.node_start[tree]
+        root, totals = trees.node_start[tree], block.totals[tree * rows_apart :]
         load_tree(trees, tree, walker)
         for start in range(0, block.x.shape[0], CHUNK):
             count = start_visits(bagging, tree, block, start, walker.visits)
@@ -107,7 +108,7 @@ def sum_leaves(
                 arrivals = walker.visits
             for i in range(count):
                 row, leaf = unpack(arrivals[i])
-                add_leaf(increments, root + leaf, block.totals[row], 1)
+                add_leaf(increments, root + leaf, totals[row], 1)
 
 
 @helper

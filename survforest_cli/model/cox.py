@@ -30,7 +30,7 @@ class Cox:
 
     centre: Array  # by column
     slope: Array  # (causes, FOLDS + 1, columns), in the columns' own units
-    hazard: Array  # (causes, FOLDS + 1, steps): Breslow's baseline, for a row at the centre
+    hazard: Array  # (causes, FOLDS + 1, steps): the baseline, for a row at the centre
     penalty: Array  # by cause
 
 
@@ -39,6 +39,7 @@ class Regression(NamedTuple):
     z: Array  # (columns, padded rows)
     fold: Array
     alpha: float
+    efron: bool = True
 
 
 class Path(NamedTuple):
@@ -62,9 +63,9 @@ def fit_cox(
     chosen = [_choose(regression, cause + 1, workers) for cause in range(sample.causes)]
     slope = np.array([slopes for _, slopes in chosen]) / spread
     hazard = np.empty((*slope.shape[:2], sample.steps))
+    # A baseline without a fold would be low for a fold with many events, and rank them last.
     for cause, fold in np.ndindex(slope.shape[:2]):
-        weight = sample.weight * (regression.fold != fold)
-        hazard[cause, fold] = _breslow(sample, weight, design @ slope[cause, fold], cause + 1)
+        hazard[cause, fold] = _baseline(sample, design @ slope[cause, fold], cause + 1)
     return Cox(centre, slope, hazard * timeline.damping, np.array([best for best, _ in chosen]))
 
 
@@ -75,7 +76,7 @@ def fold_of(subject: Array, seed: int) -> Array:
 def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float, list[Array]]:
     """The best lambda, and the slopes there without each fold and then with all."""
     sample, columns = regression.sample, len(regression.z)
-    net = new_net(regression.z, regression.alpha, TOLERANCE)
+    net = new_net(regression.z, regression.alpha, TOLERANCE, regression.efron)
     sets, rows = new_risk_sets(sample.step.size, sample.steps), _all_rows(sample)
     top = begin_path(net, sets, sample, rows, sample.weight, cause)[2]
     floor = (0.01 if columns > rows.size else 1e-3) * min(10 * max(regression.alpha, 1e-3), 1)
@@ -104,7 +105,7 @@ def _trace(regression: Regression, path: Path) -> tuple[list[float], list[Array]
 def follow_path(regression: Regression, path: Path) -> Iterator[tuple[float, Array]]:
     """At each lambda, the held-out log-likelihood and the standardised slopes."""
     sample, rows = regression.sample, _all_rows(regression.sample)
-    net = new_net(regression.z, regression.alpha, TOLERANCE)
+    net = new_net(regression.z, regression.alpha, TOLERANCE, regression.efron)
     whole, sets = (new_risk_sets(rows.size, sample.steps) for _ in range(2))
     begin_path(net, whole, sample, rows, sample.weight, path.cause)
     weight = sample.weight * (regression.fold != path.fold)
@@ -121,7 +122,14 @@ def _all_rows(sample: Sample) -> Array:
     return np.arange(sample.step.size, dtype=np.uint32)
 
 
-def _breslow(sample: Sample, weight: Array, log_risk: Array, cause: int) -> Array:
-    mass = weight * np.exp(np.clip(log_risk, -EXTREME, EXTREME))
-    events = np.bincount(sample.step, weight * (sample.status == cause), sample.steps + 1)[1:]
-    return events / np.maximum(sum_at_risk(sample.entry, sample.step, mass, sample.steps), 1e-30)
+def _baseline(sample: Sample, log_risk: Array, cause: int) -> Array:
+    """Efron's hazard by step. Tied failures of either cause leave the risk set bit by bit."""
+    mass = sample.weight * np.exp(np.clip(log_risk, -EXTREME, EXTREME))
+    at_risk = sum_at_risk(sample.entry, sample.step, mass, sample.steps)
+    failed = np.flatnonzero(sample.status)
+    at = sample.step[failed].astype(int) - 1
+    tied, tied_mass = np.bincount(at), np.bincount(at, mass[failed])
+    gone = (np.arange(at.size) - (np.cumsum(tied) - tied)[at]) / tied[at]
+    inverse = 1 / np.maximum(at_risk[at] - gone * tied_mass[at], 1e-30) / tied[at]
+    events = np.bincount(at, (sample.weight * (sample.status == cause))[failed], sample.steps)
+    return events * np.bincount(at, inverse, sample.steps)

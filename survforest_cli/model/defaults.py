@@ -20,6 +20,7 @@ class Size(NamedTuple):
     person_periods: int
     delayed: bool
     weight_spread: float  # the weights' coefficient of variation
+    outcome_sampled: bool = False  # whether the weights depend on the outcome
 
 
 def with_defaults(asked: Settings, size: Size) -> Settings:
@@ -82,8 +83,10 @@ def _defaults(asked: Settings, size: Size) -> dict[str, Any]:
         },
         "orsf": orsf | {"alpha": 0.5},
         "orsf-cv": orsf | {"alpha": 0.05},
-        "rsf": logrank | {"cuts": 10, "min_statistic": 0.0, "aggregate": "cumhaz"},
+        "rsf": logrank | {"cuts": 10, "min_statistic": 0.0},
         "cif": {"significance": 0.5, "aggregate": "pooled"},
     }
     late = {"aggregate": "weighted"} if size.delayed else {}
-    return forest | own[asked.method] | late
+    # A leaf with a few light cases and no heavy control has a risk of 1. Pooling weighs it lightly.
+    sampled = {"aggregate": "pooled"} if size.outcome_sampled else {}
+    return forest | own[asked.method] | late | sampled

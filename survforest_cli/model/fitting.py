@@ -71,13 +71,15 @@ def fit(
     seedbed = new_seedbed(sample, encoding, asked.method)
     if not _is_tuned(asked):
         return Fit(model_of(_grow(seedbed, settings, workers), settings, training), arranged)
-    tuned, recalibrates = settings, can_recalibrate(settings, sample)
+    tuned, recalibrates = None, can_recalibrate(settings, sample)
     if not outcome.start_stop:  # such a subject has no single curve to score
         trial = Trial(seedbed, timeline, new_checkup(sample, timeline), recalibrates)
         tuned = tune(trial, asked, settings, workers)
-    changed = [name for name, value in vars(tuned).items() if value != getattr(settings, name)]
-    trees = _grow(seedbed, tuned, workers)
-    model = model_of(trees, tuned, dataclasses.replace(training, tuned=changed))
+    if tuned:
+        changed = [name for name, value in vars(tuned).items() if value != getattr(settings, name)]
+        settings, training = tuned, dataclasses.replace(training, tuned=changed)
+    trees = _grow(seedbed, settings, workers)
+    model = model_of(trees, settings, training)
     if recalibrates and trees.left.any():
         model = recalibrate(model, sample, workers)
     return Fit(model, arranged)
@@ -104,18 +106,31 @@ def _timeline(outcome: Outcome, asked: Settings) -> tuple[Timeline, Placed]:
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
     scaled = dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean())
     if asked.method == "discrete":
-        return new_timeline(scaled, period_grid(scaled, asked.intervals), bool(asked.intervals))
+        edges = period_grid(scaled, asked.intervals)
+        return new_timeline(scaled, edges, periods=True, binned=bool(asked.intervals))
     most = asked.time_points or TIME_POINTS
-    pools = asked.method == "cif" or (asked.method != "cox" and outcome.entry is not None)
+    pools = asked.method == "cif" or (
+        asked.method != "cox" and (outcome.entry is not None or _is_outcome_sampled(outcome))
+    )
     thinned = POOLED_TIME_POINTS if pools and not asked.time_points else most
-    return new_timeline(scaled, continuous_grid(scaled, most, thinned), False)
+    return new_timeline(scaled, continuous_grid(scaled, most, thinned), False, False)
 
 
 def _size(outcome: Outcome, sample: Sample) -> Size:
     periods = int(sample.step.sum()) - int(sample.entry.sum())
     spread = float(sample.weight.std() / sample.weight.mean())
     events = int(np.count_nonzero(sample.status))
-    return Size(len(outcome), events, sample.columns, periods, sample.delayed, spread)
+    sampled = _is_outcome_sampled(outcome)
+    return Size(len(outcome), events, sample.columns, periods, sample.delayed, spread, sampled)
+
+
+def _is_outcome_sampled(outcome: Outcome) -> bool:
+    """Whether cases weigh clearly more or less than the rest, as in a case-cohort study."""
+    case = outcome.status == EVENT
+    if case.all() or not np.ptp(outcome.weight):
+        return False
+    lighter, heavier = sorted(outcome.weight[rows].mean() for rows in (case, ~case))
+    return bool(heavier > 1.5 * lighter)
 
 
 def why_none_held_out(settings: Settings) -> str | None:

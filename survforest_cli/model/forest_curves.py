@@ -1,11 +1,14 @@
 """A forest's curves at chosen steps."""
 
+import dataclasses
+
 import numpy as np
 
 from survforest_cli.data.encoding import Encoding
 from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels import aggregation
 from survforest_cli.kernels.aggregation import Plan, Writer, fill_curves, fill_increments
+from survforest_cli.kernels.chance import left_out_by_tree
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import (
@@ -70,6 +73,20 @@ class ForestCurves:
         curves = np.empty((2, len(totals), self.plan.reported.size))
         fill_curves(self.plan, totals, trees, curves[0], curves[1])
         return Curves(*np.clip(curves, 0, 1, out=curves))
+
+
+def risks_by_tree(
+    trees: Trees, settings: Settings, timeline: Timeline, steps: Array, x: Array, subject: Array
+) -> Array:
+    """(trees, rows, steps): the risk in each row's leaf, or NaN if the row is in the bag."""
+    settings, count = dataclasses.replace(settings, aggregate="survival"), trees.node_start.size - 1
+    forest = ForestCurves(trees, settings, timeline, steps, Workers(1))
+    block = Block(
+        x, subject, np.zeros((count * len(x), forest.slots), "i8"), np.zeros(len(x), "i4")
+    )
+    sum_leaves(trees, forest.increments, forest.bagging, block, new_walker(forest.shape, *x.shape))
+    left_out = left_out_by_tree(forest.bagging, count, subject).astype("i4")
+    return forest._finish(block.totals, left_out.ravel()).risk.reshape(count, len(x), -1)
 
 
 def shape_of(trees: Trees) -> Shape:

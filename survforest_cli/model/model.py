@@ -26,6 +26,9 @@ class Training:
     tuned: Sequence[str] | None = None  # the settings that tuning changed, if it ran
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     accuracy: dict[str, Any] | None = None
+    effective_size: float | None = None  # Kish's, if there were weights
+    columns: int | None = None  # of the table, apart from the outcome's
+    copies_grouped: bool = False  # whether rows that are copies were made one subject
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Model:
     fitted: Trees | Cox
     training: Training
     calibration: Calibration = Calibration()  # noqa: RUF009
+    na: tuple[str, ...] = ()  # the user's words for a missing value, which hold for new data too
 
     @property
     def discrete(self) -> bool:

@@ -8,7 +8,14 @@ from survforest_cli.data.timeline import Timeline
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.cox import Cox
 from survforest_cli.model.cox_curves import CoxCurves
-from survforest_cli.model.curves import BLOCK_CELLS, Calibration, Curves, Lookup, log_hazard
+from survforest_cli.model.curves import (
+    BLOCK_CELLS,
+    Calibration,
+    Curves,
+    Lookup,
+    cumulative_hazard,
+    log_hazard,
+)
 from survforest_cli.model.forest_curves import ForestCurves
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, slices
@@ -63,6 +70,37 @@ class Forecast:
         return curves if self.level is None else self.model.calibration.apply(curves, self.level)
 
     def at(self, times: Array) -> Curves:
+        """The curves from the start of follow-up."""
+        start = np.array([self.model.timeline.start])
+        return self._smoothed(self.unsmoothed(times), np.zeros(1, int), start, times)
+
+    def ahead(self, start: Array, end: Array) -> Curves:
+        """The curves at `end`, for those who are free of any event at `start`."""
+        before, after = self.unsmoothed(start), self.unsmoothed(end)
+        parts = (after.risk - before.risk, after.survival)
+        curves = Curves(*(ratio(part, before.survival).clip(0, 1) for part in parts))
+        timeline = self.model.timeline
+        risk, survival = self._smoothed(curves, timeline.steps_at(start), start, end)
+        least = timeline.smoother.least_risk(start, end) if timeline.smoother else 0
+        return Curves(np.maximum(risk, least), np.minimum(survival, 1 - least))
+
+    def _smoothed(self, curves: Curves, first: Array, start: Array, end: Array) -> Curves:
+        smoother, last = self.model.timeline.smoother, self.model.timeline.steps_at(end)
+        if not (smoother and (short := smoother.is_short(first, last)).any()):
+            return curves
+        hazard = smoother.hazard(
+            lambda steps: cumulative_hazard(self.at_steps(steps).survival),
+            (first, last),
+            (start, end),
+        )
+        opening, closing = map(self.at_steps, smoother.window(first))
+        lost = opening.survival - closing.survival
+        event_share = np.where(lost > 1e-12, (closing.risk - opening.risk) / lost.clip(1e-12), 1)
+        survival = np.exp(-hazard) * ratio(opening.survival, opening.survival)
+        smooth = ((1 - survival) * event_share.clip(0, 1), survival)
+        return Curves(*(np.where(short, new, old) for new, old in zip(smooth, curves, strict=True)))
+
+    def unsmoothed(self, times: Array) -> Curves:
         before, after, share = self.model.timeline.steps_around(times)
         earlier = self.at_steps(before)
         if not share.any():

@@ -51,13 +51,19 @@ def parse_horizons(labels: Sequence[str]) -> Horizons:
     return Horizons(tuple(labels), np.array(times))
 
 
-def horizons_for(model: Model, labels: Sequence[str]) -> Horizons:
+def horizons_for(model: Model, labels: Sequence[str], conditional: bool = False) -> Horizons:
     timeline = model.timeline
-    horizons = parse_horizons(labels or [*map(label, timeline.default_horizons(model.discrete))])
+    horizons = parse_horizons(labels or [*map(label, timeline.default_horizons())])
     if horizons.times.max() > timeline.follow_up:
         raise InputError(
             f"The horizon {horizons.labels[horizons.times.argmax()]} is past the model's "
             f"follow-up.\nChoose times from 0 to {label(timeline.follow_up)}."
+        )
+    if not conditional and horizons.times.min() < timeline.start:
+        raise InputError(
+            f"The horizon {horizons.labels[horizons.times.argmin()]} is before anyone in the "
+            f"training data had entered.\nChoose times from {timeline.times[0]:g} to "
+            f"{label(timeline.follow_up)}, or count from each row's own time with --given."
         )
     return horizons
 
@@ -77,7 +83,7 @@ class Scorer:
         self.kind, self.timeline = kind, model.timeline
         if kind == "hazard" and not at and not conditional:
             at = [*map(label, self.timeline.times)]
-        self.horizons = horizons_for(model, at)
+        self.horizons = horizons_for(model, at, conditional)
         steps = self.timeline.steps_for(self.horizons.times)
         if conditional or kind == "median":
             steps = every_step(self.timeline)
@@ -104,14 +110,15 @@ class Scorer:
     def _read(self, forecast: Forecast, given: Array | None) -> Array:
         if self.kind == "score":
             return forecast.score()[:, None]
-        start, before, alive = np.zeros(1), np.zeros(1), np.ones(1)
+        start, alive = np.zeros(1), np.ones(1)
         if given is not None:
-            start = self._followed(given)
-            before, alive = forecast.at(np.nan_to_num(start))
+            start = self._followed(np.where(given < self.timeline.start, np.nan, given))
+            alive = forecast.unsmoothed(np.nan_to_num(start)).survival
         if self.kind == "median":
             return self._median(forecast, alive) - start
         end = self._followed(start + self.horizons.times)
-        answer = self._between(forecast, np.nan_to_num(start), np.nan_to_num(end), before, alive)
+        times = np.nan_to_num(start), np.nan_to_num(end, nan=self.timeline.follow_up)
+        answer = self._between(forecast, *times, alive, given is not None)
         return np.where(np.isnan(end), np.nan, answer)
 
     def _followed(self, times: Array) -> Array:
@@ -119,17 +126,17 @@ class Scorer:
         return np.where(times <= self.timeline.follow_up * (1 + 1e-12), times, np.nan)
 
     def _between(
-        self, forecast: Forecast, start: Array, end: Array, before: Array, alive: Array
+        self, forecast: Forecast, start: Array, end: Array, alive: Array, conditional: bool
     ) -> Array:
-        """By the start, a share `before` has had the event, and a share `alive` has had none."""
+        """By the start, a share `alive` has had no event."""
         if self.kind == "hazard":
             reached, following, share = self.timeline.steps_around(end)
             return forecast.hazard(np.where(share > 1e-9, following, reached))
         if self.kind == "rmst":
             return ratio(self._area(forecast, start, end), alive)
+        risk, survival = forecast.ahead(start, end) if conditional else forecast.at(end)
         if self.kind == "risk":
-            return ratio(forecast.at(end).risk - before, alive).clip(0, 1)
-        survival = ratio(forecast.at(end).survival, alive).clip(0, 1)
+            return risk
         return survival if self.kind == "survival" else np.log(ratio(np.ones(1), survival))
 
     def _median(self, forecast: Forecast, alive: Array) -> Array:
@@ -159,7 +166,7 @@ class Scorer:
 
         def up_to(times: Array) -> Array:
             step = self.timeline.steps_at(times)
-            height = (pick(survival, step) + forecast.at(times).survival) / 2
+            height = (pick(survival, step) + forecast.unsmoothed(times).survival) / 2
             return pick(areas, step) + height * (times - edges[step])
 
         return up_to(end) - up_to(start)

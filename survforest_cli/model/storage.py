@@ -26,14 +26,14 @@ from survforest_cli.model.model import Model, Training
 from survforest_cli.model.settings import Settings
 from survforest_cli.parallel import Workers, stream
 
-FORMAT, VERSION = "survforest-model", 1
+FORMAT, VERSION = "survforest-model", 2
 MANIFEST = "manifest.json"
 # Each array's type in memory. On disk it takes the narrowest type that holds it exactly.
 ARRAYS = {
     "steps": {"source": "i8", "missing": "i1", "start": "i8", "edge": "f8", "code": "i1"},
     "encoding": {"kind": "u1", "detail": "f8"},
     "timeline": dict.fromkeys(("times", "at_risk", "events", "rivals", "damping"), "f8"),
-    "fingerprint": {"sketch": "u4"},
+    "fingerprint": {"sketch": "u4", "sketch_start": "i8"},
     "trees": {name: kind for name, (kind, _) in TREE_LAYOUT.items()},
     "cox": dict.fromkeys(("centre", "slope", "hazard", "penalty"), "f8"),
 }
@@ -74,7 +74,7 @@ def _member(named: tuple[str, Array]) -> tuple[str, dict[str, Any], bytes]:
 
 
 def _manifest(model: Model) -> dict[str, Any]:
-    fingerprint = {k: v for k, v in vars(model.training.fingerprint).items() if k != "sketch"}
+    fingerprint = {k: v for k, v in vars(model.training.fingerprint).items() if "sketch" not in k}
     training = vars(model.training) | {"fingerprint": fingerprint}
     fields = [field.name for field in dataclasses.fields(Feature)]
     return {
@@ -86,10 +86,12 @@ def _manifest(model: Model) -> dict[str, Any]:
         "roles": vars(model.roles),
         "features": [{name: getattr(f, name) for name in fields} for f in model.encoding.features],
         "timeline": {
-            name: getattr(model.timeline, name) for name in ("follow_up", "binned", "prior")
+            name: getattr(model.timeline, name)
+            for name in ("start", "follow_up", "periods", "thinned", "binned", "prior")
         },
         "calibration": model.calibration._asdict(),
         "training": training,
+        "na": model.na,
     }
 
 
@@ -143,8 +145,10 @@ def _read(archive: zipfile.ZipFile, workers: Workers) -> Model:
     require(manifest["format"] == FORMAT, "another format")
     if manifest["version"] > VERSION:
         raise NewerFormat(f"has format version {manifest['version']}, newer than {VERSION}.")
-    require(manifest["version"] == VERSION, "an unknown version")
+    require(manifest["version"] in (1, VERSION), "an unknown version")
     arrays = _read_arrays(archive, manifest["arrays"], workers)
+    if manifest["version"] == 1:
+        _upgrade_version_1(manifest, arrays)
     features = (Feature(**f | {"levels": tuple(f["levels"])}) for f in manifest["features"])
     training = manifest["training"]
     fingerprint = Fingerprint(**training["fingerprint"], **arrays["fingerprint"])
@@ -157,9 +161,20 @@ def _read(archive: zipfile.ZipFile, workers: Workers) -> Model:
         fitted=Cox(**arrays["cox"]) if "cox" in arrays else Trees(**arrays["trees"]),
         training=Training(**training | {"fingerprint": fingerprint}),
         calibration=Calibration(**manifest["calibration"]),
+        na=tuple(map(str, manifest["na"])),
     )
     check_model(model)
     return model
+
+
+def _upgrade_version_1(manifest: dict[str, Any], arrays: dict[str, dict[str, Any]]) -> None:
+    """Version 1 kept one view of the rows, no --na words and no time of first entry."""
+    fingerprint = manifest["training"]["fingerprint"]
+    fingerprint |= {"outcomes": "", "chances": [fingerprint.pop("chance")]}
+    arrays["fingerprint"]["sketch_start"] = np.array([0, arrays["fingerprint"]["sketch"].size])
+    manifest["timeline"] |= {"start": 0.0, "periods": manifest["settings"]["method"] == "discrete"}
+    manifest["timeline"]["thinned"] = False
+    manifest["na"] = []
 
 
 def _read_arrays(

@@ -62,10 +62,11 @@ ROUNDS: dict[str, tuple[Callable[[Settings, int], Changes], ...]] = {
 }
 
 
-def tune(trial: Trial, asked: Settings, settings: Settings, workers: Workers) -> Settings:
+def tune(trial: Trial, asked: Settings, settings: Settings, workers: Workers) -> Settings | None:
+    """None if there are too few events to choose by."""
     sample, checkup = trial.seedbed.sample, trial.checkup
     if checkup.case[:, -1].sum() < FEWEST_EVENTS[settings.method]:
-        return settings
+        return None
     trees = int(np.clip(PILOT_EFFORT // tree_effort(sample, settings), FEWEST_TREES, MOST_TREES))
     risks: dict[Settings, Array] = {}
     for changes_of in ROUNDS[settings.method]:

@@ -63,6 +63,12 @@ out$glmnet <- list(
   entry = path(Surv(d$entry, d$time, d$event))
 )
 
+# Cox with Efron's ties
+out$efron <- list(
+  plain = unname(coef(coxph(Surv(time, event) ~ x1 + x2 + x3 + x4, d))),
+  all = unname(coef(coxph(Surv(entry, time, event) ~ x1 + x2 + x3 + x4, d, weights = weight)))
+)
+
 # Metrics
 c_of <- function(formula, ...) concordance(formula, d, reverse = TRUE, ...)$concordance
 out$harrell <- list(

@@ -10,11 +10,14 @@ from survforest_cli.analysis.plots import GREY, line_style, panels
 from survforest_cli.analysis.report import Predictions, Report
 from survforest_cli.data.censoring import FollowUp, from_baseline
 from survforest_cli.data.outcome import Outcome
+from survforest_cli.errors import InputError
 
 MOST_HORIZONS, MOST_TIMES = 4, 50
 
 
 def accuracy_figure(report: Report, outcome: Outcome, predicted: Predictions) -> Any:
+    if predicted.grid_risk is None:
+        raise InputError("--plot needs risks, and the table has only a ranking.")
     figure, (calibration, benefit, auc, brier) = panels(4, 2, 4.6, 3.9)
     usable = [result for result in report["horizons"] if "calibration" in result]
     picks = np.unique(np.linspace(0, len(usable) - 1, min(len(usable), MOST_HORIZONS)).round())
@@ -42,6 +45,9 @@ def _calibration(axes: Any, shown: list[Report]) -> None:
         axes.plot(
             *points.T, marker="o", markersize=4, linewidth=1, label=name, **line_style(number)
         )
+        for row in result["calibration"]:
+            if interval := row.get("observed_ci"):
+                axes.vlines(row["predicted"], *interval, color=line_style(number)["color"], lw=0.8)
         top = max(top, np.nanmax(points))
     limits = (0, min(1.05 * top, 1.02))
     axes.plot(limits, limits, color=GREY, linestyle="--", linewidth=1, label="Ideal", zorder=0)
@@ -53,7 +59,8 @@ def _calibration(axes: Any, shown: list[Report]) -> None:
 def _net_benefit(axes: Any, shown: list[Report]) -> None:
     top, reach = 0.01, 0.1
     for number, result in enumerate(shown):
-        threshold, model, everyone = np.array([[*row.values()] for row in result["net_benefit"]]).T
+        rows = [(r["threshold"], r["model"], r["treat_all"]) for r in result["net_benefit"]]
+        threshold, model, everyone = np.array(rows).T
         colour = line_style(number)["color"]
         axes.plot(threshold, model, color=colour, label=f"Time {result['time']:g}")
         axes.plot(threshold, everyone, color=colour, linestyle=":", linewidth=1)
@@ -66,6 +73,7 @@ def _net_benefit(axes: Any, shown: list[Report]) -> None:
 
 
 def _over_time(auc: Any, brier: Any, outcome: Outcome, predicted: Predictions) -> None:
+    assert predicted.grid_risk is not None
     rows, outcome = from_baseline(outcome)
     follow_up, points = FollowUp(outcome), []
     last = int(np.searchsorted(predicted.grid, predicted.horizons.max(), "right"))
