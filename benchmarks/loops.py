@@ -9,11 +9,12 @@ import simulate
 from harness import print_head, print_row
 
 from survforest_cli import SurvivalForest
-from survforest_cli.kernels import cuts, oblique, walking
-from survforest_cli.kernels.jit import OPTIONS
+from survforest_cli.kernels import walking
+from survforest_cli.kernels.runtime.jit import OPTIONS
+from survforest_cli.kernels.splits import cuts, oblique
 from survforest_cli.kernels.types import Sample
 from survforest_cli.kernels.workspace import new_workspace
-from survforest_cli.model.forest_curves import shape_of
+from survforest_cli.methods.forest.fitted import shape_of
 
 ROWS = 4_000_000  # far more than the caches hold
 
@@ -53,7 +54,7 @@ def main():
     title = f"Loops, where one core reads {bandwidth / 1e9:.0f} GB/s"
     print_head(title, "Loop", "ns each", "Bytes each", "Share of bandwidth", "Widest register")
     sample, rows = sample_of(ROWS, 32)
-    step, work = oblique.scoring_step(sample, 10, 1, 0.0, 0.0), new_workspace(sample, 32, 1)
+    step, work = oblique.cox_score(sample, 10, 1, 0.0, 0.0), new_workspace(sample, 32, 1)
     step.slope[:] = 1
     for name, function, arguments, size in (
         (
@@ -66,13 +67,13 @@ def main():
         ("32 cuts, a row", cuts.random_cuts, (work, ROWS, 32), 12),
     ):
         report(name, compiled(function), arguments, ROWS, size, bandwidth)
-    trees = SurvivalForest(trees=1, tune=False).fit(simulate.speed_data(10_000)).model_.fitted
+    trees = SurvivalForest(trees=1, tune=False).fit(simulate.speed_data(10_000)).model_.fitted.trees
     x = sample.x[: ROWS // walking.CHUNK * walking.CHUNK]
     walker = walking.new_walker(shape_of(trees), *x.shape)
     report("walking, a row and level", walk, (trees, x, walker), 6 * len(x), 32, bandwidth)
     wide, rows = sample_of(4000, 20_000)
-    step, work = oblique.scoring_step(wide, 283, 1, 0.0, 0.0), new_workspace(wide, 32, 1)
-    work.deck[:] = np.arange(20_000)
+    step, work = oblique.cox_score(wide, 283, 1, 0.0, 0.0), new_workspace(wide, 32, 1)
+    work.columns[:] = np.arange(20_000)
     arguments = (step, wide, 283, work, rows)
     # Each value comes in a cache line of its own.
     report(

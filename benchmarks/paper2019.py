@@ -14,9 +14,6 @@ from harness import halves, print_head, print_row, run_parts, scores
 from scipy import stats
 
 from survforest_cli import SurvivalForest
-from survforest_cli.analysis.metrics import integrated_brier
-from survforest_cli.data.censoring import FollowUp
-from survforest_cli.data.outcome import Outcome
 
 REPEATS = int(os.environ.get("REPEATS", 30))
 METHODS = {
@@ -60,13 +57,8 @@ def errors(params, train, test):
     at = np.linspace(events.min(), min(events.median(), train.time.max()), 100)
     model = SurvivalForest(**params).fit(train)
     risk = model.predict(test, at=at).to_numpy()
-    last = scores(risk[:, -1:], test, at[-1:])
-    follow_up = FollowUp(
-        Outcome(
-            test.time.to_numpy(), test.event.to_numpy(), np.ones(len(test)), np.arange(len(test))
-        )
-    )
-    return 100 * (1 - last.concordance.iloc[-1]), 100 * integrated_brier(follow_up, at, risk)[0]
+    table = scores(risk, test, at)
+    return 100 * (1 - table.concordance.iloc[-1]), 100 * table.integrated_brier.iloc[0]
 
 
 def tables():

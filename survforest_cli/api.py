@@ -7,27 +7,30 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from survforest_cli.analysis import evaluation
-from survforest_cli.analysis.dependence import dependence
-from survforest_cli.analysis.dependence_table import dependence_table
-from survforest_cli.analysis.importance import rank_features
-from survforest_cli.analysis.options import Evaluating, Predicting, Ranking, Varying
-from survforest_cli.analysis.predictions import ScoringRun, out_of_bag_inputs
-from survforest_cli.analysis.report_table import report_table
-from survforest_cli.analysis.run_summary import RunSummary
-from survforest_cli.analysis.summary import summarise
-from survforest_cli.analysis.training import train
-from survforest_cli.data.atomic import replacing
-from survforest_cli.data.frames import as_frame, as_table, outcome_columns
-from survforest_cli.data.options import FeatureRoles, OutcomeRoles
-from survforest_cli.data.outcome_reading import locate
-from survforest_cli.data.study import read_study
-from survforest_cli.data.table import Table
 from survforest_cli.errors import InputError, listing
+from survforest_cli.evaluate import evaluation
+from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.evaluate.training import train
+from survforest_cli.explain.dependence import dependence
+from survforest_cli.explain.importance import rank_features
+from survforest_cli.explain.options import DependenceOptions, ImportanceOptions
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.study import read_study
+from survforest_cli.io.atomic import replacing
+from survforest_cli.io.frames import as_frame, as_table, outcome_columns
+from survforest_cli.io.table import Source, Table
+from survforest_cli.methods.settings import Settings
 from survforest_cli.model import storage
 from survforest_cli.model.model import Model
-from survforest_cli.model.settings import Settings
-from survforest_cli.parallel import Workers, available_cores, slices
+from survforest_cli.parallel import Workers, available_cores
+from survforest_cli.predict.batches import TableScorer
+from survforest_cli.predict.options import PredictOptions
+from survforest_cli.present.dependence import dependence_table
+from survforest_cli.present.evaluation import evaluation_table
+from survforest_cli.present.importance import importance_table
+from survforest_cli.present.summary import summary_document
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.reading import locate
 
 __all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]
 
@@ -49,6 +52,7 @@ class SurvivalForest:
         self.set_params(**DEFAULTS | params)
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to a DataFrame or an array, as `survforest fit` does to a file."""
         table, roles = _with_outcome(X, y, self._group(OutcomeRoles))
         study = read_study(table, roles, self._group(FeatureRoles), self._workers())
         self.model_ = train(study, self._group(Settings), self._workers())
@@ -56,26 +60,21 @@ class SurvivalForest:
 
     def predict(self, X: Any, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect."""
-        asked = Predicting(**options) if options else Predicting(type="score")
-        table, workers = as_table(self._frame(X)), self._workers()
-        run = ScoringRun(self._model(), table.header, asked, workers)
-        bags = out_of_bag_inputs(run.model, table, workers) if asked.oob else None
-        pieces = workers.each(
-            lambda rows: run.score(table.take(rows), bags and bags.take(rows)),
-            slices(len(table), run.request.rows) or [slice(0)],
-        )
-        summary = RunSummary(run)
-        for piece in pieces:
-            summary.add(piece)
-        summary.announce()
-        frame = pa.concat_tables(piece.table for piece in pieces).to_pandas()
+        asked = PredictOptions(**options or {"type": "score"})
+        table, model = as_table(self._frame(X)), self._model()
+        scorer = TableScorer(model, Source(table.header, table.pieces), asked, self._workers())
+        frame = pa.concat_tables(
+            batch.result for batch, _ in scorer.batches(lambda _: None)
+        ).to_pandas()
+        scorer.counts.announce(model, bool(asked.given))
         frame.index = as_frame(X).index.repeat(len(frame) // max(len(table), 1))
         return frame if options else frame["score"]
 
     def evaluate(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
-        asked, (table, roles) = Evaluating(**options), self._cohort(X, y)
-        report = evaluation.evaluate_model(self._model(), table, roles, asked, self._workers())[0]
-        return report_table(report, asked.table).to_pandas()
+        """The table of `survforest evaluate`; out of bag on the training data."""
+        asked, (table, roles) = EvaluateOptions(**options), self._cohort(X, y)
+        result = evaluation.evaluate_model(self._model(), table, roles, asked, self._workers())
+        return evaluation_table(result).to_pandas()
 
     def score(self, X: Any, y: Any = None) -> float:
         """Harrell's C; out of bag on the training data."""
@@ -83,28 +82,34 @@ class SurvivalForest:
         return float(metrics.value[metrics.metric == "harrell_c"].iloc[0])
 
     def importance(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
-        table, roles = self._cohort(X, y)
-        ranked = rank_features(self._model(), table, roles, Ranking(**options), self._workers())
-        return ranked[0].to_pandas()
+        """The table of `survforest importance`; out of bag on the training data."""
+        asked, (table, roles) = ImportanceOptions(**options), self._cohort(X, y)
+        result = rank_features(self._model(), table, roles, asked, self._workers())
+        return importance_table(result).to_pandas()
 
     def partial_dependence(self, X: Any, feature: Any, **options: Any) -> pd.DataFrame:
-        asked = Varying([feature] if isinstance(feature, str) else feature, **options)  # type: ignore[arg-type]
+        """The table of `survforest pdp`, for one feature or a list of them."""
+        asked = DependenceOptions([feature] if isinstance(feature, str) else feature, **options)  # type: ignore[arg-type]
         results = dependence(self._model(), as_table(self._frame(X)), asked, self._workers())
         return dependence_table(results, asked.ice).to_pandas()
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self._model())
+        """What `survforest inspect --json` prints."""
+        return summary_document(self._model())
 
     def save(self, path: str | Path) -> None:
+        """Write the model file that the commands read."""
         with replacing(path) as file:
             storage.save(self._model(), file, self._workers())
 
     # scikit-learn's protocol
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Every parameter, by name."""
         return {name: getattr(self, name) for name in DEFAULTS}
 
     def set_params(self, **params: Any) -> Self:
+        """Change parameters, for the next fit."""
         if unknown := params.keys() - DEFAULTS.keys():
             raise InputError(f"SurvivalForest has no parameter {listing(sorted(unknown))}.")
         vars(self).update(params)
@@ -175,6 +180,7 @@ def evaluate_scored(scored: Any, **options: Any) -> pd.DataFrame:
     roles = OutcomeRoles(
         **{name: options.pop(name) for name in vars(OutcomeRoles()).keys() & options}
     )
-    asked = Evaluating(**options)
-    report = evaluation.evaluate_scored(as_table(scored), roles, asked, Workers())[0]
-    return report_table(report, asked.table).to_pandas()
+    result = evaluation.evaluate_scored(
+        as_table(scored), roles, EvaluateOptions(**options), Workers()
+    )
+    return evaluation_table(result).to_pandas()

@@ -1,9 +1,11 @@
 """What is said to users when something is wrong."""
 
 import logging
+import re
 from collections.abc import Iterable
 
 log = logging.getLogger("survforest")
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -24,3 +26,14 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A user's text with its control characters made visible, so it cannot steer a terminal."""
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def require(condition: object, what: str) -> None:
+    """Refuse a model file whose parts do not fit together."""
+    if not condition:
+        raise ValueError(f"inconsistent: {what}")

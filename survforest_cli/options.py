@@ -20,7 +20,6 @@ class Option:
     low: float = -math.inf
     high: float = math.inf
     choices: tuple[str, ...] = ()
-    methods: tuple[str, ...] = ()  # those that use it; empty for all
     panel: str | None = None  # its heading in the help, if not its group's
     flags: tuple[str, ...] = ()  # if not simply the field's name
 

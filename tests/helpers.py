@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survforest_cli.data.outcome import Outcome
 from survforest_cli.kernels.types import Sample
+from survforest_cli.methods import table
+from survforest_cli.survival.outcome import Outcome
 
 ROOT = Path(__file__).parent.parent
-METHODS = ["oblique", "orsf", "orsf-cv", "rsf", "cif", "discrete", "cox"]
+METHODS = list(table.METHODS)
 COMMAND = [sys.executable, "-m", "survforest_cli"]
 
 
@@ -45,9 +46,18 @@ def noise(rows, columns, seed=0):
     )
 
 
+FRAME = cohort(240)
+
+
+def fit(sf, frame, line="", **keywords):
+    """Fits a quick model of this table, as d.csv and d.sforest."""
+    frame.to_csv("d.csv", index=False)
+    return sf(f"fit d.csv --trees 30 --json {line}", **keywords)
+
+
 def small(method):
     """Options for a quick model."""
-    return {"method": method} | ({} if method == "cox" else {"trees": 30})
+    return {"method": method} | ({"trees": 30} if "trees" in table.METHODS[method].options else {})
 
 
 def options(params):

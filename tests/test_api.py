@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cohort
+from helpers import cohort, noise
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -76,3 +77,13 @@ def test_mistakes_are_explained():
     ):
         with pytest.raises(InputError, match=words):
             mistake()
+
+
+def test_arrays_may_be_sparse_but_must_have_the_right_width():
+    frame = noise(100, 3)
+    x, y = frame.filter(like="x").clip(0).to_numpy(), frame[["time", "event"]]
+    model = SurvivalForest(trees=10).fit(x, y)
+    from_sparse = SurvivalForest(trees=10).fit(sparse.csr_matrix(x), y)
+    assert from_sparse.predict(sparse.csr_array(x)).equals(model.predict(x))
+    with pytest.raises(InputError, match="4 columns"):
+        model.predict(np.c_[x, x[:, 0]])

@@ -5,25 +5,19 @@ import ast
 import pytest
 from helpers import ROOT
 
+from survforest_cli.methods.table import METHODS
+
 PACKAGE = ROOT / "survforest_cli"
 ORDER = [
-    "kernels",
-    "errors",
-    "limits",
-    "options",
-    "parallel",
-    "data",
-    "model",
-    "analysis",
-    "api",
-    "cli",
+    *("kernels", "errors", "limits", "options", "parallel", "io", "survival", "features"),
+    *("methods", "model", "predict", "evaluate", "explain", "present", "api", "cli"),
 ]
 ONLY_IN = {
     "numba": ("kernels/",),
     "typer": ("cli/",),
-    "rich": ("cli/",),
-    "matplotlib": ("analysis/plots/",),
-    "pandas": ("api.py", "data/frames.py"),
+    "rich": ("cli/", "present/"),
+    "matplotlib": ("present/plots/",),
+    "pandas": ("api.py", "io/frames.py"),
     "joblib": ("parallel.py",),
 }
 FILES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
@@ -49,3 +43,21 @@ def test_a_layer_imports_only_from_those_below(layer):
 def test_a_library_stays_in_its_place(library):
     users = [file for file in FILES if any(name[0] == library for name in imports(file))]
     assert users and all(file.startswith(ONLY_IN[library]) for file in users)
+
+
+def test_nothing_outside_the_methods_folder_imports_a_method():
+    """The migration is excused, as it describes a format that knew them."""
+    own = {entry.file for entry in METHODS.values()} | {"forest"}
+    for file in (f for f in FILES if not f.startswith(("methods/", "model/migration"))):
+        assert not [name for name in imports(file) if name[1:2] == ["methods"] and name[2] in own]
+
+
+def test_every_module_and_public_name_says_what_it_is_for():
+    silent = []
+    for file in FILES:
+        module = ast.parse((PACKAGE / file).read_text())
+        named = (n for n in module.body if isinstance(n, ast.FunctionDef | ast.ClassDef))
+        for node in (module, *(n for n in named if not n.name.startswith("_"))):
+            if not ast.get_docstring(node) and file != "__main__.py":
+                silent.append(f"{file}: {getattr(node, 'name', '')}")
+    assert silent == []

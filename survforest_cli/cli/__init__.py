@@ -1,1 +1,1 @@
-"""The commands and their terminal output. No statistics here."""
+"""The command line: its commands, and the process that runs them."""

@@ -27,7 +27,7 @@ class OutputClosed(Exception):
 
 
 def command_line(arguments: Sequence[str] = ()) -> Any:
-    """Only the command that is being run is built, to start sooner."""
+    """The program, as Typer builds it. To start sooner, it has only the command being run."""
     app = typer.Typer(
         help=DESCRIPTION,
         no_args_is_help=True,
@@ -35,7 +35,7 @@ def command_line(arguments: Sequence[str] = ()) -> Any:
     )
     app.callback()(_top_level)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        function = getattr(importlib.import_module(f"survforest_cli.cli.{name}"), name)
+        function = getattr(importlib.import_module(f"survforest_cli.cli.commands.{name}"), name)
         app.command(name)(_with_options(function))
     return typer.main.get_command(app)
 
@@ -79,14 +79,16 @@ def _with_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(group: Any, field: dataclasses.Field[Any], rules: Option) -> inspect.Parameter:
+    """One declared option, as the parameter from which Typer makes a flag."""
     kind, default = field.type, field.default
     if value_type(field) is tuple:  # a repeated option adds to the list
         kind, default = list[str] | None, None
     name = flag(field.name)
     flags = rules.flags or (f"{name}/--no-{name[2:]}" if default is True else name,)
+    methods = group.methods_taking(field.name) if hasattr(group, "methods_taking") else ()
     info = typer.Option(
         *flags,
-        help=" ".join((rules.help, *_list("One of", rules.choices), *_list("For", rules.methods))),
+        help=" ".join((rules.help, *_list("One of", rules.choices), *_list("For", methods))),
         metavar=" " if kind is bool else rules.metavar or field.name.upper(),
         show_default=default not in (None, False, True),
         rich_help_panel=rules.panel or group.__doc__,
@@ -102,6 +104,7 @@ def _list(lead: str, items: tuple[str, ...]) -> Iterator[str]:
 
 
 def _gather(group: Any, given: dict[str, Any]) -> Any:
+    """Take one group's options out of all that were given."""
     values = {field.name: given.pop(field.name) for field, _ in declared(group)}
     for field, _ in declared(group):
         if value_type(field) is tuple:

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from survforest_cli.cli import messages
-from survforest_cli.data.atomic import refuse_overwriting
 from survforest_cli.errors import InputError
+from survforest_cli.io.atomic import refuse_overwriting
 from survforest_cli.options import option, validate
 from survforest_cli.parallel import Workers, available_cores
 
@@ -84,6 +84,7 @@ def session(
     outputs: list[str | None],
     scheduler: str | None = None,
 ) -> Iterator[Workers]:
+    """Check that no output is an input, start the log and progress bar, and give the workers."""
     refuse_overwriting(inputs, outputs)
     if "-" in inputs and sys.stdin and sys.stdin.isatty():
         raise InputError("No table was given. Name a file, or pipe one to standard input.")
@@ -92,7 +93,7 @@ def session(
     with contextlib.ExitStack() as stack:
         progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
         if scheduler:
-            from survforest_cli.model.cluster import connect
+            from survforest_cli.cli.cluster import connect
 
             client = stack.enter_context(connect(scheduler))
         yield Workers(running.jobs or available_cores(), progress, client)
@@ -105,7 +106,10 @@ class _HidePandas(importlib.abc.MetaPathFinder):
 
 
 def _import_arrow_without_pandas() -> None:
-    """pyarrow looks for pandas just once, and importing it would double a small job's time."""
+    """pyarrow looks for pandas just once, and importing it would double a small job's time.
+
+    That is not documented. If it changes, commands only start later, and a test says so.
+    """
     sys.meta_path.insert(0, hider := _HidePandas())
     try:
         import pyarrow

@@ -10,8 +10,8 @@ import threading
 from typing import Any, NoReturn
 
 from survforest_cli.cli import messages
-from survforest_cli.data.atomic import discard_unfinished
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, log
+from survforest_cli.io.atomic import discard_unfinished
 
 BAD_INPUT, FAILURE, BROKEN_PIPE = 2, 1, 141
 
@@ -67,11 +67,12 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         message, status = _explained(error)
         if message:
-            messages.error(message)
+            log.error(message)
         return status
 
 
 def _explained(error: Any) -> tuple[str, int]:
+    """The message and exit status for a failure."""
     if isinstance(error, InputError):
         return str(error), BAD_INPUT
     if hasattr(error, "format_message"):  # Typer's usage errors

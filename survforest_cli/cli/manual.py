@@ -33,6 +33,7 @@ OVERVIEW = (
 
 
 def pages() -> dict[str, str]:
+    """The text of each page, by its file name."""
     program = command_line()
     made = {"survforest.1": _page("survforest", program)}
     for name in COMMANDS:

@@ -4,23 +4,16 @@ import contextlib
 import functools
 import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from survforest_cli.errors import log
+from survforest_cli.errors import log, printable
 
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 BAR_DELAY = 0.1  # seconds; a shorter job would only flicker
 
 _bars: list[Any] = []
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 class _Handler(logging.Handler):
@@ -32,12 +25,9 @@ class _Handler(logging.Handler):
 
 
 def start_logging(quiet: bool) -> None:
+    """Send the log to standard error. If `quiet`, only its warnings and errors."""
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.WARNING if quiet else logging.INFO)
-
-
-def error(message: str) -> None:
-    log.error(message)
 
 
 @contextlib.contextmanager
@@ -71,6 +61,7 @@ def _new_bar() -> Any:
 
 
 def stop_progress() -> None:
+    """Take the bar off the screen, before a result is printed."""
     while _bars:
         _bars.pop().stop()
 

@@ -8,16 +8,18 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from survforest_cli.analysis import plots
 from survforest_cli.cli import messages
 from survforest_cli.cli.common import Output
-from survforest_cli.data.atomic import replacing
-from survforest_cli.data.writing import Format, defused, format_of, open_sink, put, to_json
+from survforest_cli.io.atomic import replacing
+from survforest_cli.io.writing import Format, defused, format_of, open_sink, put, to_json
+from survforest_cli.present import plots
 
 ROWS_AT_ONCE = 1 << 16  # on its way to JSON, each row becomes a Python dict
 
 
 class Destination(NamedTuple):
+    """The open files for a command's result and its plot."""
+
     file: IO[bytes]
     form: Format
     terminal: bool
@@ -38,6 +40,7 @@ class Destination(NamedTuple):
                     sink.write(sink.encode(defused(part) if self.form.delimited else part))
 
     def draw(self, figure: Callable[[], Any]) -> None:
+        """Make the figure, if a plot was asked for."""
         if self.plot:
             plots.save_figure(figure, self.plot, self.plot_format)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.jit import as_float, as_int, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.jit import as_float, as_int, helper, kernel, unsigned
 from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import FEW_SLOTS, Increments
 
@@ -81,13 +81,13 @@ def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> 
     for tally in range(trees.tally_start[node], trees.tally_start[node + 1]):
         at = unsigned(tally)
         step, share = trees.step[at], 1 / max(as_float(trees.at_risk[at]), 1e-30)
-        event, rival = trees.events[at] * share, 0.0
+        event, other = trees.events[at] * share, 0.0
         end = add(plan, writer, node, end, step, 0, fixed(survival * event, SCALE))
         if plan.causes > 1:
-            rival = trees.rivals[at] * share
-            end = add(plan, writer, node, end, step, 1, fixed(survival * rival, SCALE))
+            other = trees.competing[at] * share
+            end = add(plan, writer, node, end, step, 1, fixed(survival * other, SCALE))
         if plan.aggregate == SURVIVAL:
-            survival *= max(1 - event - rival, 0.0)
+            survival *= max(1 - event - other, 0.0)
     return end
 
 
@@ -102,7 +102,7 @@ def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) ->
         if plan.aggregate == HAZARDS:
             scale = SCALE / max(at_risk, 1e-30)
         for channel in range(plan.channels):
-            failures = trees.events if channel == 0 else trees.rivals
+            failures = trees.events if channel == 0 else trees.competing
             amount = fixed(failures[tally] if channel < plan.causes else at_risk, scale)
             if channel < plan.causes and plan.aggregate != HAZARDS:
                 end = add(plan, writer, node, end, step, channel, amount)
@@ -134,36 +134,38 @@ def fill_curves(plan: Plan, totals: Array, trees: Array, risk: Array, survival: 
     for row in range(totals.shape[0]):
         sums, unit = totals[row], 1 / (trees[row] * SCALE)
         incidence, free = (0.0, 1.0) if trees[row] else (np.nan, np.nan)
-        position = events = rivals = at_risk = 0
+        position = events = competing = at_risk = 0
         for request in range(plan.reported.size):
             while position < plan.reported[request]:
                 slot = position * plan.channels
                 carried = plan.aggregate == HAZARDS
                 events = events * carried + sums[slot]
-                rivals = rivals * carried + (sums[slot + 1] if plan.causes > 1 else 0)
+                competing = competing * carried + (sums[slot + 1] if plan.causes > 1 else 0)
                 at_risk += sums[slot + plan.channels - 1]
-                event, rival = hazards(plan, position, events * unit, rivals * unit, at_risk * unit)
+                event, other = hazards(
+                    plan, position, events * unit, competing * unit, at_risk * unit
+                )
                 reached = 1.0 if plan.aggregate == SURVIVAL else free
-                incidence, free = incidence + reached * event, free - reached * (event + rival)
+                incidence, free = incidence + reached * event, free - reached * (event + other)
                 position += 1
             risk[row, request], survival[row, request] = incidence, free
 
 
 @helper
 def hazards(
-    plan: Plan, position: int, events: float, rivals: float, at_risk: float
+    plan: Plan, position: int, events: float, competing: float, at_risk: float
 ) -> tuple[float, float]:
     """The chances of each event at one position, from the mean over trees of each channel."""
     if plan.aggregate == SURVIVAL:
-        return events, rivals
+        return events, competing
     share = plan.damping[position]
     if plan.aggregate == CUMHAZ:
-        share = chance_per_hazard(events + rivals)
+        share = chance_per_hazard(events + competing)
     elif plan.aggregate != HAZARDS:
         events += plan.prior * plan.hazard[position, 0]
-        rivals += plan.prior * plan.hazard[position, 1]
-        share /= max(at_risk + plan.prior, events + rivals, 1e-300)
-    return events * share, rivals * share
+        competing += plan.prior * plan.hazard[position, 1]
+        share /= max(at_risk + plan.prior, events + competing, 1e-300)
+    return events * share, competing * share
 
 
 @helper

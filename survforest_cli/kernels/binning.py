@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.jit import as_float, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.jit import as_float, helper, kernel, unsigned
 from survforest_cli.kernels.types import UNIT, Array
 
 MOST_BINS = 255
@@ -15,7 +15,7 @@ BOUNDARIES = np.array(
 )
 
 
-class Steps(NamedTuple):
+class Bins(NamedTuple):
     """For each encoded column, the code of each bin. A bin starts at its edge."""
 
     source: Array  # by column: the feature, int64
@@ -70,17 +70,17 @@ def between(low: float, high: float) -> float:
 
 
 @kernel
-def encode(steps: Steps, values: Array, x: Array, found: Array) -> None:
+def encode(bins: Bins, values: Array, x: Array, found: Array) -> None:
     """From values (features, rows) to x (rows, columns), as many rows at once as `found` holds."""
     for first in range(0, values.shape[1], found.size):
-        for column in range(steps.source.size):
-            feature = values[steps.source[column], first : first + found.size]
-            start, stop = steps.start[column], steps.start[column + 1]
-            find_bins(steps.edge[start:stop], feature, found)
+        for column in range(bins.source.size):
+            feature = values[bins.source[column], first : first + found.size]
+            start, stop = bins.start[column], bins.start[column + 1]
+            find_bins(bins.edge[start:stop], feature, found)
             for i in range(feature.size):
-                code = steps.code[unsigned(start + found[i])]
+                code = bins.code[unsigned(start + found[i])]
                 x[unsigned(first + i), column] = (
-                    steps.missing[column] if math.isnan(feature[i]) else code
+                    bins.missing[column] if math.isnan(feature[i]) else code
                 )
 
 

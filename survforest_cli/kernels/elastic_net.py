@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.jit import helper, kernel
-from survforest_cli.kernels.lanes import LANES, clear, load, padded, repeat, store, total
 from survforest_cli.kernels.risk_sets import (
     efron_expected,
     efron_hazard,
@@ -18,6 +16,8 @@ from survforest_cli.kernels.risk_sets import (
     sum_at_risk,
     sum_events,
 )
+from survforest_cli.kernels.runtime.jit import helper, kernel
+from survforest_cli.kernels.runtime.lanes import LANES, clear, load, padded, repeat, store, total
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import RiskSets
 

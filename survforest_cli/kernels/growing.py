@@ -1,36 +1,32 @@
 """The one grower. A method only says how to find a node's split."""
 
+import sys
 from typing import Any
 
 from numba.extending import overload
 
-from survforest_cli.kernels import axis, cox_path, discrete, inference, oblique
-from survforest_cli.kernels.chance import chance_left_out, derive, mix, times_drawn, tree_key
-from survforest_cli.kernels.jit import OPTIONS, helper, kernel, unsigned
 from survforest_cli.kernels.leaves import record_leaf
 from survforest_cli.kernels.periods import draw_periods, merge_alike
+from survforest_cli.kernels.runtime.jit import OPTIONS, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.random import (
+    chance_left_out,
+    derive,
+    mix,
+    times_drawn,
+    tree_key,
+)
 from survforest_cli.kernels.types import Array, Bagging, Rules, Sample, Trees
 from survforest_cli.kernels.workspace import Node, Split, Workspace
 
-Search = (
-    oblique.ScoringStep
-    | cox_path.CoxPath
-    | axis.AxisCuts
-    | inference.PermutationTest
-    | discrete.PeriodSplits
-)
-FINDERS: dict[type, Any] = {
-    oblique.ScoringStep: oblique.find_split,
-    cox_path.CoxPath: cox_path.find_split,
-    axis.AxisCuts: axis.find_split,
-    inference.PermutationTest: inference.find_split,
-    discrete.PeriodSplits: discrete.find_split,
-}
-RIVAL_SHARE = 0.5  # a split on the competing event must be twice as strong to win
+# A named tuple of a method's own settings and scratch memory. The module that defines its class
+# also defines the `find_split` that goes with it.
+Search = Any
+COMPETING_SHARE = 0.5  # a split on the competing event must be twice as strong to win
 
 
 def find_split(search: Search, *arguments: Any) -> Split:
-    return FINDERS[type(search)](search, *arguments)
+    """The best split of a node for one cause, or the `best` so far if none beats it."""
+    raise NotImplementedError("compiled code calls the method's own, by the overload below")
 
 
 @overload(find_split, strict=False, jit_options=OPTIONS)
@@ -38,7 +34,7 @@ def _compile_one_method(
     search: Any, sample: Any, rules: Any, work: Any, node: Any, cause: Any, best: Any
 ) -> Any:
     """Choosing by type keeps the other methods out of the compilation."""
-    return FINDERS[search.instance_class]
+    return sys.modules[search.instance_class.__module__].find_split
 
 
 @kernel
@@ -63,8 +59,8 @@ def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> in
     """Reset the workspace for one tree, and return its number of rows."""
     key, left_out = tree_key(bagging, tree), chance_left_out(bagging)
     work.stream[0] = mix(key)
-    for column in range(work.deck.size):
-        work.deck[column] = column
+    for column in range(work.columns.size):
+        work.columns[column] = column
     by_period = work.period_draws.size > 0
     if by_period:
         draw_periods(sample, bagging, key, work)
@@ -74,7 +70,7 @@ def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> in
         work.bag_weight[row] = sample.weight[row] * (1 if by_period else draws)
         work.rows[unsigned(size)] = row
         size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
-    return merge_alike(sample, work) if work.leader.size else size
+    return merge_alike(sample, work) if work.first_alike.size else size
 
 
 @helper
@@ -111,7 +107,7 @@ def grow_tree(
             trees.left[parent] = index - root
         node, split = Node(depth, work.rows[start:stop], first, last), Split(0.0, 0, 0)
         for cause in range(sample.causes if depth < rules.max_depth else 0, 0, -1):
-            split = Split(split.statistic * RIVAL_SHARE, split.threshold, split.terms)
+            split = Split(split.statistic * COMPETING_SHARE, split.threshold, split.terms)
             split = find_split(search, sample, rules, work, node, cause, split)
         record_split(work, split, trees, index)
         tallies = trees.tally_start[index]

@@ -4,20 +4,20 @@ A discrete node is a set of rows and a range of periods. A row stands for its pe
 that range, and for at most one event.
 """
 
-from survforest_cli.kernels.chance import chance_left_out, derive, times_drawn
-from survforest_cli.kernels.jit import as_int, helper, unsigned
-from survforest_cli.kernels.types import EVENT, RIVAL, Bagging, Sample
+from survforest_cli.kernels.runtime.jit import as_int, helper, unsigned
+from survforest_cli.kernels.runtime.random import chance_left_out, derive, times_drawn
+from survforest_cli.kernels.types import COMPETING, EVENT, Bagging, Sample
 from survforest_cli.kernels.workspace import Node, Workspace
 
 
 @helper
 def merge_alike(sample: Sample, work: Workspace) -> int:
     """Only weights are counted, so one row can carry all its like. Returns the bag's new size."""
-    for row in range(work.leader.size):
+    for row in range(work.first_alike.size):
         weight, work.bag_weight[row] = work.bag_weight[row], 0
-        work.bag_weight[work.leader[row]] += weight
+        work.bag_weight[work.first_alike[row]] += weight
     size = 0
-    for row in range(work.leader.size):
+    for row in range(work.first_alike.size):
         work.rows[unsigned(size)] = row
         size += (work.bag_weight[row] > 0) & (sample.entry[row] < sample.step[row])
     return size
@@ -70,10 +70,10 @@ def count_person_periods(
 
 @helper
 def count_by_step(sample: Sample, work: Workspace, node: Node) -> None:
-    """Fill `at_risk`, `events` and `rivals` for each of the node's steps."""
+    """Fill `at_risk`, `events` and `competing` for each of the node's steps."""
     sets, resampled = work.sets, work.period_draws.size > 0
     for step in range(node.first - 1, node.last + 1):
-        sets.at_risk[step] = sets.events[step] = sets.rivals[step] = 0.0
+        sets.at_risk[step] = sets.events[step] = sets.competing[step] = 0.0
     for i in range(node.rows.size):
         row = node.rows[i]
         after, through = span(sample, node, row)
@@ -88,7 +88,7 @@ def count_by_step(sample: Sample, work: Workspace, node: Node) -> None:
             sets.at_risk[after] -= weight
         ending = (through == sample.step[row]) * periods_between(work, row, through - 1, through)
         sets.events[through] += weight * ending * (sample.status[row] == EVENT)
-        sets.rivals[through] += weight * ending * (sample.status[row] == RIVAL)
+        sets.competing[through] += weight * ending * (sample.status[row] == COMPETING)
     if not resampled:
         for step in range(node.last, node.first, -1):
             sets.at_risk[step - 1] += sets.at_risk[step]

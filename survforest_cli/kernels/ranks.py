@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from survforest_cli.kernels.jit import helper, kernel
+from survforest_cli.kernels.runtime.jit import helper, kernel
 from survforest_cli.kernels.types import Array
 
 

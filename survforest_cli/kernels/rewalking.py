@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.jit import as_int, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.jit import as_int, helper, kernel, unsigned
 from survforest_cli.kernels.types import Array, Bagging, Trees
 from survforest_cli.kernels.walking import (
     CHUNK,

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from survforest_cli.kernels.jit import as_int, helper, unsigned
+from survforest_cli.kernels.runtime.jit import as_int, helper, unsigned
 from survforest_cli.kernels.types import CENSORED, Array, Rules, Sample
 from survforest_cli.kernels.workspace import RiskSets, Workspace
 
@@ -98,11 +98,11 @@ def expected_events(sets: RiskSets, size: int, times: int, mass: Array, delayed:
 def efron_hazard(sets: RiskSets, size: int, times: int, mass: Array, logs: bool) -> float:
     """Efron's (1977) cumulative hazard, in which tied events leave the risk set bit by bit.
 
-    `at_risk` must be filled. `rivals` gets the hazard that a row is spared at its own event.
+    `at_risk` must be filled. `competing` gets the hazard that a row is spared at its own event.
     With `logs`, returns the risk sets' part of the log-likelihood.
     """
     row, hazard, likelihood = 0, 0.0, 0.0
-    sets.cumulative[0] = sets.rivals[0] = 0.0
+    sets.cumulative[0] = sets.competing[0] = 0.0
     for time in range(1, times + 1):
         tied, tied_mass, spared = 0, 0.0, 0.0
         while row < size and sets.exit[row] <= time:
@@ -116,7 +116,7 @@ def efron_hazard(sets: RiskSets, size: int, times: int, mass: Array, logs: bool)
             hazard, spared = hazard + jump, spared + jump * gone * each
             if logs:
                 likelihood -= sets.events[time] * each * math.log(at_risk)
-        sets.cumulative[time], sets.rivals[time] = hazard, spared
+        sets.cumulative[time], sets.competing[time] = hazard, spared
     return likelihood
 
 
@@ -126,7 +126,9 @@ def efron_expected(sets: RiskSets, size: int, times: int, mass: Array, delayed: 
     sum_at_risk(sets, size, times, mass, delayed)
     efron_hazard(sets, size, times, mass, False)
     for i in range(size):
-        lived = sets.cumulative[sets.exit[i]] - sets.rivals[sets.exit[i]] * (sets.observed[i] > 0)
+        lived = sets.cumulative[sets.exit[i]] - sets.competing[sets.exit[i]] * (
+            sets.observed[i] > 0
+        )
         sets.expected[i] = mass[i] * (lived - sets.cumulative[sets.entry[i]])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
-CENSORED, EVENT, RIVAL = 0, 1, 2  # a row's status; a rival is a competing event
+CENSORED, EVENT, COMPETING = 0, 1, 2  # a row's status
 UNIT = 32  # one standard deviation of an encoded number
 PRESENT = 2 * UNIT  # the code of a dummy that is set
 
@@ -74,7 +74,7 @@ class Trees(NamedTuple):
     step: Array  # (tallies) uint16
     at_risk: Array  # (tallies) float32
     events: Array  # (tallies) float32
-    rivals: Array  # (tallies) float32; empty with no competing event
+    competing: Array  # (tallies) float32; empty with no competing event
 
 
 # For each array of Trees: its type, and what it has one item for.
@@ -89,7 +89,7 @@ TREE_LAYOUT = {
     "step": ("uint16", "tallies"),
     "at_risk": ("float32", "tallies"),
     "events": ("float32", "tallies"),
-    "rivals": ("float32", "rival_tallies"),
+    "competing": ("float32", "competing_tallies"),
 }
 
 
@@ -103,4 +103,14 @@ def tree_sizes(trees: Trees, count: int) -> dict[str, int]:
     nodes = int(trees.node_start[count])
     terms, tallies = int(trees.term_start[nodes]), int(trees.tally_start[nodes])
     sizes = {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}
-    return sizes | {"rival_tallies": tallies if trees.rivals.size else 0}
+    return sizes | {"competing_tallies": tallies if trees.competing.size else 0}
+
+
+def within(array: Array, low: float, high: float = np.inf) -> bool:
+    """Whether every item is in this closed range."""
+    return array.size == 0 or bool(low <= array.min() and array.max() <= high)
+
+
+def are_offsets(start: Array, least: int = 0) -> bool:
+    """Whether these are the starts of consecutive parts, each at least so long."""
+    return start.ndim == 1 and within(np.diff(start), least, 1 << 32)

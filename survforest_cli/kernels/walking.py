@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.chance import chance_left_out, derive, tree_key, uniform
-from survforest_cli.kernels.jit import as_int, helper, kernel, unsigned
-from survforest_cli.kernels.lanes import LANES, clear, dot
+from survforest_cli.kernels.runtime.jit import as_int, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.lanes import LANES, clear, dot
+from survforest_cli.kernels.runtime.random import chance_left_out, derive, tree_key, uniform
 from survforest_cli.kernels.types import Array, Bagging, Trees
 
 DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this many terms

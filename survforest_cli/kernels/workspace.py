@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.lanes import LANES, padded
+from survforest_cli.kernels.runtime.lanes import LANES, padded
 from survforest_cli.kernels.types import Array, Sample
 
 CODES = 256  # the values of an int8
-NO_LEADERS = np.empty(0, "u4")
+NONE_ALIKE = np.empty(0, "u4")
 
 
 class RiskSets(NamedTuple):
@@ -25,7 +25,7 @@ class RiskSets(NamedTuple):
     step: Array
     at_risk: Array
     events: Array
-    rivals: Array
+    competing: Array
     cumulative: Array
 
 
@@ -55,8 +55,8 @@ class Workspace(NamedTuple):
     spare: Array
     bag_weight: Array  # by row of the sample
     period_draws: Array  # (rows, steps + 1) running counts; empty unless periods are resampled
-    leader: Array  # by row: the first that is just like it; empty unless such rows are merged
-    deck: Array  # the columns, in a random order
+    first_alike: Array  # by row: the first that is just like it; empty unless such rows are merged
+    columns: Array  # the columns, in a random order
     stream: Array
     pending: Array  # nodes yet to grow
     sets: RiskSets
@@ -91,7 +91,7 @@ def new_workspace(
     cuts: int,
     max_depth: int,
     resample_periods: bool = False,
-    leader: Array = NO_LEADERS,
+    first_alike: Array = NONE_ALIKE,
 ) -> Workspace:
     rows, columns, times = sample.step.size, sample.columns, sample.steps + 2
     room = padded(max(CODES, times, cuts))
@@ -111,8 +111,8 @@ def new_workspace(
         spare=np.zeros(rows + 1, "u4"),
         bag_weight=np.zeros(rows, "f4"),
         period_draws=np.zeros((rows * resample_periods, sample.steps + 1), "u2"),
-        leader=NO_LEADERS if resample_periods else leader,
-        deck=np.zeros(columns, "u4"),
+        first_alike=NONE_ALIKE if resample_periods else first_alike,
+        columns=np.zeros(columns, "u4"),
         stream=np.zeros(1, "u8"),
         pending=np.zeros((max_depth + 2, 6), "i8"),
         sets=new_risk_sets(rows, sample.steps),

@@ -1,1 +1,1 @@
-"""Settings, fitting, prediction and the model file."""
+"""A whole model: fitting it to a study, and keeping it in a file."""

@@ -1,52 +1,61 @@
-"""A fitted model: all that is saved, and all that prediction needs."""
+"""A model: all that is saved, and all that prediction needs."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
-from survforest_cli.data.encoding import Encoding
-from survforest_cli.data.identity import Fingerprint
-from survforest_cli.data.options import OutcomeRoles
-from survforest_cli.data.timeline import Timeline
-from survforest_cli.kernels.types import Trees
-from survforest_cli.model.cox import Cox
-from survforest_cli.model.curves import Calibration
-from survforest_cli.model.settings import Settings
+from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
+from survforest_cli.features.encoding import Encoding
+from survforest_cli.features.fingerprints import Fingerprint
+from survforest_cli.kernels.types import Array
+from survforest_cli.methods.interface import Fitted
+from survforest_cli.methods.settings import Settings
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.time_grid import TimeGrid
+
+
+@dataclasses.dataclass(frozen=True)
+class Accuracy:
+    """Out-of-bag accuracy, measured once by `fit`. None stands for a figure with no meaning."""
+
+    rows: int
+    harrell_c: float | None
+    horizons: list[dict[str, float | None]]  # each has its time, and some metrics by name
 
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """What is remembered of the training data."""
+    """What is remembered of the training data, and of how the model was fitted to it."""
 
     rows: int
     subjects: int
     events: int
     competing_events: int
-    fingerprint: Fingerprint
-    tuned: Sequence[str] | None = None  # the settings that tuning changed, if it ran
-    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
-    accuracy: dict[str, Any] | None = None
-    effective_size: float | None = None  # Kish's, if there were weights
-    columns: int | None = None  # of the table, apart from the outcome's
-    copies_grouped: bool = False  # whether rows that are copies were made one subject
+    effective_size: float | None  # Kish's, if there were weights
+    columns: int | None  # of the table, apart from the outcome's
+    left_out: dict[str, str]  # the reason for each column that is not a feature
+    copies_grouped: bool  # whether rows that are copies were made one subject
+    settings: dict[str, Any]  # the value that each of the method's options ended up with
+    tuned: list[str] | None  # the options that tuning changed, if it ran
+    why_none_held_out: str | None  # if training rows have no honest predictions
+    accuracy: Accuracy | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    asked: Settings
-    settings: Settings  # with every choice made
+    """How to read a table, and what was learned from one."""
+
     roles: OutcomeRoles
+    na: tuple[str, ...]  # the user's words for a missing value, which hold for new data too
+    asked: Settings  # kept so that cross-validation can fit again in the same way
     encoding: Encoding
-    timeline: Timeline
-    fitted: Trees | Cox
+    grid: TimeGrid
+    fitted: Fitted
+    fingerprint: Fingerprint
     training: Training
-    calibration: Calibration = Calibration()  # noqa: RUF009
-    na: tuple[str, ...] = ()  # the user's words for a missing value, which hold for new data too
 
-    @property
-    def discrete(self) -> bool:
-        return self.settings.method == "discrete"
-
-    @property
-    def competing(self) -> bool:
-        return bool(self.timeline.rivals.any())
+    def inputs(
+        self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS
+    ) -> Inputs:
+        """Rows as the fitted model reads them, from their (features, rows) of values."""
+        codes = self.encoding.codes(values) if codes is None else codes
+        return Inputs(self.fitted.prepare(self.encoding, values, codes), subject)

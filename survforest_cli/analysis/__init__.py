@@ -1,1 +1,0 @@
-"""Metrics, importance, dependence and plots: functions of a model and arrays."""

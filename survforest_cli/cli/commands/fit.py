@@ -1,0 +1,87 @@
+"""survforest fit"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from survforest_cli.cli.common import Cluster, Data, Output, Running, session
+from survforest_cli.errors import InputError, log
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.io.atomic import replacing
+from survforest_cli.io.options import Reading
+from survforest_cli.methods.settings import Settings
+from survforest_cli.methods.table import METHODS
+from survforest_cli.options import option
+from survforest_cli.survival.options import OutcomeRoles
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """Output"""
+
+    output: str | None = option(
+        None,
+        "The model file. Default: the data file's stem plus .sforest, in the current folder.",
+        "MODEL",
+        flags=("--output", "-o"),
+    )
+    json: bool = option(False, "Give the summary as one JSON document.")
+
+
+def fit(
+    data: Data,
+    *,
+    output: ModelOutput,
+    roles: OutcomeRoles,
+    choice: FeatureRoles,
+    settings: Settings,
+    reading: Reading,
+    running: Running,
+    cluster: Cluster,
+) -> None:
+    """Fit a model, save it, and summarise its out-of-bag accuracy.
+
+    Examples:
+      survforest fit data.csv
+      survforest fit trial.csv --time days --event-value 2 --competing 1
+      survforest fit churn.parquet --method discrete --id customer
+
+    Every column without another role is a feature: numbers, booleans and categories, with missing
+    values as they come. Identifiers, dates, constant columns and columns that give the outcome away
+    are left out, and the summary says why.
+    """
+    path = output.output or _default_path(data)
+    if path == "-":
+        raise InputError("The summary goes to standard output, so the model needs a file.")
+    if Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst"):
+        raise InputError(f"-o names the model here, and {path} looks like a table. Use .sforest.")
+    with session(running, [data], [path], cluster.scheduler) as workers:
+        import pyarrow
+
+        from survforest_cli.io.reading import read_table
+
+        with replacing(path) as file:
+            # Importing Numba takes one core as long as parsing a large file takes another.
+            table, _ = workers.together(
+                lambda: read_table(data, reading, workers.jobs),
+                lambda: METHODS[settings.method].load(),
+            )
+            from survforest_cli.cli.commands.inspect import give_summary
+            from survforest_cli.evaluate.training import train
+            from survforest_cli.features.study import read_study
+            from survforest_cli.model.storage import save
+
+            study = read_study(table, roles, choice, workers)
+            del table
+            pyarrow.default_memory_pool().release_unused()
+            model = train(study, settings, workers)
+            save(model, file, workers)
+    give_summary(model, Output(json=output.json))
+    log.info(f"Saved {path}")
+
+
+def _default_path(data: str) -> str:
+    if data == "-":
+        raise InputError("Standard input has no name to give the model. Name it with -o.")
+    path = Path(data).absolute()
+    stem = Path(path.stem).stem if path.suffix.lower() in (".gz", ".zst") else path.stem
+    return f"{stem}.sforest"

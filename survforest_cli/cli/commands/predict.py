@@ -1,0 +1,57 @@
+"""survforest predict"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
+from survforest_cli.io.options import Reading
+from survforest_cli.options import option
+from survforest_cli.predict.options import PredictOptions
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    """Monitoring"""
+
+    strict: bool = option(
+        False, "Fail on any filled value, unseen level, value out of range or empty result."
+    )
+    summary: str | None = option(
+        None, "Save the run's counts as JSON, even if --strict fails.", "FILE"
+    )
+
+
+def predict(
+    model: ModelPath,
+    data: Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)] = "-",
+    *,
+    options: PredictOptions,
+    output: Output,
+    plot: Plot,
+    monitoring: Monitoring,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Predict for each row of a table, in order and in constant memory.
+
+    Examples:
+      survforest predict data.sforest new.csv --at 365,730
+      survforest predict data.sforest new.csv --type median --keep site
+      zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
+
+    Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
+    --plot draws the curves of the first rows.
+    """
+    with session(running, [model, data], [output.output, plot.plot, monitoring.summary]) as workers:
+        from survforest_cli.cli.output import destination
+        from survforest_cli.cli.streaming import stream_predictions
+        from survforest_cli.io.reading import open_table
+        from survforest_cli.model.storage import load
+        from survforest_cli.predict.batches import TableScorer
+
+        fitted = load(model, workers)
+        with open_table(data, reading) as source, destination(output, plot.plot) as out:
+            scorer = TableScorer(fitted, source, options, workers)
+            stream_predictions(scorer, out, monitoring.strict, monitoring.summary)

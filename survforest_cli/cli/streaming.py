@@ -1,0 +1,82 @@
+"""Send the batches of `predict` to their destination. This thread writes while others score."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from survforest_cli.cli import messages
+from survforest_cli.cli.output import Destination
+from survforest_cli.errors import InputError, counted, log
+from survforest_cli.features.values import describe_surprises
+from survforest_cli.io import cells
+from survforest_cli.io.atomic import replacing
+from survforest_cli.io.table import Table
+from survforest_cli.io.writing import FORMULA, Sink, open_sink, to_json
+from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.present.plots.curves import curves_figure
+from survforest_cli.present.terminal import MOST_ROWS, show_table
+
+PLOTTED_ROWS = 12
+
+
+def stream_predictions(
+    scorer: TableScorer, out: Destination, strict: bool, summary_path: str | None
+) -> None:
+    """Score the whole table. If `strict`, any surprise leaves the old output as it was."""
+    if out.plot and scorer.options.type == "score":
+        raise InputError("--plot draws curves over time, and --type score has none.")
+    counts, progress = scorer.counts, scorer.workers.progress
+    watched = scorer.copied if out.form.delimited and not out.terminal else []
+    formulas = sum(bool(re.match(FORMULA, name)) for name in watched)
+    with _terminal_sink(scorer) if out.terminal else open_sink(out.file, out.form) as sink:
+
+        def encode(batch: Batch) -> tuple[object, int]:
+            return sink.encode(batch.result), _count_formulas(batch.source, watched)
+
+        with replacing(summary_path) if summary_path else contextlib.nullcontext() as summary:
+            for batch, (encoded, found) in scorer.batches(encode):
+                if counts.rows == len(batch.source):
+                    first = batch.source.take(slice(PLOTTED_ROWS))
+                formulas += found
+                if not (strict and counts.surprises):
+                    sink.write(encoded)
+                if progress:
+                    progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
+            if summary:
+                summary.write(f"{to_json(counts.document(), 2)}\n".encode())
+        if strict and counts.surprises:
+            findings = "; ".join(describe_surprises(counts.surprises))
+            raise InputError(f"--strict refuses this input: {findings}.")
+        out.draw(lambda: curves_figure(scorer.curves(first)))
+    messages.stop_progress()
+    counts.announce(scorer.model, bool(scorer.given))
+    if formulas:
+        log.warning(
+            f"{counted(formulas, 'copied cell')} would run as a formula in a spreadsheet. "
+            "Import the column as text, or write Parquet."
+        )
+
+
+def _count_formulas(table: Table, names: list[str]) -> int:
+    columns = (cells.plain(table, name) for name in names)
+    return sum(int(cells.matching(c, FORMULA).sum()) for c in columns if cells.is_text(c.type))
+
+
+@contextlib.contextmanager
+def _terminal_sink(scorer: TableScorer) -> Iterator[Sink]:
+    """Keeps the first rows, and shows them at the end."""
+    kept: list[pa.Table] = []
+    total = 0
+
+    def keep(table: pa.Table) -> None:
+        nonlocal total
+        if total < MOST_ROWS:
+            kept.append(table)
+        total += len(table)
+
+    yield Sink(lambda table: table, keep)
+    messages.stop_progress()
+    as_typed = [*scorer.copied, scorer.time, "median"]
+    show_table(pa.concat_tables(kept, promote_options="permissive"), as_typed, total)

@@ -1,1 +1,0 @@
-"""Reading and writing tables, the outcome, the time grid and the encoding of features."""

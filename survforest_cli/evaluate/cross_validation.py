@@ -1,0 +1,46 @@
+"""Refit a model without each fold, with its encoding and tuning redone."""
+
+import dataclasses
+
+import numpy as np
+
+from survforest_cli.errors import InputError
+from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.features.cohort import Cohort
+from survforest_cli.features.study import Study
+from survforest_cli.kernels.types import Array
+from survforest_cli.model.fitting import fit
+from survforest_cli.model.model import Model
+from survforest_cli.parallel import Workers
+from survforest_cli.predict.forecast import score_and_risks
+from survforest_cli.predict.outputs import label
+
+
+def cross_validate(
+    model: Model, cohort: Cohort, times: Array, options: EvaluateOptions, workers: Workers
+) -> Array:
+    """(rows, 1 + times): each row's score and risks, from the model that left out its fold."""
+    folds, subject, asked, grid = options.folds, cohort.outcome.subject, model.asked, model.grid
+    assert folds
+    if folds > cohort.outcome.subjects:
+        raise InputError(f"--folds {folds} is more than the number of subjects.")
+    if grid.binned:  # all folds must be judged on the same periods
+        asked = dataclasses.replace(asked, intervals=",".join(map(label, grid.edges)))
+    # Dealing subjects out in order of their last status gives each fold its share of events.
+    status = np.bincount(subject, cohort.outcome.status)
+    turn = np.argsort(status + np.random.default_rng(options.seed).random(status.size))
+    fold = np.argsort(turn)[subject] % folds
+    results = np.empty((len(cohort), 1 + times.size), order="F")
+    for held in (fold == number for number in range(folds)):
+        study = Study(
+            cohort.take(~held), model.roles, model.encoding.features, {}, model.na, 0, False
+        )
+        refit, _ = fit(study, asked, workers)
+        inputs, all_times = (
+            refit.inputs(cohort.values[:, held]),
+            np.r_[times, grid.edges[grid.reference_steps]],
+        )
+        risk = score_and_risks(refit, inputs, all_times, workers)[:, 1:]
+        # A fold's own score has its own scale, so all are ranked by their risks at the same times.
+        results[held] = np.c_[risk[:, times.size :].mean(1), risk[:, : times.size]]
+    return results

@@ -1,0 +1,102 @@
+"""The table of metrics. The terminal, CSV, JSON and plots all read it, so a new one is one line."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survforest_cli.evaluate import brier, calibration, concordance
+from survforest_cli.evaluate.concordance import Pairs
+from survforest_cli.evaluate.predictions import Predictions
+from survforest_cli.kernels.types import Array
+from survforest_cli.survival.censoring import CensoringWeights, KnownStatus, from_baseline
+from survforest_cli.survival.outcome import Outcome
+
+
+class Overall:
+    """What the metrics over all follow-up are computed from.
+
+    Concordance compares the rows that are in force at each event. All else judges what was known
+    at the start, so with start-stop data it sees `first`, each subject's first row.
+    """
+
+    def __init__(self, outcome: Outcome, predicted: Predictions) -> None:
+        self.outcome, self.rank, self.periods = outcome, predicted.ranks[0], predicted.periods
+        self.pairs, self.first = Pairs(CensoringWeights(outcome)), predicted
+        self.concordances = functools.cache(
+            functools.partial(self.pairs.harrell_and_uno, self.rank)
+        )
+        if outcome.start_stop:
+            rows, baseline = from_baseline(outcome)
+            self.pairs, self.first = Pairs(CensoringWeights(baseline)), predicted.take(rows)
+        self.weights = self.pairs.weights
+        self.integrated = functools.cache(
+            functools.partial(brier.integrated, self.weights, self.first)
+        )
+
+
+class AtHorizon(NamedTuple):
+    """What the metrics at one horizon are computed from."""
+
+    pairs: Pairs
+    horizon: float
+    known: KnownStatus
+    rank: Array
+    risk: Any  # by row; None if there is only a ranking
+
+    @property
+    def expected(self) -> float:
+        return calibration.expected_risk(self.pairs.weights.outcome, self.known, self.risk)
+
+
+class Metric(NamedTuple):
+    """One figure of a report. docs/validation.md says what each means."""
+
+    name: str  # in JSON and CSV
+    label: str  # for people
+    compute: Callable[[Any], float]  # from an `Overall`, or an `AtHorizon`
+    needs: str = "risks"  # or only a "ranking"; or a discrete model's "periods"
+    compares: bool = True  # whether it has no meaning without both cases and controls
+
+    def applies(self, predicted: Predictions) -> bool:
+        has = {"ranking": predicted.ranking, "risks": predicted.risk, "periods": predicted.periods}
+        return has[self.needs] is not None
+
+
+OVERALL = (
+    Metric("harrell_c", "Harrell's C", lambda o: o.concordances()[0], "ranking"),
+    Metric("uno_c", "Uno's C", lambda o: o.concordances()[1], "ranking"),
+    Metric(
+        "discrete_c",
+        "Discrete C",
+        lambda o: concordance.discrete_c(o.outcome, o.rank, o.periods),
+        "periods",
+    ),
+    Metric("integrated_brier", "Integrated Brier", lambda o: o.integrated()[0]),
+    Metric("scaled_integrated_brier", "Scaled integrated Brier", lambda o: o.integrated()[1]),
+    Metric(
+        "integrated_prediction_error",
+        "Integrated prediction error",
+        lambda o: brier.prediction_error(o.weights, o.first, o.periods),
+        "periods",
+    ),
+)
+AT_HORIZON = (
+    Metric("auc", "AUC", lambda h: concordance.auc(h.known, h.rank), "ranking"),
+    Metric("concordance", "Concordance", lambda h: h.pairs.until(h.horizon, h.rank), "ranking"),
+    Metric("brier", "Brier", lambda h: brier.brier(h.known, h.risk), compares=False),
+    Metric("scaled_brier", "Scaled Brier", lambda h: brier.scaled_brier(h.known, h.risk)),
+    Metric(
+        "observed_risk",
+        "Observed risk",
+        lambda h: h.known.risk if h.known.complete else np.nan,
+        compares=False,
+    ),
+    Metric("predicted_risk", "Predicted risk", lambda h: h.expected, compares=False),
+    Metric(
+        "observed_expected", "Observed / expected", lambda h: h.known.risk / (h.expected or np.nan)
+    ),
+    Metric("calibration_slope", "Calibration slope", lambda h: calibration.slope(h.known, h.risk)),
+)
+LABELS = {metric.name: metric.label for metric in (*OVERALL, *AT_HORIZON)}

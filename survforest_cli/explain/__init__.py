@@ -1,0 +1,1 @@
+"""Show what a model has learned: which features matter, and how."""

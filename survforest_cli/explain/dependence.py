@@ -1,0 +1,153 @@
+"""How risk depends on a feature (Jaeger et al. 2019, section 7.1).
+
+Partial dependence gives every row each value of the feature in turn. Variable dependence leaves
+the rows as they are, and groups them by their own values.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli import limits
+from survforest_cli.errors import InputError
+from survforest_cli.explain.grids import FeatureGrid, feature_positions, new_grid
+from survforest_cli.explain.options import DependenceOptions
+from survforest_cli.explain.sampling import sample_rows
+from survforest_cli.features.cohort import Inputs
+from survforest_cli.features.values import read_values
+from survforest_cli.io.cells import levels
+from survforest_cli.io.table import Table
+from survforest_cli.kernels.types import Array
+from survforest_cli.model.model import Model
+from survforest_cli.parallel import Workers
+from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.monitoring import report_surprises
+from survforest_cli.predict.outputs import Outputs
+from survforest_cli.survival.outcome import first_rows
+from survforest_cli.survival.reading import read_amounts
+
+STATISTICS = ("mean", "p25", "p50", "p75")
+CROSSED_NUMBERS = 10  # points for the second feature
+
+
+class Dependence(NamedTuple):
+    """One feature's result. A cell is a point of the grid, crossed with a point of `by`."""
+
+    grids: list[FeatureGrid]  # the feature's, then any second feature's
+    times: Array
+    summary: Array  # (cells, statistics, times)
+    individual: Array | None  # (cells, rows, times); when observed, (1, rows, times)
+    own_values: Array  # (grids, rows)
+    rows: Array  # their positions in the table
+    observed: bool
+
+
+class Population(NamedTuple):
+    """The rows that every task predicts for."""
+
+    outputs: Outputs
+    x: Array
+    weight: Array | None
+    keeps_rows: bool
+
+
+class Cell(NamedTuple):
+    """One task: some encoded columns, and the values that every row is given in them."""
+
+    columns: Array
+    values: Array
+
+
+def dependence(
+    model: Model, table: Table, options: DependenceOptions, workers: Workers
+) -> list[Dependence]:
+    """One result for each feature that is asked for."""
+    if not options.feature:
+        raise InputError("Name at least one feature with --feature.")
+    positions = feature_positions(model, options.feature, "--feature")
+    crossed = feature_positions(model, [options.by] if options.by else [], "--by")
+    if set(crossed) & set(positions):
+        raise InputError("--by must name another feature than --feature does.")
+    outputs = Outputs(model, "risk", options.at, False, workers)
+    table = _at_baseline(model, table.with_na(model.na))
+    table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
+    values, surprises = read_values(table, model.encoding.features)
+    report_surprises(model, table, surprises)
+    weights = model.roles.weights and table.header.lookup(model.roles.weights)
+    weight = read_amounts(table, weights, "weight") if weights else None
+    population = Population(outputs, model.inputs(values).x, weight, options.ice)
+    points = min(options.points, CROSSED_NUMBERS)
+    second = [new_grid(model, at, table, values[at], points) for at in crossed]
+    results = []
+    for at in dict.fromkeys(positions):
+        grids = [new_grid(model, at, table, values[at], options.points, options.values), *second]
+        own = values[[grid.position for grid in grids]]
+        if options.observed:
+            summary, individual = _observed(population, grids, own)
+        else:
+            summary, individual = _partial(population, grids, model, workers)
+        times = outputs.horizons.times
+        results.append(
+            Dependence(grids, times, summary, individual, own, table.positions, options.observed)
+        )
+    return results
+
+
+def _at_baseline(model: Model, table: Table) -> Table:
+    """Each subject's first row, so that long survivors do not count for more."""
+    roles, lookup = model.roles, table.header.lookup
+    if not (subject := lookup(roles.id or "")):
+        return table
+    clock = lookup(roles.entry or roles.visit_time or roles.time or "")
+    time = read_amounts(table, clock, "time", required=False) if clock else table.positions
+    return table.take(np.sort(first_rows(levels(table, subject).code, time)))
+
+
+def _partial(
+    population: Population, grids: list[FeatureGrid], model: Model, workers: Workers
+) -> tuple[Array, Array | None]:
+    positions = [grid.position for grid in grids]
+    cells = np.array(list(itertools.product(*(grid.values for grid in grids))))
+    if population.keeps_rows:
+        count = len(cells) * len(population.x) * len(population.outputs.names)
+        limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
+    columns = np.flatnonzero(np.isin(model.encoding.bins.source, positions))
+    template, tasks = np.full((len(model.encoding.features), 1), np.nan), []
+    for cell in cells:
+        template[positions, 0] = cell
+        tasks.append(Cell(columns, model.inputs(template).x[0, columns]))
+    parts = list(workers.map(_predict_cell, population, tasks, "Varying"))
+    individual = np.array([risk for _, risk in parts]) if population.keeps_rows else None
+    return np.array([summary for summary, _ in parts]), individual
+
+
+def _predict_cell(population: Population, cell: Cell) -> tuple[Array, Array | None]:
+    x = population.x.copy()
+    x[:, cell.columns] = cell.values
+    risk = population.outputs.predict(Inputs(x))
+    return _summarise(risk, population.weight), risk if population.keeps_rows else None
+
+
+def _observed(
+    population: Population, grids: list[FeatureGrid], own: Array
+) -> tuple[Array, Array | None]:
+    """Each row counts toward the cell that is nearest to its own values."""
+    risk, weight = population.outputs.predict(Inputs(population.x)), population.weight
+    nearest = np.array([grid.nearest(values) for grid, values in zip(grids, own, strict=True)])
+    summary = []
+    for cell in np.ndindex(*(grid.values.size for grid in grids)):
+        rows = np.equal(nearest.T, cell).all(1)
+        summary.append(_summarise(risk[rows], None if weight is None else weight[rows]))
+    return np.array(summary), risk[None]
+
+
+def _summarise(risk: Array, weight: Array | None) -> Array:
+    if len(risk) == 0 or (weight is not None and not weight.any()):
+        return np.full((len(STATISTICS), risk.shape[1]), np.nan)
+    shares = [0.25, 0.5, 0.75]
+    if weight is None:
+        quartiles = np.quantile(risk, shares, axis=0)
+    else:
+        quartiles = np.quantile(risk, shares, axis=0, weights=weight, method="inverted_cdf")
+    return np.vstack([np.average(risk, axis=0, weights=weight), quartiles]).round(DECIMALS)

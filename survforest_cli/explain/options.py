@@ -1,0 +1,51 @@
+"""The options of `importance` and `pdp`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from survforest_cli import limits
+from survforest_cli.methods.settings import seed_option
+from survforest_cli.options import option, validate
+from survforest_cli.predict.options import horizons_option, new_data_option
+
+
+def _rows(default: int) -> Any:
+    return option(default, "Use a random sample if there are more rows than this.", "N", low=1)
+
+
+@dataclass(frozen=True)
+class ImportanceOptions:
+    """Importance"""
+
+    kind: str = option(
+        "permutation",
+        "Shuffle each feature, or reverse its effect in every split.",
+        choices=("permutation", "negation"),
+    )
+    at: tuple[str, ...] = horizons_option()
+    rows: int = _rows(50_000)
+    new_data: bool = new_data_option()
+    seed: int = seed_option()
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+
+@dataclass(frozen=True)
+class DependenceOptions:
+    """Dependence"""
+
+    feature: tuple[str, ...] = option((), "The feature to vary. May be repeated.", "COL")
+    by: str | None = option(None, "A second feature, to cross with the first.", "COL")
+    values: tuple[str, ...] = option(
+        (), "The grid. Default: from the 5th to the 95th percentile, or the levels.", "V,..."
+    )
+    points: int = option(20, "The size of the default grid.", "N", low=2, high=limits.GRID_POINTS)
+    at: tuple[str, ...] = horizons_option()
+    ice: bool = option(False, "One curve for each row.")
+    observed: bool = option(False, "Variable dependence: predictions for the unaltered rows.")
+    rows: int = _rows(10_000)
+    seed: int = seed_option()
+
+    def __post_init__(self) -> None:
+        validate(self)

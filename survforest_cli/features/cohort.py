@@ -1,0 +1,91 @@
+"""Rows with their features and outcome, and those rows as a method reads them."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survforest_cli.features.encoding import SCORE, Encoding
+from survforest_cli.features.fingerprints import (
+    Fingerprint,
+    canonical_order,
+    fingerprint,
+    row_hashes,
+)
+from survforest_cli.features.level_scores import held_out_scores
+from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.residuals import Residuals
+
+ENCODING_BLOCK = 1 << 15  # rows in one task
+SPREAD_ROWS = 20_000  # enough to tune and recalibrate by
+NEW_SUBJECTS = np.empty(0, np.uint32)
+
+
+class Inputs(NamedTuple):
+    """Rows to predict. Training rows have subject numbers, and are then predicted out of bag."""
+
+    x: Array  # (rows, columns)
+    subject: Array = NEW_SUBJECTS
+
+    def take(self, rows: slice | Array) -> "Inputs":
+        return Inputs(self.x[rows], self.subject[rows] if self.subject.size else self.subject)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cohort:
+    """Features and outcome, in the file's order."""
+
+    values: Array  # (features, rows)
+    outcome: Outcome
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    def take(self, rows: Any) -> "Cohort":
+        return Cohort(self.values[:, rows], self.outcome.take(rows))
+
+    def with_copies_grouped(self) -> "Cohort":
+        """Rows that are alike in everything become one subject, so that a tree has all or none."""
+        subject = np.unique(self.hashes, return_inverse=True)[1]
+        return Cohort(self.values, dataclasses.replace(self.outcome, subject=subject))
+
+    @functools.cached_property
+    def hashes(self) -> Array:
+        """By row, a hash of its content."""
+        return row_hashes(self.values, self.outcome)
+
+    @functools.cached_property
+    def by_content(self) -> tuple[Array, Array]:
+        """An order of the rows, and their subjects' numbers, that no reordering can change."""
+        return canonical_order(self.hashes, self.outcome)
+
+    def codes(self, encoding: Encoding, workers: Workers) -> Array:
+        """The (rows, columns) of int8 codes."""
+        blocks = [self.values[:, rows] for rows in slices(len(self), ENCODING_BLOCK)]
+        return np.concatenate(workers.each(encoding.codes, blocks))
+
+    def fingerprint(self, encoding: Encoding, codes: Array) -> Fingerprint:
+        """What a model keeps in order to recognise these rows."""
+        subject = self.by_content[1]
+        return fingerprint(self.hashes, subject, codes, encoding.bins.source, self.outcome)
+
+    def hold_out_level_scores(self, encoding: Encoding, codes: Array, residuals: Residuals) -> None:
+        """In training rows' codes, replace each level score by one that has not seen the row."""
+        for column in np.flatnonzero(encoding.kind == SCORE):
+            source, cause = encoding.bins.source[column], int(encoding.detail[column])
+            level, levels = self.values[source], len(encoding.features[source].levels)
+            codes[:, column] = held_out_scores(level, levels, residuals, cause, self.by_content[1])
+
+    def time_order(self, placed: Outcome) -> Array:
+        """The rows by step. Events come before censoring, and other ties go by content."""
+        when, order = 2 * placed.time + (placed.status == CENSORED), self.by_content[0]
+        narrow = when.astype(np.min_scalar_type(when.max()))  # NumPy then sorts by radix
+        return order[np.argsort(narrow[order], kind="stable")]
+
+
+def spread_rows(sample: Sample) -> Array:
+    """The rows of a small sample, or some of a large one's, spread evenly over time."""
+    return np.arange(0, sample.step.size, -(-sample.step.size // SPREAD_ROWS))

@@ -1,0 +1,148 @@
+"""Turn feature values into the int8 columns that trees split."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import InputError
+from survforest_cli.features.level_scores import level_scores
+from survforest_cli.features.values import Feature, column_parts
+from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Bins, encode, normal_score_bins
+from survforest_cli.kernels.runtime.lanes import padded
+from survforest_cli.kernels.types import PRESENT, Array
+from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.residuals import Residuals
+
+NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)  # what an encoded column is
+MOST_DUMMIES = 16
+ROWS_AT_ONCE = 512
+# Missingness gets a column of its own if it is common, or if it bears on the outcome.
+FEWEST_MISSING, COMMON_SHARE, TELLING_CHI_SQUARE = 10, 0.02, 12.0
+
+
+class Column(NamedTuple):
+    kind: int
+    edges: Array
+    codes: Array
+    missing: int
+    detail: float = 0.0  # a number's median; a dummy's level; a score's cause
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    features: tuple[Feature, ...]
+    bins: Bins
+    kind: Array  # by column
+    detail: Array
+
+    @property
+    def columns(self) -> int:
+        return self.kind.size
+
+    @functools.cached_property
+    def column_start(self) -> Array:
+        """By feature; each one's columns are neighbours."""
+        return np.searchsorted(self.bins.source, np.arange(len(self.features) + 1))
+
+    def codes(self, values: Array) -> Array:
+        x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
+        encode(self.bins, np.ascontiguousarray(values), x, np.empty(ROWS_AT_ONCE, np.int64))
+        return x
+
+    def linear(self, values: Array, codes: Array) -> Array:
+        """(rows, columns) for regression: numbers in their own units, dummies as 0 or 1."""
+        design, is_number = np.empty((len(codes), self.columns)), self.kind == NUMBER
+        for rows in slices(len(codes), ROWS_AT_ONCE):  # so that the transposing stays in cache
+            raw = values[self.bins.source, rows].T
+            others = codes[rows, : self.columns] / PRESENT
+            design[rows] = np.where(is_number, np.where(np.isnan(raw), self.detail, raw), others)
+        return design
+
+    def column_names(self) -> Iterator[str]:
+        for source, kind, detail in zip(self.bins.source, self.kind, self.detail, strict=True):
+            feature = self.features[source]
+            if kind == DUMMY:
+                yield f"{feature.name} = {feature.levels[int(detail)] or '(missing)'}"
+            else:
+                yield feature.name + {MISSING: " (missing)", SCORE: " (level score)"}.get(kind, "")
+
+
+def fit_encoding(
+    features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
+) -> Encoding:
+    def columns_of(part: slice) -> list[list[Column]]:
+        numbers = _bin_numbers(values[part])
+        triples = zip(features[part], values[part], numbers, strict=True)
+        return [list(_columns(*triple, residuals)) for triple in triples]
+
+    tasks = column_parts(*values.shape)
+    groups = [group for part in workers.each(columns_of, tasks) for group in part]
+    columns = [column for group in groups for column in group]
+    if not columns:
+        raise InputError("No feature varies among these rows.")
+    bins = Bins(
+        np.repeat(np.arange(len(groups)), [len(group) for group in groups]),
+        np.array([column.missing for column in columns], np.int8),
+        np.cumsum([0, *(column.codes.size for column in columns)]),
+        np.concatenate([column.edges for column in columns], dtype=np.float64),
+        np.concatenate([column.codes for column in columns]).astype(np.int8),
+    )
+    kinds = np.array([column.kind for column in columns], np.uint8)
+    return Encoding(tuple(features), bins, kinds, np.array([c.detail for c in columns], float))
+
+
+def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
+    """Each row of `values` as a column of normal scores, and how many of them are missing."""
+    ascending, missing = np.sort(np.ascontiguousarray(values), axis=1), np.isnan(values).sum(1)
+    present, rows = values.shape[1] - missing, np.arange(len(values))
+    edges, codes = np.full((rows.size, MOST_BINS), np.inf), np.zeros((rows.size, MOST_BINS), "i1")
+    bins = np.empty(rows.size, np.int64)
+    normal_score_bins(ascending, present, BOUNDARIES, edges, codes, bins)
+    median = ascending[rows, (present - 1) // 2]
+    filled = codes[rows, (edges[:, 1:] <= median[:, None]).sum(1)]
+    for row, (count, code, middle, absent) in enumerate(
+        zip(bins.tolist(), filled.tolist(), median.tolist(), missing.tolist(), strict=True)
+    ):
+        yield Column(NUMBER, edges[row, :count], codes[row, :count], code, middle), absent
+
+
+def _columns(
+    feature: Feature, values: Array, binned: tuple[Column, int], residuals: Residuals
+) -> Iterator[Column]:
+    if feature.kind == "category":
+        yield from _category_columns(len(feature.levels), values, residuals)
+        return
+    number, missing = binned
+    varies = number.codes.size > 1
+    if varies and feature.kind == "boolean":
+        yield Column(FLAG, np.array([0, 0.5]), np.array([0, PRESENT]), int(number.detail) * PRESENT)
+    elif varies:
+        yield number
+    common = missing >= max(FEWEST_MISSING, values.size * COMMON_SHARE)
+    if values.size > missing > 0 and (common or not varies or _tells(np.isnan(values), residuals)):
+        yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
+
+
+def _tells(rows: Array, residuals: Residuals) -> bool:
+    """Whether these few rows have more or fewer events than expected, by the Poisson deviance."""
+    weight = residuals.weight[rows]
+    observed, expected = residuals.observed[:, rows] @ weight, residuals.expected[:, rows] @ weight
+    ratio = np.maximum(observed, 1e-9) / np.maximum(expected, 1e-9)
+    deviance = 2 * (observed * np.log(ratio) - observed + expected)
+    return weight.size > 2 and bool(deviance.max() > TELLING_CHI_SQUARE)
+
+
+def _category_columns(levels: int, values: Array, residuals: Residuals) -> Iterator[Column]:
+    """Dummies, where a stranger counts as the commonest level; or one score for each cause."""
+    edges = np.arange(levels) - 0.5
+    if levels > MOST_DUMMIES:
+        for cause in range(len(residuals.observed)):
+            scores = level_scores(values, levels, residuals, cause)
+            yield Column(SCORE, edges, scores, 0, cause)
+        return
+    for level in range(levels == 2, levels):
+        codes = PRESENT * (np.arange(levels) == level)
+        yield Column(DUMMY, edges, codes, int(codes[0]), level)

@@ -1,0 +1,217 @@
+"""Decide which columns are features, and of what kind."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from survforest_cli import limits
+from survforest_cli.errors import InputError, listing, quoted
+from survforest_cli.features.leaks.search import ENOUGH_TO_JUDGE, is_row_number
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.values import Feature, column_parts, read_booleans
+from survforest_cli.io import cells
+from survforest_cli.io.stacking import fill_plain_numbers
+from survforest_cli.io.table import Table
+from survforest_cli.kernels.types import Array
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.outcome import Outcome
+
+NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$]|[a-zµ/]{1,6})?$"  # noqa: RUF001
+ROW_NAME = re.compile(r"\(unnamed \d+\)|unnamed: \d+|\.\.\.\d+|__index_level_\d+__|rownames?", re.I)
+ID_NAME = re.compile(
+    r"(?i:(.*[_. ])?id|(p|pat|patient|subj|u?subj|subject)id|row|index)|.*[a-z]I[Dd]"
+)
+SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user)?[_. ]?id")
+FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
+# The reasons for leaving out a column that might yet name the subjects.
+IDENTIFIERS = ("an identifier", "an identifier or free text", "excluded")
+
+Verdict = Feature | str  # or why the column is left out
+
+
+class Selection(NamedTuple):
+    features: tuple[Feature, ...]
+    values: Array  # (features, rows)
+    left_out: dict[str, str]  # with the reasons
+    asked: set[str]  # the columns that the user has named
+    named: bool  # whether the user has listed every feature
+
+    def without(self, reasons: dict[str, str]) -> "Selection":
+        kept = [feature.name not in reasons for feature in self.features]
+        return self._replace(
+            features=tuple(f for f in self.features if f.name not in reasons),
+            values=self.values[kept] if reasons else self.values,
+            left_out=self.left_out | reasons,
+        )
+
+
+def select_features(
+    table: Table, roles: FeatureRoles, reserved: Collection[str], outcome: Outcome, workers: Workers
+) -> Selection:
+    """Judge each column by itself. `reserved` are the outcome's columns."""
+    header = table.header
+    named = header.find_all(roles.features, "--features")
+    excluded = header.find_all(roles.exclude, "--exclude")
+    categorical = set(header.find_all(roles.categorical, "--categorical"))
+    if clash := [name for name in (*named, *categorical) if name in reserved]:
+        raise InputError(f"{listing(clash)} cannot be a feature: it has another role.")
+    chosen = set(named or header.names) - set(excluded) - set(reserved)
+    names = [name for name in header.names if name in chosen]
+    values = np.zeros((len(names), len(table)))
+    asked = {*named, *categorical}
+
+    def judge(part: slice) -> list[Verdict]:
+        return _judge_columns(table, names[part], asked, categorical, values[part])
+
+    verdicts = [v for part in workers.each(judge, column_parts(*values.shape)) for v in part]
+    for at, verdict in enumerate(verdicts):
+        if _counts_rows(verdict, values[at], outcome) and names[at] not in asked:
+            verdicts[at] = "a row number or identifier"
+    features = tuple(verdict for verdict in verdicts if isinstance(verdict, Feature))
+    left_out = {name: v for name, v in zip(names, verdicts, strict=True) if isinstance(v, str)}
+    if left_out:
+        values = values[[name not in left_out for name in names]]
+    left_out |= dict.fromkeys(excluded, "excluded")
+    return Selection(features, values, left_out, asked, bool(named))
+
+
+def _counts_rows(verdict: Verdict, values: Array, outcome: Outcome) -> bool:
+    if isinstance(verdict, str) or verdict.kind != "number" or verdict.missing:
+        return False
+    span = verdict.high - verdict.low
+    could = span >= values.size - 1 and not span % 1
+    return could and is_row_number(values, outcome.time, bool(ID_NAME.fullmatch(verdict.name)))
+
+
+def _reason_in_name(table: Table, name: str) -> str | None:
+    """A name is only a hint, so the values must bear it out."""
+    if ROW_NAME.fullmatch(name):
+        return "row names or no name"
+    if SUBJECT_NAME.fullmatch(name) and cells.is_plain(table.column(name).type):
+        enough = min(FEW_VALUES, len(table) / 2)
+        return "an identifier" if len(cells.levels(table, name).names) > enough else None
+    if name.casefold() in ("cens", "censor", "censored", "censoring", "cnsr", "is_censored"):
+        return "part of the outcome"
+    return None
+
+
+def _judge_columns(
+    table: Table, names: list[str], asked: set[str], categorical: set[str], values: Array
+) -> list[Verdict]:
+    """Also fills in the columns' values."""
+    verdicts: list[Verdict | None] = [
+        None if name in asked else _reason_in_name(table, name) for name in names
+    ]
+    unsettled = {at: name for at, name in enumerate(names) if verdicts[at] is None}
+    numeric = {at: name for at, name in unsettled.items() if name not in categorical}
+    done = fill_plain_numbers(table, numeric, values, cells.ZERO_WORDS)
+    for at, name in unsettled.items():
+        if at not in done:
+            verdicts[at] = _judge(table, name, name in asked, name in categorical, values[at])
+    ranges = np.isnan(values).sum(1), np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+    facts = zip(names, values, *(column.tolist() for column in ranges), strict=True)
+    return [verdict or _judge_numbers(*own) for verdict, own in zip(verdicts, facts, strict=True)]
+
+
+def _judge(
+    table: Table, name: str, asked: bool, categorical: bool, values: Array
+) -> Verdict | None:
+    """Fill in a column's values. Numbers get their verdict later."""
+    kind = cells.plain(table, name).type
+    if not (cells.is_text(kind) or cells.is_numeric(kind) or asked):
+        is_date = pa.types.is_temporal(kind) and not pa.types.is_duration(kind)
+        return "dates" if is_date else f"holds {kind}"
+    if not categorical:
+        parsed = cells.parse_numbers(table, name)
+        if parsed.strays.size == 0 and (
+            _is_declared_category(table, name, parsed) or _none_may_be_zero(table, name, parsed)
+        ):
+            return _judge_levels(table, name, asked, True, values)
+        if parsed.strays.size == 0:
+            values[:] = cells.checked(table, name, parsed)
+            return None
+        if cells.holds_dates(table, name):
+            if asked:
+                remedy = "Turn them into numbers, such as days before the start of follow-up."
+                raise table.error(parsed.strays[0], name, "a feature cannot be dates", remedy)
+            return "dates"
+        if _is_damaged_number(table, name, parsed):
+            cells.checked(table, name, parsed, "If it is a category, name it in --categorical.")
+    return _judge_levels(table, name, asked, categorical, values)
+
+
+def _is_declared_category(table: Table, name: str, parsed: cells.Parsed) -> bool:
+    """A pandas Categorical or an R factor is a category, even if its levels are numbers."""
+    declared = pa.types.is_dictionary(table.column(name).type)
+    return declared and np.unique(parsed.numbers[~np.isnan(parsed.numbers)]).size > 2
+
+
+def _none_may_be_zero(table: Table, name: str, parsed: cells.Parsed) -> bool:
+    """Among counts with no 0, "none" could be 0 or missing. As a level it is right either way."""
+    absent, present = np.isnan(parsed.numbers), parsed.numbers[~np.isnan(parsed.numbers)]
+    if not (absent.any() and present.size and present.min() > 0) or (present % 1).any():
+        return False
+    words = sorted(cells.ZERO_WORDS - {word.casefold() for word in table.header.na})
+    none = cells.matching(cells.as_text(table, name), f"^({'|'.join(words)})$") & bool(words)
+    few = np.unique(present).size <= FEW_VALUES
+    if none.any() and not few and present.min() == 1:
+        word = table.column(name)[int(none.argmax())].as_py().strip()
+        remedy = f"Write 0 if it is a count, or add --na {word} if it is missing."
+        raise table.error(none.argmax(), name, f"{quoted(word)} could be 0 or missing", remedy)
+    return bool(none.any()) and few
+
+
+def _judge_numbers(name: str, values: Array, missing: int, low: float, high: float) -> Verdict:
+    if missing == values.size:
+        return "empty"
+    if low == high and not missing:
+        return "constant"
+    binary = {low, high} <= {0, 1} and not (values % 1 > 0).any()
+    return Feature(name, "boolean" if binary else "number", missing, low, high)
+
+
+def _is_damaged_number(table: Table, name: str, parsed: cells.Parsed) -> bool:
+    """Whether these are numbers with mistakes, and not levels such as 1, 2 and 3+."""
+    good = parsed.numbers[~np.isnan(parsed.numbers)]
+    strays = parsed.strays.size
+    if good.size >= strays and (
+        np.unique(good).size > FEW_VALUES or strays <= max(1, good.size // 100)
+    ):
+        return True
+    text = cells.as_text(table, name).take(parsed.strays[:10_000]).unique()
+    return len(text) > FEW_VALUES and cells.matching(text, NUMBER_WITH_UNIT).mean() > 0.95
+
+
+def _judge_levels(
+    table: Table, name: str, asked: bool, categorical: bool, values: Array
+) -> Verdict | None:
+    found = cells.levels(table, name)
+    if not asked and len(table) >= ENOUGH_TO_JUDGE and len(found.names) > 0.9 * len(table):
+        return "an identifier or free text"
+    limits.check(len(found.names), limits.LEVELS, f"levels in {quoted(name)}", "Use --exclude.")
+    if not categorical and cells.is_boolean(found.names):
+        values[:] = read_booleans(table, name)
+        return None
+    tally = np.bincount(found.code).tolist()
+    merged, counts = _commonest_spellings(found.names, tally), collections.Counter[str]()
+    for level, count in zip(merged, tally, strict=True):
+        counts[level] += count
+    if len(counts) == 1:
+        return "empty" if "" in counts else "constant"
+    order = sorted(counts, key=lambda level: (-counts[level], cells.spelling(level), level))
+    feature = Feature(name, "category", counts[""], 0, len(order) - 1, tuple(order))
+    values[:] = np.array([feature.position(level) for level in merged])[found.code]
+    return feature
+
+
+def _commonest_spellings(levels: list[str], counts: list[int]) -> list[str]:
+    """Male and MALE are one level. Two letters keep their case, as Aa and aa are genotypes."""
+    keys = [unicodedata.normalize("NFKC", level) for level in levels]
+    keys = [key if len(key) == 2 else key.casefold() for key in keys]
+    chosen = {key: level for _, level, key in sorted(zip(counts, levels, keys, strict=True))}
+    return [chosen[key] for key in keys]

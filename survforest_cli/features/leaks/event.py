@@ -1,0 +1,117 @@
+"""Columns that tell whether the event happened."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
+from survforest_cli.survival.outcome import Outcome
+
+Finding = tuple[int, str, bool]  # the feature's position, the evidence, and whether it is certain
+
+EVIDENCE = 14.0  # -log of the chance of a coincidence: about one table in a million
+SLIPS = 0.02  # the share of rows that may break a pattern, as mistakes in typing do
+MOST_ROWS, FIRST_ROWS = 50_000, 64
+# A column's values are sorted into groups. Few values get a group each. Of many, the smallest
+# and largest do, since "none" is usually one of those, and the rest share one.
+MOST_GROUPS = 30
+SMALLEST, LARGEST, BETWEEN, MISSING = 0, 1, 2, MOST_GROUPS
+
+
+def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
+    """Compare each column's values between the rows with the event and the rest."""
+    rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
+    values, outcome = values[:, rows], outcome.take(rows)
+    columns, group, one_each = _grouped(features, values)
+    needed = EVIDENCE + math.log(len(features))
+    event, ended = outcome.status == EVENT, outcome.status != CENSORED
+    for side in [event] if np.array_equal(event, ended) else [event, ended]:
+        fewer = min(side.sum(), (~side).sum())
+        if fewer == 0:
+            continue
+        counts = np.stack([_tally(group[:, ~side]), _tally(group[:, side])])
+        # The ways to choose the events, less the ways to give each group to one side.
+        ways = math.lgamma(side.size + 1) - math.lgamma(fewer + 1)
+        ways -= math.lgamma(side.size - fewer + 1)
+        beyond_chance = ways - math.log(2) * counts.any(0).sum(1) > needed
+        wrong = counts.min(0).sum(1)
+        for at in np.flatnonzero(beyond_chance & (wrong <= SLIPS * fewer)).tolist():
+            right = f"{side.size - wrong[at]:,} of {side.size:,} rows"
+            yield columns[at], f"it tells whether the event happened, in {right}", True
+        for at in _separating(values, side) if ways > needed else ():
+            yield at, "its values for events and for the rest do not overlap", True
+        for at, which, has_event in _one_sided(counts, group, side, outcome, needed):
+            feature, whom = features[columns[at]], "events" if has_event else "rows with no event"
+            filled = counts[:, at, :MISSING].sum(1)
+            if filled[1 - has_event] == 0 and feature.missing:
+                most = 2 * filled.sum() >= counts[has_event, at].sum()
+                yield columns[at], f"it is filled only for {whom} ({filled.sum():,})", most
+            else:
+                value, count = _describe(feature, which, one_each[at]), counts[has_event, at, which]
+                yield columns[at], f"it is {value} only for {whom} ({count:,})", False
+
+
+def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array, Array]:
+    """The columns that have ties or gaps, their rows' groups, and if each value has its own."""
+    low, high, gaps = np.array([(f.low, f.high, f.missing) for f in features]).T[..., None]
+    first = values[:, :FIRST_ROWS]
+    one_each = (high - low < MOST_GROUPS) & ~(first % 1 > 0).any(1, keepdims=True)
+    tied = ((first == low) | (first == high)).sum(1, keepdims=True) > 2
+    columns = np.flatnonzero(one_each | tied | (gaps > 0))
+    x, low, high, one_each = values[columns], low[columns], high[columns], one_each[columns]
+    group = np.where(one_each, x - low, np.where(x == low, SMALLEST, BETWEEN - (x == high)))
+    group[np.isnan(x)] = MISSING
+    for at, column in enumerate(columns.tolist()):
+        if "" in (levels := features[column].levels):
+            group[at, x[at] == levels.index("")] = MISSING
+    return columns, group.astype(np.uint8), one_each[:, 0]
+
+
+def _tally(group: Array) -> Array:
+    """(columns, groups): the rows in each group."""
+    cell = group + (MISSING + 1) * np.arange(len(group))[:, None]
+    return np.bincount(cell.ravel(), None, (MISSING + 1) * len(group)).reshape(-1, MISSING + 1)
+
+
+def _separating(values: Array, side: Array) -> Array:
+    """The columns in which one threshold divides the two sides."""
+    found = np.arange(len(values))
+    for part in (slice(8), slice(None)):  # nearly every column fails on a few rows
+        one, other = (values[np.ix_(found, np.flatnonzero(s)[part])] for s in (side, ~side))
+        found = found[(one.max(1) < other.min(1)) | (one.min(1) > other.max(1))]
+    return found
+
+
+def _one_sided(
+    counts: Array, group: Array, side: Array, outcome: Outcome, needed: float
+) -> Iterator[tuple[int, int, int]]:
+    """Each column, group and side, where the group is never on the other side but should be."""
+    for has_event, share in enumerate((1 - side.mean(), side.mean())):
+        evidence = -math.log(share) * counts[has_event] * (counts[1 - has_event] == 0)
+        filled = counts[:, :, :MISSING].sum(2)
+        evidence[:, SMALLEST] += -math.log(share) * filled[has_event] * (filled[1 - has_event] == 0)
+        for at in np.flatnonzero(evidence.max(1) > needed).tolist():
+            which = int(evidence[at].argmax())
+            rows = group[at] == which if filled[1 - has_event, at] else group[at] != MISSING
+            # A new product has no events yet either, but nor has it had the time for any.
+            if has_event or _expected_events(outcome, side)[rows].sum() > needed:
+                yield at, which, has_event
+
+
+def _expected_events(outcome: Outcome, failed: Array) -> Array:
+    """By row: the overall rate of events, times its time at risk."""
+    exposure = outcome.time - (0 if outcome.entry is None else outcome.entry)
+    return exposure * failed.sum() / max(exposure.sum(), 1e-300)
+
+
+def _describe(feature: Feature, group: int, one_each: bool) -> str:
+    if group == MISSING:
+        return "missing"
+    if not one_each and group == BETWEEN:
+        return "any of its rarer values"
+    value = feature.low + group if one_each else (feature.low, feature.high)[group]
+    if feature.kind == "boolean":
+        return "set" if value else "not set"
+    return repr(feature.levels[int(value)][:60]) if feature.levels else f"{value:g}"

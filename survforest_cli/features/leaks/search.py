@@ -1,0 +1,54 @@
+"""Find the columns that give the outcome away, by their values.
+
+A leak was recorded at or after the end of follow-up, so it will not exist when a prediction is
+needed. It makes a model look far better than it is.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.features.leaks.event import event_leaks
+from survforest_cli.features.leaks.time import time_copies, time_leaks
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import Array
+from survforest_cli.survival.censoring import from_baseline
+from survforest_cli.survival.outcome import Outcome
+
+ENOUGH_TO_JUDGE = 20  # with fewer rows, an honest feature can look like anything
+
+
+class Leak(NamedTuple):
+    evidence: str
+    certain: bool  # if not, an honest feature could look the same, and only the user knows
+
+
+def find_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> dict[str, Leak]:
+    """The suspect features by name. `values` is (features, rows)."""
+    # A lone feature that tells the outcome is surely meant, as in a demonstration.
+    if len(outcome) < ENOUGH_TO_JUDGE or len(features) < 2:
+        return {}
+    found = []
+    if outcome.start_stop:
+        # Later rows rightly grow with time, so only outright copies are sought among them.
+        found += [leak for leak in event_leaks(features, values, outcome) if leak[2]]
+        found += time_copies(features, values, outcome)
+        first, outcome = from_baseline(outcome)
+        values = values[:, first]
+    found += [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
+    leaks: dict[str, Leak] = {}
+    for at, evidence, certain in sorted(found, key=lambda leak: (not leak[2], leak[0])):
+        leaks.setdefault(features[at].name, Leak(evidence, certain))
+    return leaks
+
+
+def is_row_number(values: Array, time: Array, named_like_one: bool) -> bool:
+    """Whether whole numbers only count or label the rows. In a sorted file they tell the time."""
+    span = np.ptp(values)
+    if values.size < ENOUGH_TO_JUDGE or span < values.size - 1 or (values % 1).any():
+        return False
+    steps = np.diff(time[np.argsort(values)])
+    follows_time = bool((steps >= 0).all() or (steps <= 0).all())
+    suspect = span == values.size - 1 or follows_time or named_like_one
+    return bool(suspect) and np.unique(values).size == values.size

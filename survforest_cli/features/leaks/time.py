@@ -1,0 +1,204 @@
+"""Columns that tell when follow-up ended.
+
+An honest feature may predict the times of events, and a date of enrolment may fix the times of
+censoring. Only a column that was recorded afterwards knows both, so most tests ask for both.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from survforest_cli.errors import quoted
+from survforest_cli.features.leaks.event import EVIDENCE, MOST_GROUPS, SLIPS, Finding
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.survival.outcome import Outcome
+
+MOST_ROWS, MOST_COLUMNS, SCREENED_ROWS = 1000, 128, 64
+FEWEST_ROWS = 15  # on which a relation is judged
+# Correlations with the time: one worth a closer look, a suspicious one, and a damning one.
+NOTABLE, SUSPECT, DAMNING = 0.25, 0.6, 0.8
+PAIR_FIT, PAIR_FIT_UNCENSORED = 0.85, 0.99  # the R² at which two columns give the time
+EQUAL_SHARE = 0.15  # of the rows, in which another endpoint's time equals ours
+
+
+def time_copies(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
+    """Columns that only restate the time: in other units, rounded, or in bands."""
+    columns, x, outcome = _suspects(features, values, outcome)
+    for at in np.flatnonzero(abs(_correlations(x, _ranks(outcome.time)[None])) > NOTABLE):
+        if _is_monotone(x[at], outcome.time):
+            yield columns[at], "a copy of the time", True
+
+
+def time_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
+    """Copies of the time, other endpoints, running totals, and pairs that add up to the time."""
+    copies = list(time_copies(features, values, outcome))
+    yield from copies
+    columns, x, outcome = _suspects(features, values, outcome)
+    own = [features[column] for column in columns]
+    lived = outcome.time - (0 if outcome.entry is None else outcome.entry)
+    sides = [outcome.status != CENSORED, outcome.status == CENSORED]
+    sides = [rows for rows in sides if rows.sum() >= FEWEST_ROWS and np.ptp(lived[rows])]
+    notable = abs(_correlations(x, _ranks(lived)[None])[:, 0]) > NOTABLE
+    cleared = np.isin(columns, [column for column, _, _ in copies], invert=True)
+    for at in np.flatnonzero(cleared & (notable | ~(x > outcome.time).any(1))).tolist():
+        found = list(_other_time(own, x, at, outcome) if own[at].kind == "number" else ())
+        cleared[at] = not found
+        yield from ((columns[which], evidence, True) for which, evidence in found)
+    numbers = np.flatnonzero(cleared & [feature.kind == "number" for feature in own])
+    for at, evidence in _pairs([own[at] for at in numbers], x[numbers], lived, sides):
+        yield columns[numbers[at]], evidence, True
+    for at in np.flatnonzero(notable).tolist() if len(sides) == 2 else ():
+        weakest, least = _rank_correlation(x[at], lived, sides)
+        if least > SUSPECT:
+            evidence = "it follows the time among events and censored rows alike "
+            yield columns[at], f"{evidence}(rank correlation {weakest:.2f})", least > DAMNING
+
+
+def _suspects(
+    features: Sequence[Feature], values: Array, outcome: Outcome
+) -> tuple[Array, Array, Outcome]:
+    """Some columns, their values in an even sample of the rows, and those rows' outcome.
+
+    Of a wide table, they are the first columns and those that are most correlated with the time.
+    """
+    sides = (outcome.status != CENSORED, outcome.status == CENSORED)
+    by_time = (rows[np.argsort(outcome.time[rows])] for rows in map(np.flatnonzero, sides))
+    rows = np.hstack([rows[:: 1 + 2 * rows.size // MOST_ROWS] for rows in by_time])
+    columns = np.arange(len(features))
+    if columns.size > 2 * MOST_COLUMNS:
+        few = rows[:: 1 + rows.size // SCREENED_ROWS]
+        strength = abs(_correlations(values[:, few], outcome.time[None, few])[:, 0])
+        columns = np.union1d(columns[:MOST_COLUMNS], np.argsort(-strength)[:MOST_COLUMNS])
+    x, outcome = values[np.ix_(columns, rows)], outcome.take(rows)
+    for at, column in enumerate(columns.tolist()):
+        if 2 < len(features[column].levels) <= min(MOST_GROUPS, rows.size / 10):
+            level = x[at].astype(int)  # levels have no order, so each stands for its mean time
+            x[at] = (np.bincount(level, outcome.time) / np.bincount(level).clip(1))[level]
+    return columns, x, outcome
+
+
+def _ranks(values: Array) -> Array:
+    ascending = np.sort(values)
+    return (np.searchsorted(ascending, values) + np.searchsorted(ascending, values, "right")) / 2
+
+
+def _correlations(one: Array, other: Array) -> Array:
+    """Between the rows of two matrices. A missing value counts as its row's mean."""
+
+    def standardised(x: Array) -> Array:
+        known = np.isfinite(x)
+        x = np.where(known, x, 0)
+        x /= abs(x).max(1, keepdims=True, initial=1e-300)  # so that no square overflows
+        x = (x - x.sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(1)) * known
+        return x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-9)
+
+    return standardised(one) @ standardised(other).T
+
+
+def _is_monotone(column: Array, time: Array) -> bool:
+    known = ~np.isnan(column)
+    column, time = column[known], time[known]
+    if column.size - np.unique(column, return_counts=True)[1].max(initial=0) < FEWEST_ROWS:
+        return False
+    # Tied times must agree too, or a column that tells nothing but the period would pass.
+    steps = np.diff(column[np.argsort(time)])
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _rank_correlation(column: Array, time: Array, sides: list[Array]) -> tuple[float, float]:
+    """Spearman's correlation on the side where it is weaker, and its lower confidence limit."""
+    found = []
+    for side in sides:
+        rows = side & ~np.isnan(column)
+        if rows.sum() < FEWEST_ROWS:
+            return 0.0, 0.0
+        rho = _correlations(_ranks(column[rows])[None], _ranks(time[rows])[None]).item()
+        found.append((rho, math.tanh(math.atanh(0.9999 * abs(rho)) - 2 / math.sqrt(rows.sum()))))
+    weakest, least = min(found, key=lambda pair: pair[1])
+    return weakest, least * (found[0][0] * found[1][0] > 0)
+
+
+def _other_time(
+    features: Sequence[Feature], x: Array, at: int, outcome: Outcome
+) -> Iterator[tuple[int, str]]:
+    """A column that is always on one side of the time, with any flag that belongs to it."""
+    known = ~np.isnan(x[at]) & (outcome.time > 0)
+    if known.sum() < FEWEST_ROWS:
+        return
+    column, time = x[at, known], outcome.time[known]
+    unit = np.quantile(column / time, [0.05, 0.95], method="nearest")
+    for factor in (1.0, *unit[unit > 0]):  # the other endpoint may have other units
+        equal = abs(column - factor * time) <= (0 if factor == 1 else 0.005 * factor * time)
+        before, after = (column < factor * time) & ~equal, (column > factor * time) & ~equal
+        # A loan's term also bounds its time and often equals it, but has few values.
+        varied = np.unique(time[equal]).size >= max(min(10, np.unique(time).size - 1), 4)
+        one_side = min(before.sum(), after.sum()) <= SLIPS * (~equal).sum()
+        if equal.mean() >= EQUAL_SHARE and varied and one_side:
+            never = "after" if before.sum() > after.sum() else "before"
+            evidence = f"equal to ours in {equal.mean():.0%} of rows, and never {never} it"
+            yield at, f"another endpoint's time: {evidence}"
+            quiet = equal & (outcome.status[known] == CENSORED)
+            for flag in _flags(features, x[:, known], quiet, ~equal):
+                yield flag, f"the event flag of {quoted(features[at].name)}"
+            return
+    # By chance, each value would pass the time of this share of the rows.
+    passes = np.searchsorted(np.sort(time), column).sum() / time.size
+    has_entry = outcome.entry is not None
+    if not has_entry and (column <= time).all() and passes > EVIDENCE:
+        yield at, "it is never after the time. If it holds entry times, name it in --entry"
+
+
+def _flags(features: Sequence[Feature], x: Array, quiet: Array, apart: Array) -> Iterator[int]:
+    """Two-valued columns that mark the other endpoint.
+
+    In `quiet` rows neither endpoint happened, and in rows `apart` one came before the other.
+    """
+    if min(quiet.sum(), apart.sum()) < FEWEST_ROWS:
+        return
+    for at, feature in enumerate(features):
+        if feature.high - feature.low == 1:
+            shares = [(x[at, rows] == feature.high).mean() for rows in (quiet, apart)]
+            at_rest, marked = shares if shares[0] < 0.5 else 1 - np.array(shares)
+            if (marked >= 1 - SLIPS and at_rest < 0.3) or (at_rest == 0 and marked > 0.3):
+                yield at
+
+
+def _pairs(
+    features: Sequence[Feature], x: Array, time: Array, sides: list[Array]
+) -> Iterator[tuple[int, str]]:
+    """Of two columns whose ratio or difference is the time, the one that was recorded later."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scales = (np.log(x), np.log(time), True), (x, time, False)
+    needed = PAIR_FIT if len(sides) == 2 else PAIR_FIT_UNCENSORED
+    used, everyone = set[int](), np.ones(time.size, bool)
+    for z, target, logged in scales:
+        r, between = _correlations(z, target[None]), _correlations(z, z)
+        fit = (r**2 + r.T**2 - 2 * r * r.T * between) / (1 - between**2).clip(1e-6)
+        fit = np.triu(fit, 1) * (fit > np.maximum(r, r.T) ** 2 + 0.01)  # each must add something
+        for place in np.argsort(-fit, axis=None)[: min((fit > 0.4).sum(), 20)]:
+            pair = list(divmod(int(place), len(z)))
+            fits = [_regress(z[pair][:, rows], target[rows]) for rows in (everyone, *sides)]
+            if used & set(pair) or min(share for share, _ in fits) < needed:
+                continue
+            share, slopes = fits[0]
+            # The total of a rate is the one that follows the time. The end of a span is the
+            # one that the time is added to.
+            later = int(np.argmax(abs(r[pair, 0]) if logged else slopes))
+            other, how = quoted(features[pair[1 - later]].name), f"(R² {share:.2f})"
+            used.add(pair[later])
+            if logged and slopes[later] > 0 > slopes[1 - later]:
+                yield pair[later], f"a running total: about {other} times the time {how}"
+            else:
+                yield pair[later], f"together with {other} it gives the time {how}"
+
+
+def _regress(x: Array, target: Array) -> tuple[float, Array]:
+    """The R² and slopes of a least-squares fit to the rows with no value missing."""
+    rows = np.isfinite(x).all(0) & np.isfinite(target)
+    if rows.sum() < FEWEST_ROWS or not np.ptp(target[rows]):
+        return 0.0, np.zeros(len(x))
+    x, target = x[:, rows].T - x[:, rows].mean(1), target[rows] - target[rows].mean()
+    slopes = np.linalg.lstsq(x, target)[0]
+    return 1 - float(np.square(target - x @ slopes).sum() / np.square(target).sum()), slopes

@@ -1,0 +1,21 @@
+"""The options that say which columns are features."""
+
+from dataclasses import dataclass
+
+from survforest_cli.options import option, validate
+
+
+@dataclass(frozen=True)
+class FeatureRoles:
+    """Features"""
+
+    features: tuple[str, ...] = option(
+        (), "The columns to predict from. Default: every other column.", "COL,..."
+    )
+    exclude: tuple[str, ...] = option((), "Columns to leave out.", "COL,...")
+    categorical: tuple[str, ...] = option(
+        (), "Columns to treat as categories, even if they hold numbers.", "COL,..."
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)

@@ -1,0 +1,125 @@
+"""Understand a table for training: its outcome, its subjects and its features."""
+
+import dataclasses
+
+import numpy as np
+
+from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.features.cohort import Cohort
+from survforest_cli.features.fingerprints import hash_numbers
+from survforest_cli.features.kinds import IDENTIFIERS, Selection, select_features
+from survforest_cli.features.leaks.search import find_leaks
+from survforest_cli.features.leaks.time import time_copies
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.values import Feature
+from survforest_cli.io import cells
+from survforest_cli.io.table import Table
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.lifetimes import is_subject_key
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.reading import locate, read_outcome
+
+MOST_KEYS = 100  # columns that are tried as the subject key, text first
+FEWEST_SUBJECTS = 12
+LOW_EFFECTIVE_SHARE = 0.1  # of the rows; ordinary survey weights leave far more
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A table that has been understood, so that its text can be freed."""
+
+    cohort: Cohort
+    roles: OutcomeRoles
+    features: tuple[Feature, ...]
+    left_out: dict[str, str]  # the reason for each column that is not a feature
+    na: tuple[str, ...]  # the user's own words for a missing value
+    columns: int  # of the table, apart from the outcome's
+    copies_grouped: bool  # whether rows that are copies of each other were made one subject
+
+
+def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers: Workers) -> Study:
+    table, outcome, roles = read_outcome(table, locate(table.header, roles))
+    found = select_features(table, choice, roles.columns, outcome, workers)
+    if not roles.id and (key := _find_key(table, found, outcome)):
+        log.warning(
+            f"Rows that share a value of {quoted(key)} are one lifetime, so it is used as --id."
+        )
+        exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
+        choice = dataclasses.replace(choice, exclude=exclude)
+        return read_study(table, dataclasses.replace(roles, id=key), choice, workers)
+    found = _without_leaks(found, outcome, table.header.source)
+    cohort = Cohort(found.values, outcome)
+    copies = not roles.id and _has_copies(cohort)
+    if copies:
+        log.info("Some rows are copies of others. They all count, but are resampled together.")
+    if outcome.effective_size < LOW_EFFECTIVE_SHARE * len(outcome):
+        log.warning(
+            f"The weights are so uneven that {len(outcome):,} rows have an effective sample size "
+            f"of {outcome.effective_size:,.1f}. Check the largest, in row "
+            f"{table.rows[outcome.weight.argmax()]}, or cap them."
+        )
+    places = {name: place for place, name in enumerate(table.header.names)}
+    left_out = dict(sorted(found.left_out.items(), key=lambda item: places[item[0]]))
+    columns = len(table.header.names) - len(roles.columns)
+    cohort = cohort.with_copies_grouped() if copies else cohort
+    return Study(cohort, roles, found.features, left_out, table.header.na, columns, copies)
+
+
+def _find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
+    """The column that names the subjects, where some have several rows."""
+    labels = [
+        name
+        for name, why in found.left_out.items()
+        if why in IDENTIFIERS and cells.is_plain(table.column(name).type)
+    ]
+    keys = {name: cells.levels(table, name).code for name in labels[:MOST_KEYS]}
+    whole = ~(found.values[:, :16] % 1 > 0).any(1)
+    many = [
+        at
+        for at in np.flatnonzero(whole).tolist()
+        if (feature := found.features[at]).high - feature.low >= FEWEST_SUBJECTS
+        and feature.name not in found.asked
+    ]
+    many = sorted(many, key=lambda at: found.features[at].kind != "category")[:MOST_KEYS]
+    for name, key in keys.items():
+        if is_subject_key(key, outcome):
+            return name
+    for at in many:
+        feature, values = found.features[at], found.values[at]
+        if is_subject_key(values, outcome):
+            copies = any(time_copies([feature], values[None], outcome))
+            if not (copies or feature.missing):
+                return feature.name
+    for name, key in keys.items():
+        if found.left_out[name] == IDENTIFIERS[0] and key.max() + 1 < key.size:
+            log.warning(
+                f"Column {quoted(name)} repeats. If its rows belong together, name it in --id, "
+                "or out-of-bag accuracy will be too high."
+            )
+    return None
+
+
+def _without_leaks(found: Selection, outcome: Outcome, source: str) -> Selection:
+    """Leave out the certain leaks, and warn of the doubtful. A feature asked for by name stays."""
+    leaks = {} if found.named else find_leaks(found.features, found.values, outcome)
+    for name, leak in leaks.items():
+        if leak.certain:
+            log.warning(f"Left out {quoted(name)}: {leak.evidence}. --features brings it back.")
+        else:
+            log.warning(
+                f"Column {quoted(name)} may give the outcome away: {leak.evidence}. If it was "
+                "recorded after follow-up began, use --exclude. If not, list it in --features."
+            )
+    found = found.without({name: leak.evidence for name, leak in leaks.items() if leak.certain})
+    if not found.features:
+        reasons = (f"\n{quoted(name)}: {why}" for name, why in list(found.left_out.items())[:10])
+        raise InputError(f"{source} has no usable feature.{''.join(reasons)}")
+    return found
+
+
+def _has_copies(cohort: Cohort) -> bool:
+    """Whether whole rows repeat, as after a bad join or upsampling, and not just by chance."""
+    ascending = np.sort(cohort.hashes)
+    repeats = bool((ascending[1:] == ascending[:-1]).any())
+    return repeats and is_subject_key(hash_numbers(cohort.values), cohort.outcome)

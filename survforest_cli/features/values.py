@@ -1,0 +1,140 @@
+"""A model's features, and how to read them from any table.
+
+Features are read into `values`, a float64 matrix of (features, rows). A category is the index
+of its level, and NaN is a missing value or an unseen level.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from survforest_cli.errors import InputError, listing, quoted
+from survforest_cli.io import cells
+from survforest_cli.io.stacking import fill_plain_numbers
+from survforest_cli.io.table import Header, Table
+from survforest_cli.kernels.types import Array
+from survforest_cli.parallel import Workers, slices
+
+SURPRISE_WORDS = {
+    "filled_values": "missing value{} filled",
+    "unseen_levels": "unseen level{}",
+    "out_of_range": "value{} outside the training range",
+    "empty_results": "empty result{}",
+}
+SURPRISES = tuple(SURPRISE_WORDS)
+CELLS_PER_TASK = 1 << 17
+
+Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: str  # number, boolean or category
+    missing: int
+    low: float = 0.0
+    high: float = 1.0
+    levels: tuple[str, ...] = ()  # most frequent first; the empty one is "missing"
+
+    @functools.cached_property
+    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
+        spellings = [cells.spelling(level) for level in self.levels]
+        repeats = collections.Counter(spellings)
+        loose = {key: at for at, key in enumerate(spellings) if repeats[key] == 1}
+        return {level: at for at, level in enumerate(self.levels)}, loose
+
+    def position(self, level: str) -> float:
+        """A level's index, in another spelling if need be; NaN if it is unseen."""
+        exact, loose = self._positions
+        return exact[level] if level in exact else loose.get(cells.spelling(level), np.nan)
+
+
+def by_column(surprises: Surprises, kind: str) -> dict[str, int]:
+    return {name: n for (other, name), n in surprises.most_common() if other == kind}
+
+
+def describe_surprises(surprises: Surprises) -> list[str]:
+    """A phrase for each kind, with the counts of the columns that have most."""
+    findings = []
+    for kind, words in SURPRISE_WORDS.items():
+        if count := sum((columns := by_column(surprises, kind)).values()):
+            named = [f"{quoted(name)}: {n:,}" for name, n in list(columns.items())[:3]]
+            where = ", ".join(named) if len(columns) > 1 else listing(columns)
+            where += f" and {len(columns) - 3:,} more" if len(columns) > 3 else ""
+            findings.append(f"{count:,} {words.format('s' * (count > 1))} ({where})")
+    return findings
+
+
+def column_parts(columns: int, rows: int) -> list[slice]:
+    """Tasks for threads. Short columns are mostly Python's work, so they get few, large ones."""
+    return slices(columns, max(CELLS_PER_TASK * (1 if rows > 5000 else 64) // max(rows, 1), 1))
+
+
+def read_booleans(table: Table, name: str) -> Array:
+    parsed = cells.parse_numbers(table, name)
+    if parsed.strays.size == 0:
+        return cells.checked(table, name, parsed)
+    found = cells.levels(table, name)
+    truth = np.array([cells.TRUTH.get(level.casefold(), np.nan) for level in found.names])
+    values = np.where(np.isnan(parsed.numbers), truth[found.code], parsed.numbers)
+    strays = parsed.strays[np.isnan(values[parsed.strays])]
+    return cells.checked(table, name, cells.Parsed(values, strays), expected="yes, no or a number")
+
+
+def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
+    found = [header.lookup(feature.name) for feature in features]
+    absent = [feature.name for feature, name in zip(features, found, strict=True) if name is None]
+    if len(absent) > 1:
+        raise InputError(
+            f"{header.source} lacks these features of the model: {listing(absent)}.\n"
+            f"Its columns are {listing(header.names)}."
+        )
+    pairs = zip(features, found, strict=True)
+    return [name or header.find(feature.name, "a feature of the model") for feature, name in pairs]
+
+
+def read_values(
+    table: Table, features: Sequence[Feature], jobs: int = 1
+) -> tuple[Array, Surprises]:
+    """Read a model's features, whose kinds never depend on the rows at hand."""
+    values, names = np.empty((len(features), len(table))), feature_columns(table.header, features)
+
+    def fill(part: slice) -> Array:
+        return _fill_values(table, features[part], names[part], values[part])
+
+    parts = column_parts(*values.shape) if jobs > 1 else [slice(None)]
+    counts = np.hstack(Workers(jobs).each(fill, parts))
+    found = zip(*counts.nonzero(), strict=True)
+    return values, Surprises(
+        {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
+    )
+
+
+def _fill_values(
+    table: Table, features: Sequence[Feature], names: list[str], values: Array
+) -> Array:
+    """Returns the count of each kind of surprise in each feature."""
+    numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
+    done = fill_plain_numbers(table, numeric, values)
+    missing, unseen = np.zeros((2, len(features)), int)
+    for at, feature in enumerate(features):
+        if feature.kind == "category":
+            values[at], missing[at], unseen[at] = _read_category(table, names[at], feature)
+        elif at not in done:
+            read = read_booleans if feature.kind == "boolean" else cells.numbers
+            values[at] = read(table, names[at])
+    missing[list(numeric)] = np.isnan(values).sum(1)[list(numeric)]
+    low, high = np.array([(feature.low, feature.high) for feature in features]).T[..., None]
+    return np.array([missing, unseen, ((values < low) | (values > high)).sum(1)])
+
+
+def _read_category(table: Table, name: str, feature: Feature) -> tuple[Array, int, int]:
+    """The levels' positions, and how many cells are missing and unseen."""
+    found = cells.levels(table, name)
+    positions = np.array([feature.position(level) for level in found.names], float)
+    absent = np.array([not level for level in found.names], bool)
+    unseen = np.isnan(positions) & ~absent
+    return positions[found.code], int(absent[found.code].sum()), int(unseen[found.code].sum())

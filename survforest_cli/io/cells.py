@@ -1,0 +1,191 @@
+"""Read a column as numbers or as levels, whichever format it came in."""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from survforest_cli.errors import InputError, quoted
+from survforest_cli.io.csv.layout import PLAIN_DECIMAL
+from survforest_cli.io.table import Table
+from survforest_cli.kernels.types import Array
+
+MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
+ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
+MISSING_WORDS |= {"null", "#null!", "missing", *ZERO_WORDS}
+TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+# Words that go together. F beside N is more likely a category than two ways to say no.
+MATCHED_WORDS = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no", "true", "false"})
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^[+-]?inf(inity)?$"
+DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
+    r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
+)
+GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
+ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
+
+
+class Parsed(NamedTuple):
+    numbers: Array  # NaN where a cell is missing or stray
+    strays: Array  # the indices of cells that are neither numbers nor missing
+
+
+class Levels(NamedTuple):
+    names: list[str]  # the empty one stands for missing
+    code: Array  # by row: a position in the names
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
+    return any(test(kind) for test in tests) or pa.types.is_null(kind)
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be read as numbers or as levels."""
+    return is_text(kind) or is_numeric(kind) or pa.types.is_dictionary(kind)
+
+
+def is_boolean(levels: Iterable[str]) -> bool:
+    """Whether these levels only say yes, no or missing."""
+    words = set(map(spelling, levels)) - MISSING_WORDS - {"0", "1"}
+    return any(words <= matched for matched in MATCHED_WORDS)
+
+
+def plain(table: Table, name: str) -> pa.ChunkedArray:
+    """The column without any dictionary."""
+    column = table.column(name)
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def as_text(table: Table, name: str) -> pa.ChunkedArray:
+    column = plain(table, name)
+    try:
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        if pa.types.is_decimal(column.type):  # 0 is printed as 0E-10, and 2 as 2.0000000000
+            return pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0*$|(\.\d*[1-9])0+$", r"\1\2")
+        return text
+    except pa.ArrowException:
+        raise InputError(
+            f"{table.header.source}: column {quoted(name)} holds {column.type}, "
+            "which is neither numbers nor text. Convert it first."
+        ) from None
+
+
+def matching(text: Any, pattern: str) -> Array:
+    found = pc.match_substring_regex(text, pattern, ignore_case=True)
+    return np.asarray(pc.fill_null(found, False), bool)
+
+
+def holds_dates(table: Table, name: str) -> bool:
+    column = plain(table, name)
+    if not is_text(column.type):
+        return pa.types.is_temporal(column.type)
+    text = without_missing(as_text(table, name), table.header.na).drop_null()[:1000]
+    return 2 * int(matching(text, DATE).sum()) > len(text)
+
+
+def parse_numbers(table: Table, name: str) -> Parsed:
+    column, header = plain(table, name), table.header
+    if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
+        return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
+    if is_numeric(column.type) or header.decimal == ".":
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return Parsed(to_floats(column, header.na), np.empty(0, int))
+    text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
+    with contextlib.suppress(pa.ArrowInvalid):
+        return Parsed(to_floats(text, header.na), np.empty(0, int))
+    valid = matching(text, NUMBER)
+    strays = np.flatnonzero(~valid & np.asarray(text.is_valid()))
+    return Parsed(to_floats(pc.if_else(valid, text, None), header.na), strays)
+
+
+def to_floats(column: Any, na: tuple[str, ...]) -> Array:
+    if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
+        column = column.cast(pa.string())
+    column[:32].cast(pa.float64(), safe=False)  # pyarrow would word an error for every stray cell
+    numbers = np.asarray(column.cast(pa.float64(), safe=False))
+    codes = [float(word) for word in na if re.match(NUMBER, word)]
+    return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
+
+
+def without_missing(text: Any, na: tuple[str, ...], spared: frozenset[str] = frozenset()) -> Any:
+    words = pa.array([*MISSING_WORDS - spared, *(word.lower() for word in na)])
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+
+
+def _with_decimal_points(table: Table, name: str, text: Any) -> Any:
+    """Rewrite numbers in the one form that pyarrow reads, where their meaning is certain."""
+    header = table.header
+    if header.decimal == "." and not pc.any(pc.match_substring(text, ",")).as_py():
+        return text
+    mark = header.decimal
+    if not mark:
+        shown = [m for m in ",." if matching(text, f"^{PLAIN_DECIMAL.format(f'[{m}]')}$").any()]
+        if not shown:
+            _refuse_doubtful(table, name, text, matching(text, ONE_GROUP.format("[.,]")))
+        mark = shown[0] if shown else "."
+    other = "." if mark == "," else ","
+    grouped = matching(text, GROUPED.format(f"[{other}]", f"[{mark}]"))
+    if grouped.any():
+        doubtful = matching(text, ONE_GROUP.format(f"[{other}]"))
+        if not header.decimal_stated and np.array_equal(doubtful, grouped):
+            _refuse_doubtful(table, name, text, doubtful)
+        text = pc.if_else(grouped, pc.replace_substring(text, other, ""), text)
+    return pc.replace_substring(text, ",", ".") if mark == "," else text
+
+
+def _refuse_doubtful(table: Table, name: str, text: Any, doubtful: Array) -> None:
+    if doubtful.any():
+        index = int(doubtful.argmax())
+        cause = f"{quoted(text[index].as_py())} could have a thousands separator or a decimal mark"
+        raise table.error(index, name, cause, "Say which with --decimal . or --decimal ,")
+
+
+def checked(
+    table: Table, name: str, parsed: Parsed, remedy: str = "", expected: str = "a number"
+) -> Array:
+    """The numbers, if every cell is a finite number or missing."""
+    if parsed.strays.size:
+        index = int(parsed.strays[0])
+        cell = str(table.column(name)[index].as_py())
+        advice = "Correct it, or name it in --na if it means missing."
+        if "," in cell:
+            advice = "Correct it, or set --decimal , if the whole file has decimal commas."
+        if index in (0, len(table) - 1) and parsed.strays.size == 1:
+            advice += " If this is a units or totals row, delete it."
+        cause = f"{quoted(cell.strip())} is not {expected}"
+        raise table.error(index, name, cause, f"{advice} {remedy}".strip())
+    if (infinite := np.isinf(parsed.numbers)).any():
+        remedy = "Replace it with a finite number, or leave the cell empty."
+        raise table.error(infinite.argmax(), name, "the value is infinite", remedy)
+    return parsed.numbers
+
+
+def numbers(table: Table, name: str) -> Array:
+    return checked(table, name, parse_numbers(table, name))
+
+
+def levels(table: Table, name: str) -> Levels:
+    """Only an empty cell or a word in --na is missing here: NA may be a country."""
+    text = pc.fill_null(as_text(table, name), "").combine_chunks().dictionary_encode()
+    na = {word.casefold() for word in table.header.na}
+    names = ["" if level.casefold() in na else level for level in text.dictionary.to_pylist()]
+    return Levels(names, np.asarray(text.indices))
+
+
+def spelling(level: str) -> str:
+    """What is left of a level when letter case and a trailing .0 are ignored."""
+    return re.sub(
+        r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", level).strip().casefold()
+    )

@@ -1,0 +1,1 @@
+"""Read CSV as people save it: find its layout, cut it into records, and parse them."""

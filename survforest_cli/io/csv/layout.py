@@ -1,0 +1,100 @@
+"""Find a CSV file's separator, header row and decimal mark from its first lines."""
+
+import collections
+import csv
+import re
+from typing import NamedTuple
+
+from survforest_cli.io.options import Reading
+
+DELIMITERS = ";\t|,"
+UNNAMED = "(unnamed {})"
+# A decimal that cannot be a group of thousands, as a whole cell.
+PLAIN_DECIMAL = r"[+-]?(?:\d*{0}(?:\d{{1,2}}|\d{{4,}})|(?:0|\d{{4,}}){0}\d+)(?:[eE][+-]?\d+)?"
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    names: tuple[str, ...]
+    header_end: int  # the number of lines up to and including the header
+    agreement: float  # the share of rows that are as wide as the header
+
+
+def find_layout(lines: list[str], reading: Reading) -> Layout | None:
+    """None if there is nothing but blank lines."""
+    text = "".join(lines)
+    delimiters = reading.delimiter or [mark for mark in DELIMITERS if mark in text]
+    layouts = [_layout(lines, mark, reading.skip_rows is None) for mark in delimiters]
+    tables = [layout for layout in layouts if layout and len(layout.names) > 1]
+    if tables:
+        return max(tables, key=_plausibility)
+    return _layout(lines, reading.delimiter or ";", False)
+
+
+def _plausibility(layout: Layout) -> tuple[bool, bool, int, int]:
+    # With decimal commas, rows also split evenly at commas, but the "header" is then a data row.
+    numeric = sum(name[0].isdecimal() for name in layout.names) * 2 >= len(layout.names)
+    return not numeric, layout.agreement == 1, -layout.header_end, len(layout.names)
+
+
+def _layout(lines: list[str], delimiter: str, may_have_title: bool) -> Layout | None:
+    rows = _rows(lines, delimiter)
+    if not rows:
+        return None
+    widths = collections.Counter(len(cells) for _, cells in rows[1:] or rows)
+    width = max(widths, key=lambda size: (size > 1 or not may_have_title, widths[size], size))
+    position = _header_position([cells for _, cells in rows], width) if may_have_title else 0
+    (end, names), body = rows[position], [cells for _, cells in rows[position + 1 :]]
+    if 1 < len(names) == width - 1 and _has_row_names(body, width):
+        names = ["", *names]
+    agreement = sum(len(cells) == len(names) for cells in body) / len(body) if body else 1
+    named = tuple(name or UNNAMED.format(number) for number, name in enumerate(names, 1))
+    return Layout(delimiter, named, end, agreement)
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The rows that hold anything, each with its last line."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows = []
+    try:
+        for cells in reader:
+            if any(stripped := list(map(str.strip, cells))):
+                rows.append((reader.line_num, stripped))
+    except csv.Error:  # one enormous cell: the wrong separator, or an unclosed quote
+        pass
+    return rows
+
+
+def _header_position(rows: list[list[str]], width: int) -> int:
+    """The first row that names nearly every column in use. Titles above it fill a cell or two."""
+    fullest = max((sum(map(bool, cells)) for cells in rows if len(cells) == width), default=0)
+    for position, cells in enumerate(rows):
+        filled = sum(map(bool, cells))
+        lacks_corner = not cells[0] or (filled > 1 and _has_row_names(rows[position + 1 :], width))
+        if filled + lacks_corner >= fullest or filled > max(2, fullest / 2):
+            return position
+    return 0
+
+
+def _has_row_names(body: list[list[str]], width: int) -> bool:
+    """R's write.table gives each row a name, and the header no cell for it."""
+    return (
+        bool(body)
+        and all(len(cells) == width and cells[-1] + cells[0] for cells in body)
+        and any(cells[-1] for cells in body)
+        and all(cells[0].isdigit() for cells in body)
+        and len({cells[0] for cells in body}) == len(body)
+    )
+
+
+def find_decimal_mark(body: list[str], delimiter: str) -> str:
+    """The mark that the first rows show, or none if they leave it open."""
+    text = "".join(body)[: 1 << 16]
+    if delimiter == "," and '"' not in text:
+        return "."
+    edge = '"' if delimiter == "," else rf'["\s{re.escape(delimiter)}]'
+    commas = len(re.findall(rf"(?<={edge}){PLAIN_DECIMAL.format(',')}(?={edge})", "\n" + text))
+    points = len(re.findall(rf"(?<![\w.]){PLAIN_DECIMAL.format('[.]')}(?![\w.])", text))
+    if commas > points and (delimiter != "," or 4 * commas >= len(body)):
+        return ","
+    return "" if delimiter == ";" and not points else "."

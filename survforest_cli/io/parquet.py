@@ -1,0 +1,92 @@
+"""Read a Parquet file, or a folder of parts, in pieces."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from survforest_cli.errors import InputError
+from survforest_cli.io.arrow_types import declared_categories, plain_types
+from survforest_cli.io.options import Reading
+from survforest_cli.io.table import Header, Piece, Request, Source, Table
+
+Part = tuple[Path | IO[bytes], dict[str, str | None]]  # with the values that its folders name
+PIECE_CELLS = 1 << 23
+
+
+def parts_of(folder: Path) -> list[Part]:
+    """The parts in order of name. A folder such as year=2024 adds a column."""
+    parts: list[Part] = []
+    for path in sorted(folder.rglob("*"), key=_counting_order):
+        steps = path.relative_to(folder).parts
+        if path.is_file() and not any(step.startswith(("_", ".")) for step in steps):
+            pairs = (unquote(step).split("=", 1) for step in steps[:-1] if "=" in step)
+            keys = {key: None if v == "__HIVE_DEFAULT_PARTITION__" else v for key, v in pairs}
+            parts.append((path, keys))
+    if not parts:
+        raise InputError(f"{folder} is a folder with no Parquet parts in it.")
+    return parts
+
+
+def _counting_order(path: Path) -> str:
+    """part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source:
+    with _opened(parts[0][0], source) as file:
+        stored = file.schema_arrow.names
+    names = (*stored, *(name for name in parts[0][1] if name not in stored))
+    header = Header(source, names, reading.decimal or ".", bool(reading.decimal), reading.na)
+
+    def pieces(request: Request) -> Iterator[Piece]:
+        done = 0
+        for place, keys in parts:
+            own = dataclasses.replace(header, source=str(place) if len(parts) > 1 else source)
+            before = done
+            for cells in _batches(place, keys, own.source, request):
+                positions = np.arange(done, done + cells.num_rows) + 1
+                yield functools.partial(Table, own, cells, positions - before, positions)
+                done += cells.num_rows
+
+    return Source(header, pieces)
+
+
+def _batches(
+    place: Path | IO[bytes], keys: dict[str, str | None], source: str, request: Request
+) -> Iterator[pa.Table]:
+    with _opened(place, source) as file:
+        schema = file.schema_arrow
+        present, categories = set(schema.names), declared_categories(file.metadata.metadata)
+        stored = [name for name in request.names if name in present]
+        named = [name for name in request.names if name not in present]
+        if absent := [name for name in named if name not in keys]:
+            raise InputError(f"{source} has no column {absent[0]!r}, unlike the first part.")
+        size = max(min(request.rows, PIECE_CELLS // max(len(stored), 1)), 1)
+        batches = file.iter_batches(size, columns=stored, use_threads=False)
+        if file.metadata.num_rows == 0:
+            batches = [schema.empty_table().select(stored)]
+        for batch in batches:
+            cells = plain_types(pa.table(batch), categories)
+            for name in named:
+                cells = cells.append_column(
+                    name, pa.repeat(pa.scalar(keys[name], "str"), len(batch))
+                )
+            yield cells
+
+
+@contextlib.contextmanager
+def _opened(place: Path | IO[bytes], source: str) -> Iterator[pq.ParquetFile]:
+    try:
+        # Buffered reads keep memory flat, however large the row groups are.
+        yield pq.ParquetFile(place, buffer_size=1 << 16, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source} is not a readable Parquet file: {error}") from None

@@ -1,0 +1,153 @@
+"""A table in memory that remembers where its rows came from."""
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from survforest_cli import limits
+from survforest_cli.errors import InputError, listing, quoted
+from survforest_cli.kernels.types import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    """What is known of a table before its rows are read."""
+
+    source: str
+    names: tuple[str, ...]
+    decimal: str = "."  # empty while nothing has shown which mark is in use
+    decimal_stated: bool = False
+    na: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.names), limits.COLUMNS, f"columns in {self.source}")
+        seen: set[str] = set()
+        for name in self.names:
+            if name in seen:
+                raise InputError(
+                    f"{self.source}: the header has the duplicate column {quoted(name)}.\n"
+                    "Rename or remove one of them."
+                )
+            seen.add(name)
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(name.strip().casefold(), []).append(name)
+        return spellings
+
+    def lookup(self, name: str) -> str | None:
+        """The column of this name, in another letter case if need be."""
+        matches = self._spellings.get(name.strip().casefold(), [])
+        if name in matches:
+            return name
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.source}: {quoted(name)} could be any of {listing(matches)}. Rename one."
+            )
+        return matches[0] if matches else None
+
+    def find_all(self, names: Sequence[str], purpose: str) -> list[str]:
+        """The names were split at commas, and a column's own name may hold some."""
+        found, start = [], 0
+        while start < len(names):
+            joins = (
+                (n, glue.join(names[start : start + n])) for n in (4, 3, 2) for glue in (", ", ",")
+            )
+            count, name = next((join for join in joins if self.lookup(join[1])), (1, names[start]))
+            found.append(self.find(name, purpose))
+            start += count
+        return found
+
+    def find(self, name: str, purpose: str) -> str:
+        found = self.lookup(name)
+        if found is not None:
+            return found
+        close = difflib.get_close_matches(name.casefold(), self._spellings, 1)
+        hint = f"Its columns are {listing(self.names)}."
+        if close:
+            hint = f"Did you mean {quoted(self._spellings[close[0]][0])}?"
+        raise InputError(f"{self.source} has no column {quoted(name)} ({purpose}).\n{hint}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    header: Header
+    cells: pa.Table
+    rows: Array  # each row's number in its file; in CSV, the line on which it starts
+    positions: Array  # and among the rows of data, from 1
+    skipped: int = 0  # rows of nothing but separators
+
+    def __len__(self) -> int:
+        return self.rows.size
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells.column(name)
+
+    def error(self, index: Any, name: str, cause: str, remedy: str) -> InputError:
+        place = f"{self.header.source}, row {self.rows[index]}, column {quoted(name)}"
+        return InputError(f"{place}: {cause}.\n{remedy}")
+
+    def with_na(self, words: Sequence[str]) -> "Table":
+        """The same cells, with more words that mean a missing value."""
+        if set(words) <= set(self.header.na):
+            return self
+        header = dataclasses.replace(self.header, na=(*self.header.na, *words))
+        return dataclasses.replace(self, header=header)
+
+    def pieces(self, request: "Request") -> Iterator["Piece"]:
+        """The rows in portions, as a file would give them."""
+        starts = range(0, max(len(self), 1), request.rows)
+        return (functools.partial(self.take, slice(at, at + request.rows)) for at in starts)
+
+    def take(self, indices: Array | slice) -> "Table":
+        if isinstance(indices, slice):
+            return Table(
+                self.header, self.cells[indices], self.rows[indices], self.positions[indices]
+            )
+        return Table(
+            self.header, self.cells.take(indices), self.rows[indices], self.positions[indices]
+        )
+
+
+Piece = Callable[[], Table]  # parsing is put off, so that any thread can do it
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Which part of a table is wanted, and in what portions."""
+
+    names: Sequence[str]
+    rows: int  # in a piece, roughly
+
+    keep_empty_rows: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """An open table. It gives at least one piece, which may be empty."""
+
+    header: Header
+    pieces: Callable[[Request], Iterator[Piece]]
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    header = tables[0].header
+    try:
+        cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"{header.source}: the parts differ in their types: {error}") from None
+    rows, positions = np.hstack([(table.rows, table.positions) for table in tables])
+    return Table(header, cells, rows, positions, sum(table.skipped for table in tables))
+
+
+def from_arrow(cells: pa.Table, source: str) -> Table:
+    header = Header(source, tuple(cells.column_names))
+    rows = np.arange(1, cells.num_rows + 1)
+    return Table(header, cells, rows, rows)

@@ -1,0 +1,1 @@
+"""What compiled code runs on: compilation, its cache, vectors and random numbers."""

@@ -1,0 +1,33 @@
+"""The two ways to compile a function, and the conversions that compiled code needs."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from survforest_cli.kernels.runtime.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without Numba's runtime there is no reference counting, on which threads would contend.
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# In Numba, int() and float() keep a narrow type, and an unsigned one wraps round.
+as_int: Any = np.int64
+as_float: Any = np.float64
+# An unsigned index spares Numba's test for a negative one.
+unsigned: Any = np.uint64
+
+
+def kernel(function: Function) -> Function:
+    """An entry point for Python: cached on disk, and run without the GIL."""
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+def helper(function: Function) -> Function:
+    """A part of a kernel, compiled into its callers."""
+    return register_jitable(forceinline=True, **OPTIONS)(function)

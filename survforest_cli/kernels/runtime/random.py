@@ -1,0 +1,81 @@
+"""Random numbers from SplitMix64 (Steele et al. 2014).
+
+Whether a subject is in a tree's bag is a pure function of the seed, the tree and the subject.
+Out-of-bag prediction therefore needs nothing stored, and outlives any library's generators.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from survforest_cli.kernels.runtime.jit import as_int, helper
+from survforest_cli.kernels.types import Array, Bagging
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@helper
+def mix(bits: Any) -> Any:
+    """Scramble a uint64, or in plain Python an array of them."""
+    bits = (bits ^ (bits >> np.uint64(30))) * MULTIPLIERS[0]
+    bits = (bits ^ (bits >> np.uint64(27))) * MULTIPLIERS[1]
+    return bits ^ (bits >> np.uint64(31))
+
+
+@helper
+def derive(key: Any, index: Any) -> Any:
+    """An independent key for each index."""
+    return mix(np.uint64(key) + (np.uint64(index) + np.uint64(1)) * GOLDEN)
+
+
+@helper
+def tree_key(bagging: Bagging, tree: int) -> Any:
+    return derive(derive(bagging.seed, 0), tree)
+
+
+@helper
+def uniform(key: Any) -> float:
+    return as_int(key >> np.uint64(11)) * 2.0**-53
+
+
+@helper
+def below(stream: Array, limit: int) -> int:
+    """The stream's next integer in [0, limit)."""
+    stream[0] += GOLDEN
+    return as_int(mix(stream[0]) >> np.uint64(32)) * limit >> 32
+
+
+@helper
+def chance_left_out(bagging: Bagging) -> float:
+    return math.exp(-bagging.fraction) if bagging.replace else 1 - bagging.fraction
+
+
+@helper
+def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
+    """0 or 1 in a subsample; a Poisson count in a bootstrap."""
+    remaining = uniform(key) - left_out
+    if not bagging.replace:
+        return as_int(remaining >= 0)
+    count, chance = 0, left_out
+    while remaining >= 0 and count < 16:
+        count += 1
+        chance *= bagging.fraction / count
+        remaining -= chance
+    return count
+
+
+def left_out_by_tree(bagging: Bagging, trees: int, subject: Array) -> Array:
+    """(trees, subjects): whether each is out of bag, in NumPy and as the kernels have it."""
+    with np.errstate(over="ignore"):
+        keys = derive(tree_key(bagging, np.arange(trees))[:, None], subject)  # type: ignore[arg-type]
+    return np.less(uniform(keys), chance_left_out(bagging))
+
+
+@helper
+def draw_next(stream: Array, columns: Array, drawn: int) -> int:
+    """Move a random one of columns[drawn:] to columns[drawn], and return it."""
+    pick = drawn + below(stream, columns.size - drawn)
+    columns[drawn], columns[pick] = columns[pick], columns[drawn]
+    return columns[drawn]

@@ -1,0 +1,1 @@
+"""How each kind of tree finds the split of a node."""

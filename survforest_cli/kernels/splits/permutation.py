@@ -1,0 +1,196 @@
+"""`cif`: a permutation test of log-rank scores picks the feature (Hothorn et al. 2006).
+
+Features compete by p-value, with a category's dummies tested together, so having many values
+gives a feature no advantage.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.kernels.risk_sets import expected_events, rank_times, sum_events
+from survforest_cli.kernels.runtime.jit import as_float, as_int, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.random import draw_next
+from survforest_cli.kernels.splits.cuts import (
+    Totals,
+    best_cut,
+    every_cut,
+    keep_better,
+    project_column,
+    project_terms,
+    quantise,
+)
+from survforest_cli.kernels.types import PRESENT, Array, Rules, Sample
+from survforest_cli.kernels.workspace import Node, RiskSets, Split, Workspace, new_risk_sets
+
+
+class PermutationTest(NamedTuple):
+    log_significance: float
+    scores: Array  # (causes, rows): computed once from the whole sample, as in party
+    group_start: Array  # columns that are tested together are neighbours
+    mean_score: Array  # by dummy of the chosen category
+    dummies: Array
+
+
+def permutation_test(sample: Sample, group_start: Array, significance: float) -> PermutationTest:
+    rows, widest = np.arange(sample.step.size, dtype="u4"), int(np.diff(group_start).max())
+    scores, sets = (
+        np.zeros((sample.causes, rows.size), "f4"),
+        new_risk_sets(rows.size, sample.steps),
+    )
+    fill_logrank_scores(sample, rows, sets, scores)
+    return PermutationTest(
+        math.log(significance), scores, group_start, np.zeros(widest), np.zeros(widest, "u4")
+    )
+
+
+@kernel
+def fill_logrank_scores(sample: Sample, rows: Array, sets: RiskSets, scores: Array) -> None:
+    """Observed less expected events, for each unit of weight."""
+    times = rank_times(sample, rows, sample.weight, sets)
+    for cause in range(sample.causes):
+        sum_events(sets, rows.size, times, cause + 1, sets.events)
+        expected_events(sets, rows.size, times, sets.weight, sample.delayed)
+        for i in range(rows.size):
+            scores[cause, i] = (sets.observed[i] - sets.expected[i]) / max(sets.weight[i], 1e-30)
+
+
+@helper
+def find_split(
+    test: PermutationTest,
+    sample: Sample,
+    rules: Rules,
+    work: Workspace,
+    node: Node,
+    cause: int,
+    best: Split,
+) -> Split:
+    size = node.rows.size
+    if size < max(rules.min_split, 2 * rules.min_leaf):
+        return best
+    weight, variance = centre_scores(test.scores[cause - 1], work, node.rows)
+    if variance < 1e-10:
+        return best
+    group = most_significant(test, sample, rules, work, node.rows, weight, variance)
+    if group < 0:
+        return best
+    terms = project_group(test, sample, work, node.rows, group)
+    cuts, count = work.cuts, every_cut(work, size)
+    for cut in range(count):
+        spread = variance * cuts.expected[cut] * (1 - cuts.expected[cut] / weight)
+        cuts.statistic[cut] = cuts.observed[cut] ** 2 / spread if spread > 0 else 0
+    statistic, threshold = best_cut(cuts, count, rules, Totals(size, 0, 0.0, 1))
+    if test.group_start[group + 1] - test.group_start[group] > 1:
+        threshold *= PRESENT
+        project_terms(sample, node.rows, terms, work)
+    return keep_better(work, size, best, Split(statistic, threshold, terms))
+
+
+@helper
+def centre_scores(scores: Array, work: Workspace, rows: Array) -> tuple[float, float]:
+    """Put weighted, centred scores in `observed` and weights in `expected`.
+
+    Returns the total weight and the scores' variance.
+    """
+    sets, weight, first, second = work.sets, 0.0, 0.0, 0.0
+    for i in range(rows.size):
+        sets.expected[i] = work.bag_weight[rows[i]]
+        weighted = as_float(sets.expected[i]) * scores[rows[i]]
+        weight, first = weight + sets.expected[i], first + weighted
+        second += weighted * scores[rows[i]]
+    for i in range(rows.size):
+        sets.observed[i] = sets.expected[i] * (scores[rows[i]] - first / weight)
+    return weight, (second - first * first / weight) / (weight - min(1.0, weight / rows.size))
+
+
+@helper
+def most_significant(
+    test: PermutationTest,
+    sample: Sample,
+    rules: Rules,
+    work: Workspace,
+    rows: Array,
+    weight: float,
+    variance: float,
+) -> int:
+    """The drawn group with the smallest p-value, or -1 if none is significant."""
+    groups = work.columns[: test.group_start.size - 1]
+    winner, lowest = -1, test.log_significance
+    for drawn in range(min(rules.mtry, groups.size)):
+        group = as_int(draw_next(work.stream, groups, drawn))
+        start, stop = test.group_start[group], test.group_start[group + 1]
+        squares, freedom = explained_squares(sample, rows, work.sets, start, stop, weight)
+        if freedom > 0:
+            log_p = log_chi_square_tail(squares / variance, freedom)
+            if log_p < lowest:
+                winner, lowest = group, log_p
+    return winner
+
+
+@helper
+def column_sums(
+    sample: Sample, rows: Array, sets: RiskSets, column: int
+) -> tuple[float, float, float]:
+    """The sums of x * score, x * weight and x^2 * weight."""
+    linear = first = second = 0.0
+    for i in range(rows.size):
+        x = as_float(sample.x[rows[i], unsigned(column)])
+        linear += x * sets.observed[i]
+        first += x * sets.expected[i]
+        second += x * x * sets.expected[i]
+    return linear, first, second
+
+
+@helper
+def explained_squares(
+    sample: Sample, rows: Array, sets: RiskSets, start: int, stop: int, weight: float
+) -> tuple[float, int]:
+    """The quadratic statistic of Strasser and Weber (1999), unscaled, and its freedom."""
+    squares, freedom = 0.0, -1
+    for column in range(start, stop):
+        linear, first, second = column_sums(sample, rows, sets, column)
+        if stop - start == 1:
+            spread = second - first * first / weight
+            return (linear * linear / spread, 1) if spread > 1e-9 * second else (0.0, 0)
+        if second > 0:
+            squares, freedom = squares + linear * linear / second, freedom + 1
+    return squares, freedom
+
+
+@helper
+def log_chi_square_tail(statistic: float, freedom: int) -> float:
+    """log P(chi-square > statistic), by the finite series for whole degrees of freedom."""
+    half = statistic / 2
+    if half < 1e-12:
+        return 0.0
+    series, term, order = 0.0, 1.0, 1.0
+    if freedom % 2:
+        root = math.sqrt(half)
+        series = math.erfc(root) * math.exp(half) if half < 500 else 1 / math.sqrt(math.pi * half)
+        term, order = 2 * root / math.sqrt(math.pi), 1.5
+    for _ in range(freedom // 2):
+        series += term
+        term *= half / order
+        order += 1
+    return math.log(series) - half
+
+
+@helper
+def project_group(
+    test: PermutationTest, sample: Sample, work: Workspace, rows: Array, group: int
+) -> int:
+    """Project on a number as it is, or on levels ordered by mean score. Returns the terms."""
+    start, stop = test.group_start[group], test.group_start[group + 1]
+    if stop - start == 1:
+        project_column(sample, rows, start, work)
+        return 1
+    for level in range(stop - start):
+        linear, first, _ = column_sums(sample, rows, work.sets, start + level)
+        test.mean_score[level] = linear / first if first > 0 else 0.0
+        test.dummies[level] = start + level
+    terms = quantise(test.mean_score, test.dummies, stop - start, work)
+    project_terms(sample, rows, terms, work)
+    for i in range(rows.size):
+        work.trial.projection[i] //= PRESENT
+    return terms

@@ -1,0 +1,1 @@
+"""The methods. Each has one file, and one line in `table.py`."""

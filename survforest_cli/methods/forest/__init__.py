@@ -1,0 +1,1 @@
+"""What the forests share: their parameters, growing, tuning and predicting."""

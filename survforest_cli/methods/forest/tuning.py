@@ -1,0 +1,154 @@
+"""Choose the parameters that the user left open, with small pilot forests scored out of bag.
+
+A small forest's error is swollen by its own randomness, which would favour smooth settings.
+Each pilot is therefore two independent forests. The product of their errors estimates the
+squared error of a forest with endless trees.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from survforest_cli.features.cohort import Inputs, spread_rows
+from survforest_cli.kernels.runtime.random import chance_left_out
+from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.methods.forest.fitted import Forest
+from survforest_cli.methods.forest.growing import Batch, fit_forest, grow_batch, tree_effort
+from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
+from survforest_cli.methods.interface import Result, TrainingData
+from survforest_cli.methods.recalibration import recalibrate
+from survforest_cli.methods.settings import Settings
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.time_grid import TimeGrid
+
+PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 12, 100  # for each half of a pilot
+QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the event times, at which pilots are scored
+STRETCH_RANGE = (0.8, 1.3)  # the boldness that recalibration can be trusted to correct
+FEWEST_OUT_OF_BAG = 30  # trees, to recalibrate; with fewer, their noise looks like boldness
+
+Changes = list[dict[str, Any]]  # each is tried by itself
+
+
+class Tuning(NamedTuple):
+    """How a method is tuned."""
+
+    rounds: Sequence[Callable[[Any, int], Changes]]  # from the parameters so far and the columns
+    evidence: float  # the standard errors by which a change must win
+    fewest_events: int  # below which nothing can be learned
+
+
+class Trial(NamedTuple):
+    """The rows and steps on which pilot forests are scored."""
+
+    sample: Sample
+    grid: TimeGrid
+    inputs: Inputs
+    steps: Array
+    case: Array  # (rows, steps): whether the event had happened
+    weight: Array  # (rows, steps): censoring weights; each column adds up to 1
+
+
+def fit_tuned(
+    data: TrainingData,
+    asked: Settings,
+    defaults: ForestParameters,
+    tuning: Tuning,
+    workers: Workers,
+) -> Result:
+    """Tune, grow and recalibrate a forest, as far as the data allows."""
+    sample, parameters, tuned = data.sample, defaults, None
+    # Scaling one hazard by itself is not sound beside a competing one.
+    recalibrates = sample.causes == 1 and defaults.resample != "periods"
+    recalibrates &= defaults.trees * chance_left_out(defaults.bagging) >= FEWEST_OUT_OF_BAG
+    if not data.cohort.outcome.start_stop:  # such a subject has no single curve to score
+        trial = _new_trial(sample, data.grid)
+        if trial.case[:, -1].sum() >= tuning.fewest_events:
+            parameters = _tune(trial, asked, defaults, tuning, recalibrates, workers)
+            tuned = [n for n in vars(asked) if getattr(parameters, n, 0) != getattr(defaults, n, 0)]
+    result = fit_forest(sample, parameters, workers)._replace(tuned=tuned)
+    assert isinstance(result.fitted, Forest)
+    if recalibrates and result.fitted.trees.left.any():
+        return result._replace(fitted=recalibrate(result.fitted, sample, data.grid, workers))
+    return result
+
+
+def _new_trial(sample: Sample, grid: TimeGrid) -> Trial:
+    rows, steps = spread_rows(sample), np.unique(grid.steps_reaching(QUANTILES))
+    # Censoring at a step comes after it, so those rows are known to be event-free there.
+    time = sample.step + 0.5 * (sample.status == CENSORED)
+    entry = sample.entry.astype(float) if sample.delayed else None
+    outcome = Outcome(time, sample.status, sample.weight.astype(float), sample.subject, entry)
+    known = list(map(CensoringWeights(outcome.take(rows)).known_at, steps))
+    case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
+    return Trial(sample, grid, Inputs(sample.x[rows], sample.subject[rows]), steps, case, weight)
+
+
+def _tune(
+    trial: Trial,
+    asked: Settings,
+    best: ForestParameters,
+    tuning: Tuning,
+    stretches: bool,
+    workers: Workers,
+) -> ForestParameters:
+    """In each round, the best so far meets its changed forms."""
+    trees = int(np.clip(PILOT_EFFORT // tree_effort(trial.sample, best), FEWEST_TREES, MOST_TREES))
+    losses: dict[ForestParameters, Array] = {}
+    for changes_of in tuning.rounds:
+        changes = changes_of(best, trial.sample.columns)
+        left_open = ({k: v for k, v in c.items() if k not in asked.given()} for c in changes)
+        changed = (dataclasses.replace(best, **change) for change in left_open)
+        candidates = list(dict.fromkeys([best, *changed]))
+        if len(candidates) == 1:
+            continue
+        new = [candidate for candidate in candidates if candidate not in losses]
+        pilots = [_pilot(candidate, trees, half) for candidate in new for half in (1, 2)]
+        risks = list(workers.map(_out_of_bag_risk, trial, pilots, "Tuning"))
+        for candidate, first, second in zip(new, risks[::2], risks[1::2], strict=True):
+            losses[candidate] = _loss(trial, first, second, stretches)
+        compared = np.array([losses[candidate] for candidate in candidates])
+        best = candidates[_winner(compared, trial.inputs.subject, tuning.evidence)]
+    return best
+
+
+def _pilot(parameters: ForestParameters, trees: int, half: int) -> Batch:
+    pilot = dataclasses.replace(parameters, seed=parameters.seed ^ half)
+    if why_none_held_out(pilot.sampling, pilot.sample_fraction, pilot.resample):
+        # The bootstrap of subjects is the nearest scheme that leaves some out of bag.
+        pilot = dataclasses.replace(pilot, resample="subjects", sampling="bootstrap")
+    return Batch(pilot, slice(0, trees))
+
+
+def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
+    trees, parameters = grow_batch(trial.sample, pilot), pilot.parameters
+    forest = Forest(trees, parameters.bagging, parameters.aggregate)
+    return (
+        forest.predictor(trial.grid, trial.steps, Workers(1)).curves(trial.inputs)(trial.steps).risk
+    )
+
+
+def _loss(trial: Trial, first: Array, second: Array, stretches: bool) -> Array:
+    """Each row's Brier score from a pilot's two halves, after any stretch by recalibration."""
+    weight, overall = trial.weight, (trial.weight * trial.case).sum(0)
+    outcome, (first, second) = (
+        trial.case - overall,
+        np.nan_to_num([first - overall, second - overall]),
+    )
+    stretch = 1.0
+    if stretches:
+        signal = max((weight * first * second).sum(), 1e-12)
+        stretch = np.clip((weight * outcome * (first + second) / 2).sum() / signal, *STRETCH_RANGE)
+    return (weight * (outcome - stretch * first) * (outcome - stretch * second)).sum(1)
+
+
+def _winner(losses: Array, subject: Array, evidence: float) -> int:
+    """Of (candidates, rows) losses: the best that clearly beats the first, or else the first."""
+    subject = np.unique(subject, return_inverse=True)[1]
+    gains = np.array([np.bincount(subject, losses[0] - loss) for loss in losses])
+    clear = gains.mean(1) > evidence * gains.std(1) / math.sqrt(gains.shape[1])
+    return int(np.where(clear, gains.mean(1), 0).argmax())

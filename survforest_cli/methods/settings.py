@@ -1,0 +1,122 @@
+"""The options of `fit` that shape the model, as the user gave them.
+
+None leaves a choice to the method's defaults, or to tuning. `table.py` says which method takes
+which option.
+"""
+
+import dataclasses
+from typing import Any
+
+from survforest_cli import limits
+from survforest_cli.errors import InputError
+from survforest_cli.methods.table import METHODS
+from survforest_cli.options import flag, option, validate
+
+TREES, OWN = "Trees (defaults depend on the method)", "Particular methods"
+
+
+def seed_option() -> Any:
+    """--seed, for every command that draws random numbers."""
+    return option(2019, "The same seed gives the same result.", "N", low=0, high=2**63 - 1)
+
+
+def _count(help: str, low: int, high: int = 10**9, panel: str | None = TREES) -> Any:
+    return option(None, help, "N", low=low, high=high, panel=panel)
+
+
+def _number(help: str, panel: str = OWN, low: float = 0, **rules: Any) -> Any:
+    return option(None, help, "X", low=low, panel=panel, **rules)
+
+
+def _choice(help: str, *choices: str, panel: str = OWN) -> Any:
+    return option(None, help, choices=choices, panel=panel)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Model"""
+
+    method: str = option("oblique", "The kind of model.", choices=tuple(METHODS))
+    trees: int | None = _count("The number of trees. Default: 500.", 1, limits.TREES, None)
+    tune: bool = option(
+        True, "Choose the settings that were left open, and recalibrate, by out-of-bag error."
+    )
+    seed: int = seed_option()
+    mtry: int | None = _count("Columns drawn for each split.", 1)
+    min_leaf: int | None = _count("The fewest rows, or person-periods, in a leaf.", 1)
+    min_split: int | None = _count(
+        "The fewest rows, or person-periods, in a node that is split.", 2
+    )
+    min_leaf_events: int | None = _count("The fewest events in a leaf.", 0)
+    min_split_events: int | None = _count("The fewest events in a node that is split.", 1)
+    max_depth: int | None = _count("The most splits above a leaf. 0 gives one curve.", 0, 1000)
+    cuts: int | None = _count(
+        "Random cuts tried along each direction. For rsf and discrete, 0 tries them all.", 0, 1024
+    )
+    min_statistic: float | None = _number(
+        "The log-rank chi-square that a split must exceed.", TREES
+    )
+    tries: int | None = _count("Directions tried before a node gives up.", 1, 100, OWN)
+    step: str | None = _choice(
+        "Whether the Cox scoring step allows for correlation between columns.", "diagonal", "full"
+    )
+    shrinkage: float | None = _number(
+        "The chi-square at which a column's slope in a split is halved.", high=1000
+    )
+    early_share: float | None = _number(
+        "The share of nodes that are split on their earlier events only.", high=1
+    )
+    alpha: float | None = _number("The elastic net's mix, from ridge (0) to lasso (1).", high=1)
+    gamma: float | None = _number("The penalty on each further term of a split.")
+    significance: float | None = _number("The p-value that a split must beat.", low=1e-300, high=1)
+    aggregate: str | None = _choice(
+        "How trees are combined: mean survival, mean cumulative hazard, pooled counts, or "
+        "counts pooled with equal weight for each tree.",
+        *("survival", "cumhaz", "pooled", "weighted"),
+        panel=TREES,
+    )
+    sampling: str | None = _choice(
+        "Draw each tree's sample without or with replacement.",
+        "subsample",
+        "bootstrap",
+        panel=TREES,
+    )
+    sample_fraction: float | None = _number("The size of each tree's sample.", TREES, 1e-6, high=1)
+    time_points: int | None = _count(
+        "The most distinct event times that are kept. Default: 1000.", 2, limits.TIME_POINTS
+    )
+    split: str | None = _choice("The split criterion.", "hellinger", "gini")
+    resample: str | None = _choice(
+        "Resample whole subjects, or person-periods one by one.", "subjects", "periods"
+    )
+    intervals: str | None = option(
+        None,
+        "Group times into periods: a count (12), a width (width=30) or edges (30,90,180).",
+        "SPEC",
+        panel=OWN,
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)
+        for name in self.given():
+            if not self.applies(name):
+                raise InputError(
+                    f"{flag('no_tune' if name == 'tune' else name)} does not apply to --method "
+                    f"{self.method}, only to {', '.join(self.methods_taking(name))}."
+                )
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {
+            name: value for name, value in vars(self).items() if value != getattr(Settings, name)
+        }
+
+    def applies(self, name: str) -> bool:
+        """Whether the chosen method takes this option."""
+        takers = self.methods_taking(name)
+        return self.method in takers or not takers
+
+    @staticmethod
+    def methods_taking(name: str) -> tuple[str, ...]:
+        """The methods that list this option. One that none lists, such as --seed, is for all."""
+        return tuple(method for method, entry in METHODS.items() if name in entry.options.split())

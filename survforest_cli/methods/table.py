@@ -1,0 +1,45 @@
+"""The table of methods. It imports none of them until one is needed, so that --help is quick."""
+
+import pkgutil
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from survforest_cli.methods.interface import Fitted, Method
+
+
+class Entry(NamedTuple):
+    """A method's file in this folder, and the options that it takes besides --seed."""
+
+    file: str
+    options: str
+    has_coefficients: bool = False  # which `importance --kind negation` reverses
+
+    def load(self) -> "Method":
+        return pkgutil.resolve_name(f"{__package__}.{self.file}:")
+
+
+FOREST = "trees mtry min_leaf min_split max_depth sampling sample_fraction"
+CONTINUOUS = f"{FOREST} aggregate time_points"
+LOGRANK = f"{CONTINUOUS} cuts min_leaf_events min_split_events min_statistic"
+
+METHODS = {
+    "oblique": Entry("oblique", f"{LOGRANK} tune tries step shrinkage early_share", True),
+    "orsf": Entry("orsf", f"{LOGRANK} alpha gamma", True),
+    "orsf-cv": Entry("orsf", f"{LOGRANK} alpha gamma", True),
+    "rsf": Entry("rsf", LOGRANK),
+    "cif": Entry("cif", f"{CONTINUOUS} significance"),
+    "discrete": Entry("discrete", f"{FOREST} tune cuts split resample intervals"),
+    "cox": Entry("cox", "alpha time_points", True),
+}
+
+# The kinds of fitted model, by their names in the model file.
+KINDS = {
+    "forest": "forest.fitted:Forest",
+    "cox": "cox:Cox",
+    "recalibrated": "recalibration:Recalibrated",
+}
+
+
+def fitted_class(kind: str) -> "type[Fitted]":
+    """The class that restores a fitted model of this kind."""
+    return pkgutil.resolve_name(f"{__package__}.{KINDS[kind]}")

@@ -1,0 +1,45 @@
+"""Check every size and index of a model that came from a file, since the kernels check none."""
+
+import numpy as np
+
+from survforest_cli import limits
+from survforest_cli.errors import require
+from survforest_cli.features.encoding import DUMMY, SCORE, Encoding
+from survforest_cli.kernels.types import are_offsets, within
+from survforest_cli.model.model import Model
+from survforest_cli.survival.time_grid import TimeGrid
+
+
+def check_model(model: Model) -> None:
+    """Raise ValueError, naming the part, if anything is amiss."""
+    _check_encoding(model.encoding)
+    _check_grid(model.grid)
+    require(model.roles.time and model.roles.event, "outcome")
+    require(len(model.fingerprint.sketch_sizes) == len(model.fingerprint.chances), "fingerprint")
+    model.fitted.check(model.encoding, model.grid)
+
+
+def _check_encoding(encoding: Encoding) -> None:
+    bins, columns = encoding.bins, encoding.columns
+    by_column = (bins.source, bins.missing, encoding.kind, encoding.detail)
+    require(columns and all(array.shape == (columns,) for array in by_column), "columns")
+    require(bins.start.size == columns + 1 and are_offsets(bins.start, 1), "bins")
+    require(bins.edge.shape == bins.code.shape == (bins.start[-1],), "edges")
+    require(within(bins.source, 0, len(encoding.features) - 1), "sources")
+    require(are_offsets(bins.source) and within(encoding.kind, 0, SCORE), "kinds of column")
+    for feature in encoding.features:
+        require(feature.kind in ("number", "boolean", "category"), "kinds of feature")
+        require(all(isinstance(text, str) for text in (feature.name, *feature.levels)), "names")
+        require(feature.low <= feature.high and feature.missing >= 0, "ranges")
+    for column in np.flatnonzero(encoding.kind == DUMMY):
+        levels = encoding.features[bins.source[column]].levels
+        require(0 <= encoding.detail[column] < len(levels), "levels")
+
+
+def _check_grid(grid: TimeGrid) -> None:
+    times, counts = grid.times, (grid.at_risk, grid.events, grid.competing, grid.damping)
+    require(times.ndim == 1 and 0 < times.size <= limits.TIME_POINTS, "times")
+    require(0 <= grid.start <= times[0] and (np.diff(times) > 0).all(), "the order of times")
+    require(all(array.shape == times.shape and within(array, 0) for array in counts), "counts")
+    require(0 <= grid.prior <= 1, "prior")
+    require(grid.events.any() and times[-1] <= grid.follow_up < np.inf, "follow-up")

@@ -1,0 +1,43 @@
+"""Rewrite the manifest of an older format as the current one. The arrays stay as they are."""
+
+from survforest_cli.methods.forest.parameters import why_none_held_out
+from survforest_cli.methods.settings import Settings
+from survforest_cli.model.archive import Manifest
+
+
+def from_version_1(old: Manifest) -> Manifest:
+    """Version 1 had one forest or Cox model, one sketch of its rows, and no time of first entry."""
+    settings, training = old["settings"], old["training"]
+    fitted, path = _fitted(settings), "fitted"
+    if any(old["calibration"].values()):
+        fitted = {"kind": "recalibrated", "fields": old["calibration"], "parts": [fitted]}
+        path = "fitted.0"
+    groups, arrays = {"steps": "bins", "timeline": "grid", "trees": path, "cox": path}, {}
+    for member, entry in old["arrays"].items():
+        group, name = member.replace("rivals", "competing").split(".")
+        arrays[f"{groups.get(group, group)}.{name}"] = entry | {"member": member}
+    fingerprint, asked = training.pop("fingerprint"), Settings(**old["asked"])
+    fingerprint |= {"outcomes": "", "chances": [fingerprint.pop("chance")]}
+    fingerprint["sketch_sizes"] = old["arrays"]["fingerprint.sketch"]["shape"]
+    bags = settings["sampling"], settings["sample_fraction"], settings["resample"]
+    training |= {"effective_size": None, "columns": None, "copies_grouped": False}
+    training["settings"] = {k: v for k, v in settings.items() if asked.applies(k) and v is not None}
+    training["why_none_held_out"] = why_none_held_out(*bags)
+    periods = settings["method"] == "discrete"
+    return old | {
+        "version": 2,
+        "na": [],
+        "options": old["asked"],
+        "grid": old["timeline"] | {"start": 0.0, "periods": periods, "thinned": False},
+        "fingerprint": fingerprint,
+        "fitted": fitted,
+        "arrays": arrays,
+    }
+
+
+def _fitted(settings: Manifest) -> Manifest:
+    if settings["method"] == "cox":
+        return {"kind": "cox", "fields": {"seed": settings["seed"]}, "parts": []}
+    bagging = settings["seed"], settings["sample_fraction"], settings["sampling"] == "bootstrap"
+    fields = {"bagging": bagging, "aggregate": settings["aggregate"] or "hazard"}
+    return {"kind": "forest", "fields": fields, "parts": []}

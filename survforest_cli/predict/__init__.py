@@ -1,0 +1,1 @@
+"""Use a model on a table: from its curves to the columns that `predict` gives."""

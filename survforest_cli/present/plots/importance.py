@@ -1,0 +1,29 @@
+"""Importance as bars."""
+
+from typing import Any
+
+from survforest_cli.explain.importance import Importance
+from survforest_cli.present.plots import COLOURS, GREY, panels, shortened
+
+MOST_BARS = 30
+
+
+def importance_figure(result: Importance) -> Any:
+    """The leading features, each with its standard error."""
+    count, importance, error = (
+        len(result.features),
+        result.importance[:MOST_BARS],
+        result.se[:MOST_BARS],
+    )
+    names = [shortened(name, 36) for name in result.features[:MOST_BARS]]
+    pitch = 0.36 if any("\n" in name for name in names) else 0.26
+    figure, (axes,) = panels(1, 1, 7, 1.2 + pitch * len(names))
+    places, errors = range(len(names)), {"ecolor": "#222222", "elinewidth": 1}
+    axes.barh(places, importance, 0.7, xerr=error, color=COLOURS[5], error_kw=errors)
+    axes.set_yticks(places, names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.set_xlabel("Fall in scaled Brier score, ± 1 standard error")
+    top = f", top {MOST_BARS} of {count:,}" if count > MOST_BARS else ""
+    axes.set_title(f"{result.kind.capitalize()} importance ({result.sample}{top})")
+    return figure

@@ -1,0 +1,81 @@
+"""Rich tables for the terminal. Cells are Text, so that users' brackets are never markup."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import rich
+
+from survforest_cli.errors import printable
+
+MOST_ROWS = 1000
+LONGEST_CELL = 80  # characters
+WIDEST_COLUMN, COLUMN_GAP = 40, 3  # characters; longer text is folded
+
+
+def cell(value: Any, decimals: int | None = None) -> str:
+    """Any value as short, harmless text on one line."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.{decimals}f}" if decimals else f"{value:.6g}"
+    text = str(value)
+    if len(text) > LONGEST_CELL:  # names that differ at all usually differ at one end
+        text = f"{text[: LONGEST_CELL - 23]}...{text[-20:]}"
+    return printable(text).replace("\n", "\\n")
+
+
+def say(text: str, style: str = "") -> None:
+    """Print a line, with no markup."""
+    rich.get_console().print(
+        printable(text), style=style, markup=False, highlight=False, emoji=False
+    )
+
+
+def show(
+    heads: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Iterable[int] = (0,)
+) -> None:
+    """Print a table. One that is too wide is continued below, so that no digit is cut off."""
+    console, rows, left = rich.get_console(), list(rows), set(text_columns)
+    widths = [max(map(len, column)) + COLUMN_GAP for column in zip(heads, *rows, strict=True)]
+    shown: list[int] = []
+    for column, width in enumerate(widths):
+        used = sum(min(widths[at], WIDEST_COLUMN) for at in shown)
+        if len(shown) > 1 and used + min(width, WIDEST_COLUMN) > console.width:
+            console.print(_table(heads, rows, shown, left))
+            shown = [0]
+        shown.append(column)
+    console.print(_table(heads, rows, shown, left))
+
+
+def _table(
+    heads: Sequence[str], rows: list[Sequence[str]], shown: list[int], left: set[int]
+) -> Any:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for at in shown:
+        justify: Any = "left" if at in left else "right"
+        table.add_column(
+            Text(cell(heads[at])), justify=justify, overflow="fold", no_wrap=at not in left
+        )
+    for row in rows:
+        table.add_row(*(Text(row[at]) for at in shown))
+    return table
+
+
+def show_table(table: pa.Table, as_typed: Iterable[str] = (), total: int = 0) -> None:
+    """Numbers get four decimals, except in the columns that are `as_typed` by the user.
+
+    `total` counts the rows of the whole result, if the table is only its start.
+    """
+    decimals = [None if name in set(as_typed) else 4 for name in table.column_names]
+    columns = [column.to_pylist() for column in table[:MOST_ROWS].columns]
+    rows = ([*map(cell, row, decimals)] for row in zip(*columns, strict=True))
+    text = [at for at, column in enumerate(table.columns) if column.type == pa.string()]
+    show(table.column_names, rows, text)
+    if (total := max(total, len(table))) > MOST_ROWS:
+        say(f"The first {MOST_ROWS:,} of {total:,} rows. Use -o or a pipe for them all.", "dim")

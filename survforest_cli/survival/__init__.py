@@ -1,0 +1,1 @@
+"""The outcome, and the statistics of it that need no features."""

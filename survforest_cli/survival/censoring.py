@@ -1,0 +1,92 @@
+"""Weights that make up for censoring and late entry.
+
+A row that fails gets its jump of the Kaplan-Meier curve. The rows still at risk after a horizon
+share what is left. With right censoring alone, these are the weights 1/G(y-) and 1/G(t) of
+Graf et al. (1999), with events before censoring at a tie.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
+from survforest_cli.survival.life_table import life_table
+from survforest_cli.survival.outcome import Outcome
+
+
+@dataclasses.dataclass(frozen=True)
+class KnownStatus:
+    """Who is known to have had the event by a horizon, or not. The weights add up to 1."""
+
+    case: Array  # bool
+    weight: Array  # 0 where it is not known
+
+    @functools.cached_property
+    def risk(self) -> float:
+        return float((self.weight * self.case).sum())
+
+    @functools.cached_property
+    def complete(self) -> bool:
+        """False past the end of follow-up, where the survivors' fate is unknown."""
+        return bool(self.weight.sum() > 1 - 1e-6)
+
+    @functools.cached_property
+    def informative(self) -> bool:
+        return self.complete and 1e-12 < self.risk < self.weight.sum() - 1e-12
+
+
+class CensoringWeights:
+    """An outcome on the grid of its own distinct times."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.times, rank = np.unique(outcome.time, return_inverse=True)
+        self.step = rank + 1
+        self.entry = np.zeros_like(rank)
+        if outcome.entry is not None:
+            self.entry = np.searchsorted(self.times, outcome.entry, "right")
+        self.table = life_table(
+            self.entry, self.step, outcome.status, outcome.weight, self.times.size
+        )
+        self.failed = outcome.status != CENSORED
+
+    @functools.cached_property
+    def jump(self) -> Array:
+        """By step: the probability that one unit of failing weight stands for."""
+        return self.table.survival[:-1] * self.table.share
+
+    @functools.cached_property
+    def failure_weight(self) -> Array:
+        return self.outcome.weight * self.jump[self.step - 1] * self.failed
+
+    def step_at(self, horizon: float) -> int:
+        return int(np.searchsorted(self.times, horizon, "right"))
+
+    def known_at(self, horizon: float) -> KnownStatus:
+        outcome, step = self.outcome, self.step_at(horizon)
+        ended, entered = self.step <= step, self.entry <= step
+        free = outcome.weight * (~ended & entered)
+        if not free.any():  # those censored on a study's last day were event-free through it
+            free = outcome.weight * ((outcome.time == horizon) & ~self.failed)
+        weight = self.failure_weight * ended
+        weight += free * (self.table.survival[step] / max(free.sum(), 1e-300))
+        return KnownStatus(ended & (outcome.status == EVENT), weight)
+
+
+def from_baseline(outcome: Outcome) -> tuple[Array, Outcome]:
+    """Each subject's first row, with the outcome at the end of its unbroken follow-up.
+
+    Later rows of start-stop data hold values that were not known when follow-up began.
+    """
+    if not outcome.start_stop:
+        return np.arange(len(outcome)), outcome
+    order = np.lexsort((outcome.time, outcome.subject))
+    begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
+    assert outcome.entry is not None
+    breaks = np.flatnonzero(begins | (outcome.entry[order] > np.roll(outcome.time[order], 1)))
+    first, last = order[begins], order[np.r_[breaks[1:], order.size][begins[breaks]] - 1]
+    start = outcome.take(first)
+    return first, Outcome(
+        outcome.time[last], outcome.status[last], start.weight, start.subject, start.entry
+    )

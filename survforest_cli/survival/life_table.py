@@ -1,0 +1,53 @@
+"""Kaplan-Meier and Aalen-Johansen estimates for a whole sample."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from survforest_cli.kernels.types import COMPETING, EVENT, Array
+
+
+@dataclasses.dataclass(frozen=True)
+class LifeTable:
+    """Weights by step, from step 1. The curves start one earlier, at step 0."""
+
+    at_risk: Array
+    events: Array
+    competing: Array
+    damping: Array
+
+    @functools.cached_property
+    def share(self) -> Array:
+        """The hazard that one unit of weight adds by failing."""
+        return self.damping / np.maximum(self.at_risk, 1e-300)
+
+    @functools.cached_property
+    def survival(self) -> Array:
+        hazard = np.minimum((self.events + self.competing) * self.share, 1)
+        return np.r_[1, np.cumprod(1 - hazard)]
+
+    @functools.cached_property
+    def risk(self) -> Array:
+        return np.r_[0, np.cumsum(self.survival[:-1] * (self.events * self.share))]
+
+
+def sum_at_risk(entry: Array, step: Array, weight: Array, steps: int) -> Array:
+    """For rows that are at risk in steps (entry, step]."""
+    leaving = np.bincount(step, weight, steps + 1) - np.bincount(entry, weight, steps + 1)
+    return np.cumsum(leaving[:0:-1])[::-1]
+
+
+def life_table(entry: Array, step: Array, status: Array, weight: Array, steps: int) -> LifeTable:
+    damping = np.ones(steps)
+    if entry.any():
+        # Until the risk set peaks, it counts as at least the cube root of the sample's size
+        # (after Lai and Ying 1991). One early death among two entrants would halve the curve.
+        rows = sum_at_risk(entry, step, (weight > 0).astype(float), steps)
+        early = slice(int(rows.argmax()))
+        damping[early] = np.minimum(rows[early] / min(np.cbrt(step.size), max(rows.max(), 1)), 1)
+    events, competing = (
+        np.bincount(step, weight * (status == cause), steps + 1)[1:] for cause in (EVENT, COMPETING)
+    )
+    at_risk = np.maximum(sum_at_risk(entry, step, weight, steps), events + competing)
+    return LifeTable(at_risk, events, competing, damping)

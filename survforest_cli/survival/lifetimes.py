@@ -1,0 +1,196 @@
+"""Make one lifetime of each subject's rows, however the table lays them out.
+
+Several rows of one subject may repeat one outcome, be its periods or start-stop spans, be its
+visits, or be separate lifetimes that belong together, such as two eyes. The values tell which.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import InputError, counted, log, quoted
+from survforest_cli.io.table import Table
+from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.outcome import Outcome
+
+NEARLY_ALL = 0.9
+ROUNDING = 1e-6  # relative; single-precision times differ by a tenth of this
+# Evidence is -log of the chance that a pattern is a coincidence. A column that the user has
+# called the ID needs less of it than one that is picked out of many.
+EVIDENCE_FOR_LAYOUT, EVIDENCE_FOR_KEY = 7.0, 25.0
+
+
+class Neighbours(NamedTuple):
+    """Each pair of one subject's rows that are next to each other in time."""
+
+    earlier: Array
+    later: Array
+
+    @classmethod
+    def of(cls, subject: Array, time: Array, status: Array) -> "Neighbours":
+        order = np.lexsort((status, time, subject))
+        same = subject[order[:-1]] == subject[order[1:]]
+        return cls(order[:-1][same], order[1:][same])
+
+
+def as_lifetimes(
+    table: Table, outcome: Outcome, roles: OutcomeRoles, visit: Array | None
+) -> tuple[Table, Outcome]:
+    """The rows that count, with an outcome in which no time at risk is counted twice."""
+    if visit is not None:
+        if not roles.id:
+            raise InputError("--visit-time needs --id, to say whose visits the rows are.")
+        return _from_visits(table, outcome, roles, visit)
+    if outcome.subjects < len(outcome):
+        pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
+        if _repeats_its_time(outcome, pairs):
+            return as_lifetimes(*_first_rows(table, outcome), roles, None)
+        if outcome.entry is None:
+            outcome = _from_periods(table, outcome, roles, pairs)
+        if outcome.entry is not None:
+            outcome = _from_spans(table, outcome, roles, pairs)
+    if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
+        index = empty.argmax()
+        cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
+        remedy = "A row covers (entry, time]. Correct or delete it."
+        raise table.error(index, roles.entry or "", cause, remedy)
+    return table, outcome
+
+
+def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
+    """Two eyes are censored together, so only those with an event show a repeated outcome."""
+    same = outcome.time[pairs.earlier] == outcome.time[pairs.later]
+    failed = outcome.status[pairs.earlier] + outcome.status[pairs.later] != CENSORED
+    return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= 0.75))
+
+
+def _first_rows(table: Table, outcome: Outcome) -> tuple[Table, Outcome]:
+    """Keep the first row in the file of each subject and time, with any event on the others."""
+    lifetime = np.unique(outcome.subject + 1j * outcome.time, return_inverse=True)[1]
+    status = np.zeros(len(outcome), np.uint8)
+    np.maximum.at(status, lifetime, outcome.status)
+    first = np.sort(np.unique(lifetime, return_index=True)[1])
+    log.warning(
+        f"{counted(len(outcome) - first.size, 'row')} of {table.header.source} only repeat a "
+        "subject's outcome. Each subject counts once, by its first row. To use later "
+        "measurements, name the column of their times in --visit-time."
+    )
+    return table.take(first), dataclasses.replace(outcome, status=status[lifetime]).take(first)
+
+
+def _from_periods(
+    table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours
+) -> Outcome:
+    """Give entry times to rows that are periods 1, 2, 3 and so on of their subject."""
+    entry, width = np.zeros(len(outcome)), outcome.time.min()
+    entry[pairs.later] = outcome.time[pairs.earlier]
+    if width > 0 and np.allclose(outcome.time - entry, width, rtol=ROUNDING * 100, atol=0):
+        log.info(f"Each row is one period of its {quoted(roles.id)}, from the row before it.")
+        status = outcome.status.copy()
+        if np.array_equal(status[pairs.earlier], status[pairs.later]):
+            status[pairs.earlier] = CENSORED  # the final status was copied to every period
+        return dataclasses.replace(outcome, entry=entry, status=status)
+    if _evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_LAYOUT:
+        raise InputError(
+            f"{table.header.source}: an event is only ever on the last row of a "
+            f"{quoted(roles.id)}, so its rows are parts of one lifetime.\n"
+            "Name the column of the times at which they start in --entry."
+        )
+    return outcome
+
+
+def _evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
+    """Among k separate lifetimes, a lone event would be the last to end about once in k."""
+    if outcome.status[pairs.earlier].any():
+        return 0.0
+    rows_of = np.bincount(outcome.subject)
+    return float(np.log(rows_of[outcome.subject[outcome.status != CENSORED]]).sum())
+
+
+def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours) -> Outcome:
+    """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
+    assert outcome.entry is not None
+    entry, previous_end = outcome.entry.copy(), outcome.time[pairs.earlier]
+    gap = entry[pairs.later] - previous_end
+    joined = abs(gap) <= ROUNDING * previous_end
+    if (gap == 1).mean() >= NEARLY_ALL:
+        log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
+        joined |= gap == 1
+        entry[np.setdiff1d(np.flatnonzero(entry >= 1), pairs.later[joined])] -= 1
+    entry[pairs.later[joined]] = previous_end[joined]
+    for wrong, cause in (
+        ((gap < 0) & ~joined, "overlaps its span in"),
+        (outcome.status[pairs.earlier] != CENSORED, "comes after its event in"),
+    ):
+        if wrong.any():
+            at = wrong.argmax()
+            cause = f"this span of the subject {cause} row {table.rows[pairs.earlier[at]]}"
+            remedy = "A subject's spans must follow one another, and end at its first event."
+            raise table.error(pairs.later[at], roles.entry or roles.time or "", cause, remedy)
+    if gaps := np.unique(outcome.subject[pairs.later[~joined]]).size:
+        log.warning(
+            f"{counted(gaps, 'subject')} with gaps between spans, the first at row "
+            f"{table.rows[pairs.later[~joined][0]]}. A gap is not time at risk, and metrics at a "
+            "horizon censor the subject there. If follow-up was unbroken, close the gaps."
+        )
+    return dataclasses.replace(outcome, entry=entry, start_stop=True)
+
+
+def _from_visits(
+    table: Table, outcome: Outcome, roles: OutcomeRoles, visit: Array
+) -> tuple[Table, Outcome]:
+    """Each visit's values hold until the next visit, or until the subject's outcome."""
+    pairs, name = Neighbours.of(outcome.subject, visit, outcome.status), roles.visit_time or ""
+    for wrong, cause in (
+        (outcome.time[pairs.earlier] != outcome.time[pairs.later], "another outcome time"),
+        (visit[pairs.earlier] == visit[pairs.later], "a visit at the same time"),
+    ):
+        if wrong.any():
+            at = wrong.argmax()
+            cause = f"this subject has {cause} in row {table.rows[pairs.earlier[at]]}"
+            remedy = "Give a subject one row for each visit, and its one outcome on all of them."
+            raise table.error(pairs.later[at], name, cause, remedy)
+    final = np.zeros(len(outcome), np.uint8)
+    np.maximum.at(final, outcome.subject, outcome.status)
+    time, status = outcome.time.copy(), final[outcome.subject]
+    followed = visit[pairs.later] < outcome.time[pairs.later]
+    time[pairs.earlier[followed]] = visit[pairs.later[followed]]
+    status[pairs.earlier[followed]] = CENSORED
+    kept = np.flatnonzero(visit < outcome.time)
+    if kept.size == 0:
+        raise table.error(0, name, "no visit is before its outcome", "Use one clock for both.")
+    if late := len(outcome) - kept.size:
+        log.info(f"Left out {counted(late, 'visit')} at or after the end of follow-up.")
+    spans = Outcome(time, status, outcome.weight, outcome.subject, visit, bool(followed.any()))
+    return table.take(kept), spans.take(kept)
+
+
+def is_subject_key(key: Array, outcome: Outcome) -> bool:
+    """Whether the rows that share a value of `key` are one lifetime, beyond any coincidence."""
+    if not _may_be_key(key[:2000], outcome.take(slice(2000))):  # most columns fail at once
+        return False
+    outcome = dataclasses.replace(outcome, subject=np.unique(key, return_inverse=True)[1])
+    pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
+    if pairs.later.size == 0 or not _may_be_key(key, outcome):
+        return False
+    if not _repeats_its_time(outcome, pairs):
+        ends = outcome.time[pairs.earlier] * (1 - ROUNDING)
+        apart = outcome.entry is None or bool((outcome.entry[pairs.later] >= ends).all())
+        return apart and _evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_KEY
+    # A date of enrolment fixes the time of censoring, so only events are evidence.
+    failed = pairs.later[outcome.status[pairs.later] != CENSORED]
+    one_each = failed[np.unique(outcome.subject[failed], return_index=True)[1]]
+    _, which, ties = np.unique(outcome.time, return_inverse=True, return_counts=True)
+    return bool(-np.log(ties[which[one_each]] / len(outcome)).sum() > EVIDENCE_FOR_KEY)
+
+
+def _may_be_key(key: Array, outcome: Outcome) -> bool:
+    """Rows with one key share their whole outcome, or else no event comes before the last."""
+    earlier, later = Neighbours.of(key, outcome.time, outcome.status)
+    same_time = outcome.time[earlier] == outcome.time[later]
+    differs = ~same_time | (outcome.status[earlier] != outcome.status[later])
+    return bool(
+        differs.sum() <= later.size / 50 or not (same_time.any() or outcome.status[earlier].any())
+    )

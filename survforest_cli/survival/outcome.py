@@ -1,0 +1,49 @@
+"""The outcome of a study: when each row's follow-up ended, and how."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from survforest_cli.kernels.types import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Arrays by row. A row is at risk in (entry, time]; with no `entry`, from the start."""
+
+    time: Array
+    status: Array  # CENSORED, EVENT or COMPETING
+    weight: Array
+    subject: Array  # numbered from 0; a subject's rows are resampled together
+    entry: Array | None = None
+    start_stop: bool = False  # whether subjects are followed over several rows, one after another
+
+    def __len__(self) -> int:
+        return self.time.size
+
+    def take(self, rows: Any) -> "Outcome":
+        arrays = (self.time, self.status, self.weight, self.subject, self.entry)
+        taken: list[Any] = [None if array is None else array[rows] for array in arrays]
+        return Outcome(*taken, start_stop=self.start_stop)  # type: ignore[misc]
+
+    @property
+    def subjects(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.subject)))
+
+    @property
+    def effective_size(self) -> float:
+        """Kish's effective sample size: how many equal rows these weighted ones are worth."""
+        relative = self.weight / self.weight.max()
+        return float(relative.sum() ** 2 / np.square(relative).sum())
+
+    @property
+    def start(self) -> Array:
+        """The entry times, which are 0 if there is no late entry."""
+        return np.zeros_like(self.time) if self.entry is None else self.entry
+
+
+def first_rows(subject: Array, time: Array) -> Array:
+    """Each subject's earliest row, in order of subject."""
+    order = np.argsort(time, kind="stable")
+    return order[np.unique(subject[order], return_index=True)[1]]

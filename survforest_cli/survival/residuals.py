@@ -1,0 +1,32 @@
+"""Martingale residuals of the null model: what each row's outcome says, before any feature."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.kernels.types import COMPETING, EVENT, Array
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.time_grid import TimeGrid
+
+
+class Residuals(NamedTuple):
+    """A row's martingale residual is its observed less its expected events."""
+
+    observed: Array  # (causes, rows): 1 if the row had that event
+    expected: Array  # (causes, rows): the Nelson-Aalen hazard that it lived through
+    weight: Array  # by row
+
+
+def null_residuals(grid: TimeGrid, placed: Outcome) -> Residuals:
+    """For an outcome that has been placed on the grid.
+
+    The weights are scaled so that a score test's nominal variance is its true one. If they are
+    unrelated to the outcome, they then add up to Kish's effective sample size.
+    """
+    jumps = np.array([grid.events, grid.competing])[: grid.causes] * grid.life_table.share
+    hazard = np.insert(np.cumsum(jumps, axis=1), 0, 0, axis=1)
+    observed = np.equal.outer([EVENT, COMPETING][: grid.causes], placed.status)
+    expected = hazard[:, placed.time] - hazard[:, placed.start]
+    weight = placed.weight / placed.weight.max()
+    nominal = weight * (np.square(observed - expected).sum(0) + 1e-12)
+    return Residuals(observed, expected, weight * (nominal.sum() / (weight * nominal).sum()))

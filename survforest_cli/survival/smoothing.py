@@ -1,0 +1,126 @@
+"""Risk over a stretch of time that holds too few training events to be read off a curve.
+
+An estimated curve is flat between events, so over a short stretch its risk is either 0 or far
+too high. Such a stretch is widened to a window with enough events, and gets a share of the row's
+hazard over that window. The share follows the whole sample's hazard, smoothed. A real jump, such
+as a renewal day, is kept out of this and stays on its day.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from survforest_cli.kernels.types import Array
+from survforest_cli.survival.life_table import LifeTable
+
+# A window holds this many times the square root of the events, and at most this share of them.
+# A row's leaves see only a small part of those.
+WINDOW_SCALE, WINDOW_SHARE = 3.0, 0.1
+WINDOW_STEPS = 8  # at least, where each step stands for many event times
+LEAST_RATIO = 0.001  # to the whole sample's hazard; no events in a row's leaves is no proof of none
+PIECE_EVENTS = 40  # that fix the whole sample's hazard over one piece of time, to within 16%
+NEIGHBOURS = 10  # steps on each side, against which a step is judged
+SURPRISE = 10.0  # the Poisson log-likelihood ratio that makes a step a jump or a lull
+MOST_JUMPS = 64
+
+
+class Smoother:
+    """The windows and jumps of one time grid. Arrays by step start at step 0."""
+
+    def __init__(self, edges: Array, follow_up: float, table: LifeTable, thinned: bool) -> None:
+        """`edges` are the start of follow-up, and then the time at which each step ends."""
+        self.edges, failures = edges, table.events + table.competing
+        exposure = table.at_risk * np.diff(edges)
+        jump, lull = _unusual_steps(failures, exposure)
+        self.jumps = np.flatnonzero(jump) + 1
+        passed = np.r_[0, np.cumsum(table.events * ~jump)]
+        enough = min(WINDOW_SCALE * math.sqrt(passed[-1]), WINDOW_SHARE * passed[-1])
+        if thinned:  # a stretch's ends are then only known to the nearest step
+            enough = max(enough, passed[-1] * min(WINDOW_STEPS / failures.size, WINDOW_SHARE))
+        self.window_end = np.searchsorted(passed, passed + enough)
+        # The last few events come from the last few rows, so the last window stops before them.
+        last_end = np.searchsorted(passed, passed[-1] - enough / 2)
+        self.last_start = max(int(np.searchsorted(self.window_end, last_end, "right")) - 1, 0)
+        self.pieces = _pieces(edges, follow_up, failures * ~jump, exposure, lull, enough)
+        # If times are whole numbers of days, or of 30 days, nothing happens in between.
+        whole = edges[-1] < 2**53 and not (edges[1:] % 1).any()
+        self.unit = max(int(np.gcd.reduce(edges[1:].astype(np.int64))), 1) if whole else 0
+
+    def first_steps(self, steps: Array) -> Array:
+        """The steps that are needed to answer for these, from the start of follow-up."""
+        if steps.min(initial=self.window_end[0]) >= self.window_end[0]:
+            return steps[:0]
+        jumps = self.jumps[self.jumps <= self.window_end[0]]
+        return np.r_[0, self.window_end[0], jumps - 1, jumps]
+
+    def is_short(self, first: Array, last: Array) -> Array:
+        """Whether the stretch after step `first` and through step `last` needs smoothing."""
+        return (first > self.last_start) | (last < self.window(first)[1])
+
+    def window(self, first: Array) -> tuple[Array, Array]:
+        """The window for a stretch that begins after step `first`, as (opening, closing] steps."""
+        opening = np.minimum(first, self.last_start)
+        return opening, self.window_end[opening]
+
+    def hazard(
+        self,
+        hazard_by: Callable[[Array], Array],
+        steps: tuple[Array, Array],
+        times: tuple[Array, Array],
+    ) -> Array:
+        """Each row's hazard between two times, which are on these steps.
+
+        `hazard_by` gives the rows' cumulative hazards at some steps.
+        """
+        (first, last), (start, end) = steps, times
+        opening, closing = self.window(first)
+        steady, jumped = hazard_by(closing) - hazard_by(opening), np.zeros(1)
+        for step in self.jumps[self.jumps <= np.where(first > opening, last, closing).max()]:
+            size = np.diff(hazard_by(np.array([step - 1, step])))
+            steady = steady - size * ((opening < step) & (step <= closing))
+            jumped = jumped + size * ((first < step) & (step <= last))
+        whole = (self._clock(self.edges[closing]) - self._clock(self.edges[opening])).clip(1e-300)
+        return np.maximum(steady, 0) * ((self._clock(end) - self._clock(start)) / whole) + jumped
+
+    def least_risk(self, start: Array, end: Array) -> Array:
+        return LEAST_RATIO * -np.expm1(self._clock(start) - self._clock(end))
+
+    def _clock(self, times: Array) -> Array:
+        """The whole sample's smoothed cumulative hazard, without its jumps."""
+        if self.unit:
+            times = np.floor(times * (1 + 1e-12) / self.unit) * self.unit
+        return np.interp(times, *self.pieces)
+
+
+def _unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
+    """By step from 1: those with far more failures than their neighbours, and far fewer."""
+
+    def typical(values: Array) -> Array:
+        padded = np.pad(values, NEIGHBOURS, "symmetric")
+        return np.median(np.lib.stride_tricks.sliding_window_view(padded, 2 * NEIGHBOURS + 1), 1)
+
+    expected = exposure * typical(failures / np.where(exposure > 0, exposure, np.inf))
+    # A step exists because someone failed in it, so a narrow one is no surprise.
+    expected = np.maximum(expected, typical(failures)).clip(1e-9)
+    surprise = failures * np.log(np.maximum(failures, 1e-9) / expected) - failures + expected
+    strength = np.where(exposure > 0, surprise * (failures > 2 * expected), np.inf)
+    weakest = np.sort(strength)[-MOST_JUMPS:][0] if strength.size > MOST_JUMPS else 0
+    jump = (strength > SURPRISE) & (strength >= weakest)
+    return jump, (surprise > SURPRISE) & (failures < expected / 4)
+
+
+def _pieces(
+    edges: Array, follow_up: float, failures: Array, exposure: Array, lull: Array, enough: float
+) -> tuple[Array, Array]:
+    """Times and cumulative hazards, between which the hazard is constant."""
+    size, held, ends = min(PIECE_EVENTS, enough / 2), 0.0, [0]
+    left = failures.sum() - np.cumsum(failures)
+    breaks = (lull | np.r_[lull[1:], False]).tolist()
+    for step, (count, rest) in enumerate(zip(failures.tolist(), left.tolist(), strict=True), 1):
+        held += count
+        if step < failures.size and (breaks[step - 1] or min(held, rest) >= size):
+            held, ends = 0.0, [*ends, step]
+    rate = np.add.reduceat(failures, ends) / np.add.reduceat(exposure, ends).clip(1e-300)
+    times = np.r_[edges[ends], follow_up]
+    return times, np.r_[0, np.cumsum(rate * np.diff(times))]

@@ -1,0 +1,232 @@
+"""The times at which a model's curves may change.
+
+Kernels count time in steps of this grid. Step k ends at times[k - 1], and step 0 is before all.
+"""
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from survforest_cli import limits
+from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
+from survforest_cli.survival.life_table import LifeTable, life_table
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.smoothing import Smoother
+
+TIME_POINTS = 1000  # event times that are kept by default
+REFERENCE_QUANTILES = (0.25, 0.5, 0.75, 0.95)  # of the event times
+PRIOR_SHARE = 0.02  # of the largest risk set
+ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than entry could be
+REACHED = 0.9  # the share of the last interval that follow-up must cover
+INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
+
+
+@dataclasses.dataclass(frozen=True)
+class TimeGrid:
+    """The grid, with the training sample's life table on it."""
+
+    times: Array
+    start: float  # no one was at risk before this, so nothing is known of that time
+    follow_up: float  # nor of the time after this
+    periods: bool  # whether the steps are periods, and not the times of events
+    thinned: bool  # whether only some of the event times were kept
+    binned: bool  # whether the periods are intervals of a finer time; the last is open
+    prior: float  # with late entry, the weight given to the whole sample's hazard in a leaf
+    # The life table's columns, by step from 1
+    at_risk: Array
+    events: Array
+    competing: Array
+    damping: Array
+
+    def __len__(self) -> int:
+        return self.times.size
+
+    @functools.cached_property
+    def causes(self) -> int:
+        """2 if there are competing events, and otherwise 1."""
+        return 2 if self.competing.any() else 1
+
+    @functools.cached_property
+    def edges(self) -> Array:
+        """By step from 0, the time at which it ends."""
+        return np.r_[0, self.times]
+
+    @functools.cached_property
+    def life_table(self) -> LifeTable:
+        return LifeTable(self.at_risk, self.events, self.competing, self.damping)
+
+    @functools.cached_property
+    def reference_steps(self) -> Array:
+        """Four steps across follow-up. A row's risk at these sums up its whole curve."""
+        return self.steps_reaching(REFERENCE_QUANTILES)
+
+    @functools.cached_property
+    def smoother(self) -> Smoother | None:
+        """For short horizons. A model of periods needs none, as it pools them itself."""
+        if self.periods:
+            return None
+        edges = np.r_[self.start, self.times]
+        return Smoother(edges, self.follow_up, self.life_table, self.thinned)
+
+    def place(self, outcome: Outcome) -> Outcome:
+        """The outcome with steps for times."""
+        return _place(outcome, self.times, self.thinned, self.binned)
+
+    def every_step(self) -> Array:
+        return np.arange(len(self) + 1)
+
+    def steps_at(self, times: Any) -> Array:
+        """The last step that has ended by each time. The slack lets 0.1 + 0.7 reach 0.8."""
+        return np.searchsorted(self.times, np.multiply(times, 1 + 1e-12), "right")
+
+    def steps_around(self, times: Array) -> tuple[Array, Array, Array]:
+        """The steps before and after each time, and its share of the way between them.
+
+        Only a curve over intervals moves between its steps, so otherwise the two are the same.
+        """
+        before = self.steps_at(times)
+        after = np.minimum(before + 1, len(self)) if self.binned else before
+        width = self.edges[after] - self.edges[before]
+        share = (times - self.edges[before]) / np.where(width > 0, width, np.inf)
+        return before, after, np.maximum(share, 0)
+
+    def steps_for(self, times: Array) -> Array:
+        """The steps at which a curve must be known, to be read at these times."""
+        steps = np.union1d(*self.steps_around(times)[:2])
+        return np.union1d(steps, self.smoother.first_steps(steps)) if self.smoother else steps
+
+    def steps_reaching(self, shares: Sequence[float]) -> Array:
+        """The steps by which these shares of the training events had happened."""
+        running = np.cumsum(self.events)
+        return np.searchsorted(running, np.multiply(shares, running[-1] * (1 - 1e-9))) + 1
+
+    def default_horizons(self) -> list[float]:
+        """The quartiles of the event times, rounded up to as few digits as keep them apart."""
+        quartiles = np.unique(self.edges[self.reference_steps[:3]]).tolist()
+        for digits in () if self.periods else range(2, 8):
+            rounded = [_rounded_up(time, digits) for time in quartiles]
+            if len(set(rounded)) == len(rounded) and rounded[-1] <= self.follow_up:
+                return rounded
+        return quartiles
+
+
+def _rounded_up(time: float, digits: int) -> float:
+    nearest = float(f"{time:.{digits}g}")
+    if nearest >= time:
+        return nearest
+    return float(f"{nearest + 10 ** (math.floor(math.log10(time)) + 1 - digits):.{digits}g}")
+
+
+def event_time_grid(outcome: Outcome, most: int, thinned: int) -> TimeGrid:
+    """The distinct event times, or `thinned` of them if there are more than `most`."""
+    times, repeats = np.unique(outcome.time[outcome.status != CENSORED], return_counts=True)
+    if times.size <= most:
+        return _new_grid(outcome, times)
+    # Points are spaced by events and by lost survival, so the sparse tail keeps its steps.
+    survival, counts = _new_grid(outcome, times).life_table.survival, np.cumsum(repeats)
+    progress = counts / counts[-1] + (1 - survival[1:]) / (1 - survival[-1])
+    targets = np.linspace(0, progress[-1], thinned + 1)[1:]
+    return _new_grid(outcome, times[np.unique(np.searchsorted(progress, targets))], thinned=True)
+
+
+def period_grid(outcome: Outcome, intervals: str | None) -> TimeGrid:
+    """One period for each whole number, or the `intervals` that the user has described."""
+    last = float(outcome.time.max())
+    if intervals is not None:
+        return _new_grid(outcome, _edges(outcome, intervals, last), periods=True, binned=True)
+    if (fractions := (np.r_[outcome.time, outcome.start] % 1).any()) or last > limits.PERIODS:
+        cause = f"whole numbers up to {last:g}, and the most periods is {limits.PERIODS:,}"
+        cause = "not whole numbers" if fractions else cause
+        raise InputError(f"The times are {cause}.\nGroup them with --intervals: {INTERVAL_FORMS}.")
+    return _new_grid(outcome, np.arange(min(1.0, outcome.time.min()), last + 1), periods=True)
+
+
+def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
+    """The right edges of the closed intervals."""
+    text = intervals.strip()
+    try:
+        if re.fullmatch(r"\d+", text):
+            limits.check(int(text), limits.PERIODS, "intervals")
+            shares = np.arange(1, int(text) + 1) / max(int(text), 1)
+            failures = outcome.time[outcome.status != CENSORED]
+            edges = np.unique(np.quantile(failures, shares, method="inverted_cdf"))
+        elif width := re.fullmatch(r"width[=: ]\s*(.+)", text):
+            count = math.ceil(last / float(width[1]) * (1 - 1e-12))
+            limits.check(count, limits.PERIODS, "intervals", "Widen them.")
+            edges = np.array([float(f"{k * float(width[1]):.12g}") for k in range(1, count + 1)])
+        else:
+            edges = np.array([float(edge) for edge in text.split(",") if edge.strip()])
+            limits.check(edges.size, limits.PERIODS, "intervals")
+    except InputError:
+        raise
+    except (ValueError, ArithmeticError):
+        raise InputError(f"--intervals takes {INTERVAL_FORMS}, not {quoted(text)}.") from None
+    if not ((edges >= 0).all() and (np.diff(edges) > 0).all()):
+        raise InputError("The edges in --intervals must increase, from 0 or more.")
+    edges = edges[(edges > 0) & np.isfinite(edges)]
+    # An interval that nobody reaches has no hazard to estimate.
+    edges = edges[: np.searchsorted(edges, last) + 1]
+    if edges.size == 0:
+        raise InputError(f"--intervals {text} leaves no interval: follow-up ends at {last:g}.")
+    if (last - np.r_[0, edges][-2]) < REACHED * np.diff(edges, prepend=0)[-1] and last > 0:
+        log.info(f"Follow-up ends at {last:g}, so the last interval does too.")
+        edges[-1] = last
+    return edges
+
+
+def _new_grid(
+    outcome: Outcome,
+    times: Array,
+    periods: bool = False,
+    thinned: bool = False,
+    binned: bool = False,
+) -> TimeGrid:
+    placed = _place(outcome, times, thinned, binned)
+    if not outcome.weight[placed.status == EVENT].any():
+        raise InputError("There are no events within the intervals. Extend --intervals.")
+    table = life_table(placed.start, placed.time, placed.status, outcome.weight, times.size)
+    first, follow_up = (
+        float(outcome.start.min()),
+        float(times[-1] if binned else outcome.time.max()),
+    )
+    start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
+    prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() if placed.start.any() else 0
+    counts = table.at_risk, table.events, table.competing, table.damping
+    return TimeGrid(
+        times, start, follow_up, periods, thinned, binned, round(float(prior), 8), *counts
+    )
+
+
+def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outcome:
+    """An event belongs to the first grid time that is not before it.
+
+    Censoring and entry go back to the last grid time. Where steps are wide they go to the nearest,
+    or a late entrant would count for the whole of its first step.
+    """
+    nearest = binned or (thinned and outcome.entry is not None)
+    marks = (np.r_[0, times[:-1]] + times) / 2 if nearest else times
+    failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
+    step, entry = np.empty(len(outcome), np.int64), None
+    step[failed] = _search(times, outcome.time[failed], "left") + 1
+    step[~failed] = _search(marks, outcome.time[~failed], "right")
+    if nearest and outcome.start_stop:
+        # The step of a subject's event belongs to the row with the event, and to no other.
+        last_free = np.full(outcome.subject.max() + 1, times.size)
+        last_free[outcome.subject[failed]] = step[failed] - 1
+        step = np.where(failed, step, np.minimum(step, last_free[outcome.subject]))
+    if outcome.entry is not None:
+        entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
+    return dataclasses.replace(outcome, time=step, status=outcome.status * failed, entry=entry)
+
+
+def _search(marks: Array, times: Array, side: Literal["left", "right"]) -> Array:
+    """As `searchsorted`. Sorting the times first costs less than the search then saves."""
+    order, found = np.argsort(times), np.empty(times.size, np.int64)
+    found[order] = np.searchsorted(marks, times[order], side)
+    return found

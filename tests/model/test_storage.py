@@ -1,0 +1,138 @@
+"""The model file: old ones open, and bad ones are refused before any kernel sees them."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import METHODS, cohort, small
+from hypothesis import given
+from hypothesis import strategies as st
+
+from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli.kernels.types import Trees
+from survforest_cli.methods.recalibration import Recalibrated
+
+SAVED = Path(__file__).parent / "saved" / "v1"
+NEW = cohort(20, seed=9)
+
+
+def trees_of(forest):
+    return forest.model_.fitted.trees
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.sforest")))
+def test_version_1_models_open_and_predict_as_they_did(name):
+    model, expected = load(SAVED / f"{name}.sforest"), pd.read_csv(SAVED / "expected.csv")
+    training = pd.read_csv(SAVED / "training.csv")
+    for oob in (False, True):
+        found = model.predict(training, at=[3, 9], oob=oob).filter(like="risk")[:12]
+        rows = expected[(expected.model == name) & (expected.oob == oob)]
+        np.testing.assert_allclose(found, rows.filter(like="risk"), atol=2e-7)
+    assert model.summary()["rows"] == len(training)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_saving_and_loading_changes_nothing(tmp_path, method):
+    frame = cohort(300).assign(w=np.linspace(0.1, 3, 300))
+    model = SurvivalForest(weights="w", **small(method)).fit(frame)
+    model.save(tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    assert loaded.predict(NEW).equals(model.predict(NEW)) and loaded.summary() == model.summary()
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("models") / "m.sforest"
+
+
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 7))
+def test_a_flipped_bit_is_refused_or_changes_nothing(path, place, bit):
+    content = bytearray((SAVED / "oblique.sforest").read_bytes())
+    content[int(place * len(content))] ^= 1 << bit
+    path.write_bytes(content)
+    with contextlib.suppress(InputError):
+        assert (
+            load(path)
+            .predict(NEW.assign(site="a"))
+            .equals(load(SAVED / "oblique.sforest").predict(NEW.assign(site="a")))
+        )
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_a_truncated_file_is_refused(path, share):
+    content = (SAVED / "cox.sforest").read_bytes()
+    path.write_bytes(content[: int(share * len(content))])
+    with pytest.raises(InputError):
+        load(path)
+
+
+@given(
+    st.sampled_from(["oblique", "discrete", "cif"]),
+    st.sampled_from(Trees._fields),
+    st.integers(0, 10**6),
+    st.sampled_from([0, 1, 2, 7, 40, 127, 65535, -1]),
+)
+def test_altered_trees_are_refused_or_give_probabilities(path, name, field, place, value):
+    forest = load(SAVED / f"{name}.sforest")
+    array = getattr(trees_of(forest), field)
+    array[place % max(array.size, 1) :][:1] = np.array(value).astype(array.dtype)
+    forest.save(path)
+    with contextlib.suppress(InputError):
+        risk = load(path).predict(NEW.assign(site="a"), at=[3, 9]).filter(like="risk")
+        assert ((risk >= 0) & (risk <= 1)).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("column", 999), ("step", 999), ("left", 1), ("at_risk", -1)]
+)
+def test_an_index_out_of_range_is_refused(path, field, value):
+    forest = load(SAVED / "oblique.sforest")
+    getattr(trees_of(forest), field)[0] = value
+    forest.save(path)
+    with pytest.raises(InputError, match="inconsistent"):
+        load(path)
+
+
+def test_parts_that_do_not_belong_together_are_refused(path):
+    forest = load(SAVED / "oblique.sforest")
+    forest.model_ = dataclasses.replace(
+        forest.model_, fitted=load(SAVED / "designs.sforest").model_.fitted
+    )
+    forest.save(path)
+    with pytest.raises(InputError, match="inconsistent"):
+        load(path)
+
+
+def with_manifest(change):
+    old, content = zipfile.ZipFile(SAVED / "oblique.sforest"), io.BytesIO()
+    change(manifest := json.loads(old.read("manifest.json")))
+    with zipfile.ZipFile(content, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, json.dumps(manifest) if name == "manifest.json" else old.read(name))
+    Path("m.sforest").write_bytes(content.getvalue())
+
+
+def test_newer_oversized_and_foreign_files_are_explained(refused):
+    with_manifest(lambda manifest: manifest.update(version=3))
+    refused("inspect m.sforest", "version 3", "Upgrade")
+    with_manifest(lambda manifest: manifest["arrays"]["trees.left"].update(shape=[10**12]))
+    refused("inspect m.sforest", "limit")
+    Path("m.sforest").write_text("time,event\n")
+    refused("inspect m.sforest", "not a survforest model")
+    refused("inspect absent.sforest", "No such file")
+
+
+def test_a_model_can_be_recalibrated_after_the_fact_and_again(path):
+    forest = load(SAVED / "cox.sforest")
+    before, inner = forest.predict(NEW.assign(site="a"), at=5, type="cumhaz"), forest.model_.fitted
+    twice = Recalibrated(Recalibrated(inner, np.log(2), 0.0), np.log(1.5), 0.0)
+    forest.model_ = dataclasses.replace(forest.model_, fitted=twice)
+    forest.save(path)
+    after = load(path).predict(NEW.assign(site="a"), at=5, type="cumhaz")
+    assert after.cumhaz_5.tolist() == pytest.approx((3 * before.cumhaz_5).tolist(), abs=1e-5)

@@ -1,0 +1,52 @@
+"""Plots are written, and users' text stays text in them."""
+
+import importlib.util
+from pathlib import Path
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from helpers import cohort
+
+NAME, LEVEL = "$a_[b$", "$x^^$"
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        (f"predict --keep =stage --given {NAME}", [NAME, LEVEL]),
+        ("importance", [NAME]),
+        (f"pdp --feature {NAME} --feature =stage", [NAME, LEVEL]),
+        (f"pdp --feature {NAME} --by noise", [NAME]),
+        (f"pdp --feature {NAME} --by =stage", [NAME, LEVEL]),
+        (f"pdp --feature =stage --feature {NAME} --ice", [NAME, LEVEL]),
+        (f"pdp --feature =stage --feature {NAME} --ice --observed", [NAME, LEVEL]),
+    ],
+)
+def test_plots_keep_awkward_names_as_text(sf, line, shown):
+    """Read as mathematics, either text would be an error, or would lose its dollar signs."""
+    frame = cohort(200).drop(columns="id").replace({"stage": {"II": LEVEL}})
+    frame = frame.assign(age=frame.age / 10).rename(columns={"age": NAME, "stage": "=stage"})
+    frame.to_csv("d.csv", index=False)
+    sf("fit d.csv --trees 20")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        result = sf(f"{line} d.sforest d.csv --plot figure.svg")
+    drawn = "".join(ElementTree.parse("figure.svg").getroot().itertext())
+    assert all(text in drawn for text in shown) and "\n=stage" not in result.out
+
+
+def test_the_accuracy_plot_has_its_four_panels(sf, data):
+    sf("evaluate m.sforest test.csv --bootstrap 5 --plot figure.svg")
+    titles = ("Calibration", "Decision curve", "Discrimination", "Prediction error")
+    assert all(title in Path("figure.svg").read_text() for title in titles)
+
+
+@pytest.mark.parametrize(("suffix", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
+def test_plot_formats(sf, data, suffix, magic):
+    sf(f"importance m.sforest test.csv --plot figure.{suffix}")
+    assert Path(f"figure.{suffix}").read_bytes().startswith(magic)
+
+
+def test_without_matplotlib_the_advice_comes_before_any_work(refused, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    refused("evaluate absent.sforest absent.csv --plot a.png", "pip install matplotlib")
