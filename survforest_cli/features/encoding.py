@@ -103,9 +103,8 @@ def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
     normal_score_bins(ascending, present, BOUNDARIES, edges, codes, bins)
     median = ascending[rows, (present - 1) // 2]
     filled = codes[rows, (edges[:, 1:] <= median[:, None]).sum(1)]
-    for row, (count, code, middle, absent) in enumerate(
-        zip(bins.tolist(), filled.tolist(), median.tolist(), missing.tolist(), strict=True)
-    ):
+    facts = zip(bins.tolist(), filled.tolist(), median.tolist(), missing.tolist(), strict=True)
+    for row, (count, code, middle, absent) in enumerate(facts):
         yield Column(NUMBER, edges[row, :count], codes[row, :count], code, middle), absent
 
 
@@ -143,6 +142,6 @@ def _category_columns(levels: int, values: Array, residuals: Residuals) -> Itera
             scores = level_scores(values, levels, residuals, cause)
             yield Column(SCORE, edges, scores, 0, cause)
         return
-    for level in range(levels == 2, levels):
+    for level in [1] if levels == 2 else range(levels):  # one dummy tells two levels apart
         codes = PRESENT * (np.arange(levels) == level)
         yield Column(DUMMY, edges, codes, int(codes[0]), level)

@@ -14,6 +14,7 @@ ROUGH_BITS = 13  # dropped from a float32 time, which leaves three digits
 VIEWS = ("whole", "no time", "no event", "even features", "odd features")
 # A partial view matches by chance more often, so it must be rarer and match more to count.
 MOST_CHANCE, MOST_PARTIAL_CHANCE, LEAST_PARTIAL_SHARE = 0.5, 0.2, 0.5
+FEWEST_OUTCOMES = 20  # distinct ones; with fewer, another table could have the same by chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Fingerprint:
     subjects: str  # and of which has which subject number
     timeless: str  # and of their codes and events, with no times
     outcomes: str  # and of their times and events alone
-    chances: tuple[float, ...]  # by view: that a new subject looks like a training row anyway
+    chances: tuple[float, ...]  # by view: that a new subject view_hashes like a training row anyway
     sketch: Array  # for each view in turn, the smallest hashes of how the rows look
     sketch_sizes: tuple[int, ...]  # by view
 
@@ -36,22 +37,26 @@ class Fingerprint:
         timeless, outcomes, views = _views(codes, source, outcome)
         if digest(timeless) == self.timeless and np.unique(timeless).size > outcome.subjects / 2:
             return 1.0
-        if digest(outcomes) == self.outcomes and np.unique(outcomes).size >= 20:
+        if digest(outcomes) == self.outcomes and np.unique(outcomes).size >= FEWEST_OUTCOMES:
             return 1.0
-        shares = [self._share_in_view(at, looks) for at, looks in enumerate(views)]
-        return max(shares[0], *(share * (share > LEAST_PARTIAL_SHARE) for share in shares[1:]))
+        shares = [self._share_in_view(at, view_hashes) for at, view_hashes in enumerate(views)]
+        return max([shares[0], *(share for share in shares[1:] if share > LEAST_PARTIAL_SHARE)])
 
-    def _share_in_view(self, view: int, looks: Array) -> float:
+    def _share_in_view(self, view: int, view_hashes: Array) -> float:
         most = MOST_PARTIAL_CHANCE if view else MOST_CHANCE
         if view >= len(self.chances) or self.chances[view] > most:
             return 0.0
         sketch = np.split(self.sketch, np.cumsum(self.sketch_sizes))[view]
         if sketch.size == SKETCH_SIZE:
-            looks = looks[looks <= sketch[-1]]
-        seen, by_chance = int(np.isin(looks, sketch).sum()), self.chances[view] * looks.size
+            view_hashes = view_hashes[view_hashes <= sketch[-1]]
+        seen, by_chance = (
+            int(np.isin(view_hashes, sketch).sum()),
+            self.chances[view] * view_hashes.size,
+        )
+        # Matches must beat chance by four Poisson standard deviations, and five rows more.
         if seen < 5 + by_chance + 4 * by_chance**0.5:
             return 0.0
-        return (seen - by_chance) / (looks.size - by_chance)
+        return (seen - by_chance) / (view_hashes.size - by_chance)
 
 
 def row_hashes(values: Array, outcome: Outcome) -> Array:
@@ -120,19 +125,19 @@ def fingerprint(
     hashes: Array, subject: Array, codes: Array, source: Array, outcome: Outcome
 ) -> Fingerprint:
     timeless, outcomes, views = _views(codes, source, outcome)
-    chances, sketches = zip(*(_sketch(looks, subject) for looks in views), strict=True)
+    chances, sketches = zip(*(_sketch(view_hashes, subject) for view_hashes in views), strict=True)
     digests = digest(hashes), subjects_digest(hashes, subject), digest(timeless), digest(outcomes)
     return Fingerprint(*digests, chances, np.concatenate(sketches), tuple(map(len, sketches)))
 
 
-def _sketch(looks: Array, subject: Array) -> tuple[float, Array]:
+def _sketch(view_hashes: Array, subject: Array) -> tuple[float, Array]:
     """The chance that a new subject's look is among these, and the smallest of them."""
-    pairs = np.sort(looks.astype(np.uint64) << np.uint64(32) | subject)
-    looks = pairs[np.r_[True, pairs[1:] != pairs[:-1]]] >> np.uint64(32)
-    new = np.r_[True, looks[1:] != looks[:-1], True]
-    # As Good and Turing had it, a new row is as likely to be a repeat as an old one was.
+    pairs = np.sort(view_hashes.astype(np.uint64) << np.uint64(32) | subject)
+    view_hashes = pairs[np.r_[True, pairs[1:] != pairs[:-1]]] >> np.uint64(32)
+    new = np.r_[True, view_hashes[1:] != view_hashes[:-1], True]
+    # The Good-Turing estimate: a new row is as likely to be a repeat as an old one was.
     chance = round(1 - float((new[:-1] & new[1:]).mean()), 4)
-    return chance, looks[new[:-1]][:SKETCH_SIZE].astype(np.uint32)
+    return chance, view_hashes[new[:-1]][:SKETCH_SIZE].astype(np.uint32)
 
 
 def canonical_order(hashes: Array, outcome: Outcome) -> tuple[Array, Array]:

@@ -28,6 +28,7 @@ ID_NAME = re.compile(
 )
 SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user)?[_. ]?id")
 FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
+DISTINCT_SHARE = 0.9  # with more levels than this for each row, text cannot be a category
 # The reasons for leaving out a column that might yet name the subjects.
 IDENTIFIERS = ("an identifier", "an identifier or free text", "excluded")
 
@@ -191,7 +192,11 @@ def _judge_levels(
     table: Table, name: str, asked: bool, categorical: bool, values: Array
 ) -> Verdict | None:
     found = cells.levels(table, name)
-    if not asked and len(table) >= ENOUGH_TO_JUDGE and len(found.names) > 0.9 * len(table):
+    if (
+        not asked
+        and len(table) >= ENOUGH_TO_JUDGE
+        and len(found.names) > DISTINCT_SHARE * len(table)
+    ):
         return "an identifier or free text"
     limits.check(len(found.names), limits.LEVELS, f"levels in {quoted(name)}", "Use --exclude.")
     if not categorical and cells.is_boolean(found.names):

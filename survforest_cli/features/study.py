@@ -74,7 +74,7 @@ def _find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
         if why in IDENTIFIERS and cells.is_plain(table.column(name).type)
     ]
     keys = {name: cells.levels(table, name).code for name in labels[:MOST_KEYS]}
-    whole = ~(found.values[:, :16] % 1 > 0).any(1)
+    whole = ~(found.values[:, :16] % 1 > 0).any(1)  # a few rows rule out most measurements
     many = [
         at
         for at in np.flatnonzero(whole).tolist()

@@ -25,7 +25,7 @@ SURPRISE_WORDS = {
     "empty_results": "empty result{}",
 }
 SURPRISES = tuple(SURPRISE_WORDS)
-CELLS_PER_TASK = 1 << 17
+CELLS_PER_TASK, CELLS_PER_SHORT_TASK, SHORT_COLUMN = 1 << 17, 1 << 23, 5000
 
 Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
 
@@ -64,13 +64,14 @@ def describe_surprises(surprises: Surprises) -> list[str]:
             named = [f"{quoted(name)}: {n:,}" for name, n in list(columns.items())[:3]]
             where = ", ".join(named) if len(columns) > 1 else listing(columns)
             where += f" and {len(columns) - 3:,} more" if len(columns) > 3 else ""
-            findings.append(f"{count:,} {words.format('s' * (count > 1))} ({where})")
+            findings.append(f"{count:,} {words.format('s' if count > 1 else '')} ({where})")
     return findings
 
 
 def column_parts(columns: int, rows: int) -> list[slice]:
     """Tasks for threads. Short columns are mostly Python's work, so they get few, large ones."""
-    return slices(columns, max(CELLS_PER_TASK * (1 if rows > 5000 else 64) // max(rows, 1), 1))
+    size = CELLS_PER_TASK if rows > SHORT_COLUMN else CELLS_PER_SHORT_TASK
+    return slices(columns, max(size // max(rows, 1), 1))
 
 
 def read_booleans(table: Table, name: str) -> Array:
@@ -108,9 +109,8 @@ def read_values(
     parts = column_parts(*values.shape) if jobs > 1 else [slice(None)]
     counts = np.hstack(Workers(jobs).each(fill, parts))
     found = zip(*counts.nonzero(), strict=True)
-    return values, Surprises(
-        {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
-    )
+    surprises = {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
+    return values, Surprises(surprises)
 
 
 def _fill_values(

@@ -26,6 +26,7 @@ DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
 )
+DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
 ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
 
@@ -91,7 +92,7 @@ def holds_dates(table: Table, name: str) -> bool:
     column = plain(table, name)
     if not is_text(column.type):
         return pa.types.is_temporal(column.type)
-    text = without_missing(as_text(table, name), table.header.na).drop_null()[:1000]
+    text = without_missing(as_text(table, name), table.header.na).drop_null()[:DATE_SAMPLE]
     return 2 * int(matching(text, DATE).sum()) > len(text)
 
 
@@ -186,6 +187,5 @@ def levels(table: Table, name: str) -> Levels:
 
 def spelling(level: str) -> str:
     """What is left of a level when letter case and a trailing .0 are ignored."""
-    return re.sub(
-        r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", level).strip().casefold()
-    )
+    folded = unicodedata.normalize("NFKC", level).strip().casefold()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)

@@ -26,9 +26,9 @@ def parts_of(folder: Path) -> list[Part]:
     """The parts in order of name. A folder such as year=2024 adds a column."""
     parts: list[Part] = []
     for path in sorted(folder.rglob("*"), key=_counting_order):
-        steps = path.relative_to(folder).parts
-        if path.is_file() and not any(step.startswith(("_", ".")) for step in steps):
-            pairs = (unquote(step).split("=", 1) for step in steps[:-1] if "=" in step)
+        names = path.relative_to(folder).parts
+        if path.is_file() and not any(name.startswith(("_", ".")) for name in names):
+            pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
             keys = {key: None if v == "__HIVE_DEFAULT_PARTITION__" else v for key, v in pairs}
             parts.append((path, keys))
     if not parts:
@@ -77,9 +77,8 @@ def _batches(
         for batch in batches:
             cells = plain_types(pa.table(batch), categories)
             for name in named:
-                cells = cells.append_column(
-                    name, pa.repeat(pa.scalar(keys[name], "str"), len(batch))
-                )
+                value = pa.scalar(keys[name], "str")
+                cells = cells.append_column(name, pa.repeat(value, len(batch)))
             yield cells
 
 

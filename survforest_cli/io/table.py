@@ -13,6 +13,8 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, quoted
 from survforest_cli.kernels.types import Array
 
+MOST_COMMAS = 3  # in a column's name, if it is to be found in a comma-separated option
+
 
 @dataclasses.dataclass(frozen=True)
 class Header:
@@ -54,16 +56,25 @@ class Header:
         return matches[0] if matches else None
 
     def find_all(self, names: Sequence[str], purpose: str) -> list[str]:
-        """The names were split at commas, and a column's own name may hold some."""
+        """The columns that an option lists.
+
+        Its value was split at every comma, even one inside a name such as "weight, kg". So
+        neighbouring parts are joined again wherever that gives the name of a column.
+        """
         found, start = [], 0
         while start < len(names):
-            joins = (
-                (n, glue.join(names[start : start + n])) for n in (4, 3, 2) for glue in (", ", ",")
-            )
-            count, name = next((join for join in joins if self.lookup(join[1])), (1, names[start]))
+            name, parts_used = self._longest_name(names[start : start + MOST_COMMAS + 1])
             found.append(self.find(name, purpose))
-            start += count
+            start += parts_used
         return found
+
+    def _longest_name(self, parts: Sequence[str]) -> tuple[str, int]:
+        """The most leading parts that join into a column's name, and how many; else the first."""
+        for count in range(len(parts), 1, -1):
+            for comma in (", ", ","):
+                if self.lookup(name := comma.join(parts[:count])):
+                    return name, count
+        return parts[0], 1
 
     def find(self, name: str, purpose: str) -> str:
         found = self.lookup(name)
@@ -107,13 +118,8 @@ class Table:
         return (functools.partial(self.take, slice(at, at + request.rows)) for at in starts)
 
     def take(self, indices: Array | slice) -> "Table":
-        if isinstance(indices, slice):
-            return Table(
-                self.header, self.cells[indices], self.rows[indices], self.positions[indices]
-            )
-        return Table(
-            self.header, self.cells.take(indices), self.rows[indices], self.positions[indices]
-        )
+        cells = self.cells[indices] if isinstance(indices, slice) else self.cells.take(indices)
+        return Table(self.header, cells, self.rows[indices], self.positions[indices])
 
 
 Piece = Callable[[], Table]  # parsing is put off, so that any thread can do it
@@ -125,7 +131,6 @@ class Request:
 
     names: Sequence[str]
     rows: int  # in a piece, roughly
-
     keep_empty_rows: bool = False
 
 

@@ -21,9 +21,9 @@ from survforest_cli.kernels.runtime.lanes import LANES, clear, load, padded, rep
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import RiskSets
 
-LONGEST_STEP = 2.0  # in log relative risk; Newton's method overshoots beyond it
+LONGEST_NEWTON_STEP = 2.0  # in log relative risk; Newton's method overshoots beyond it
 EXTREME = 30.0  # log relative risks are clipped here, short of overflow
-MOST_STEPS = 200
+MOST_ITERATIONS = 200
 
 
 class Net(NamedTuple):
@@ -145,29 +145,29 @@ def sweep(net: Net, problem: Problem, penalty: float, events: float, everything:
 @helper
 def descend(net: Net, sets: RiskSets, problem: Problem, penalty: float) -> None:
     """Fit at one lambda, starting from the current slopes."""
-    for _ in range(MOST_STEPS):
+    for _ in range(MOST_ITERATIONS):
         events = linearise(net, sets, problem)
         for column in range(net.slope.size):
             net.start[column], net.curvature[column] = net.slope[column], 0.0
         for start in range(0, problem.rows, LANES):
             clear(net.change, start)
         first_gain = 0.0
-        for sweeps in range(MOST_STEPS):
+        for sweeps in range(MOST_ITERATIONS):
             gain = sweep(net, problem, penalty, events, sweeps == 0)
             first_gain = max(first_gain, gain)
             if gain < max(net.tolerance, first_gain / 100):
                 break
-        take_step(net, problem.rows)
+        take_newton_step(net, problem.rows)
         if first_gain < net.tolerance:
             return
 
 
 @helper
-def take_step(net: Net, rows: int) -> None:
-    longest = np.float32(LONGEST_STEP)
+def take_newton_step(net: Net, rows: int) -> None:
+    longest = np.float32(LONGEST_NEWTON_STEP)
     for i in range(rows):
         longest = max(longest, abs(net.change[i]))
-    share = np.float32(LONGEST_STEP) / longest
+    share = np.float32(LONGEST_NEWTON_STEP) / longest
     for i in range(rows):
         net.log_risk[i] += share * net.change[i]
     if share < 1:

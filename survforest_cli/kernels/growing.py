@@ -16,12 +16,13 @@ from survforest_cli.kernels.runtime.random import (
     tree_key,
 )
 from survforest_cli.kernels.types import Array, Bagging, Rules, Sample, Trees
-from survforest_cli.kernels.workspace import Node, Split, Workspace
+from survforest_cli.kernels.workspace import Node, Pending, Split, Workspace
 
 # A named tuple of a method's own settings and scratch memory. The module that defines its class
 # also defines the `find_split` that goes with it.
 Search = Any
 COMPETING_SHARE = 0.5  # a split on the competing event must be twice as strong to win
+NO_LINK = -1  # a right child is the next node, so only a left child needs a link from its parent
 
 
 def find_split(search: Search, *arguments: Any) -> Split:
@@ -97,15 +98,16 @@ def grow_tree(
     root: int,
 ) -> int:
     """Append one tree in preorder. Returns the end of its nodes, or -1 if there is no room."""
-    index, waiting = root, push(work.pending, 0, (-1, 0, 0, size, 1, sample.steps))
+    index, waiting = root, push(work.pending, 0, Pending(NO_LINK, 0, 0, size, 1, sample.steps))
     while waiting:
         waiting -= 1
         parent, depth, start, stop, first, last = peek(work.pending, waiting)
         if not has_room(trees, index, sample):
             return -1
-        if parent >= 0:
+        if parent != NO_LINK:
             trees.left[parent] = index - root
         node, split = Node(depth, work.rows[start:stop], first, last), Split(0.0, 0, 0)
+        # The competing event goes first, so that only its statistic is discounted.
         for cause in range(sample.causes if depth < rules.max_depth else 0, 0, -1):
             split = Split(split.statistic * COMPETING_SHARE, split.threshold, split.terms)
             split = find_split(search, sample, rules, work, node, cause, split)
@@ -119,8 +121,8 @@ def grow_tree(
             # The right side is finished first, and only reorders its own rows.
             left_stop, left_last = (middle, last) if split.terms else (stop, split.threshold)
             right_first = first if split.terms else split.threshold + 1
-            left = index, depth + 1, start, left_stop, first, left_last
-            right = -1, depth + 1, middle, stop, right_first, last
+            left = Pending(index, depth + 1, start, left_stop, first, left_last)
+            right = Pending(NO_LINK, depth + 1, middle, stop, right_first, last)
             waiting = push(work.pending, push(work.pending, waiting, left), right)
         index += 1
         trees.tally_start[index] = tallies
@@ -128,16 +130,16 @@ def grow_tree(
 
 
 @helper
-def push(stack: Array, height: int, item: tuple[int, ...]) -> int:
+def push(stack: Array, height: int, item: Pending) -> int:
     top = stack[height]
     top[0], top[1], top[2], top[3], top[4], top[5] = item
     return height + 1
 
 
 @helper
-def peek(stack: Array, height: int) -> tuple[int, ...]:
+def peek(stack: Array, height: int) -> Pending:
     top = stack[height]
-    return top[0], top[1], top[2], top[3], top[4], top[5]
+    return Pending(top[0], top[1], top[2], top[3], top[4], top[5])
 
 
 @helper

@@ -56,15 +56,15 @@ def count_person_periods(
     sample: Sample, work: Workspace, node: Node, cause: int
 ) -> tuple[float, float]:
     """Put each row's events in `observed` and its periods in `expected`. Returns their totals."""
-    sets, events, periods = work.sets, 0.0, 0.0
+    row_events, row_periods, events, periods = work.sets.observed, work.sets.expected, 0.0, 0.0
     for i in range(node.rows.size):
         row = node.rows[i]
         after, through = span(sample, node, row)
         fails = (sample.status[row] == cause) & (sample.step[row] <= node.last)
         last_period = periods_between(work, row, through - 1, through)
-        sets.observed[i] = work.bag_weight[row] * (fails * last_period)
-        sets.expected[i] = work.bag_weight[row] * periods_between(work, row, after, through)
-        events, periods = events + sets.observed[i], periods + sets.expected[i]
+        row_events[i] = work.bag_weight[row] * (fails * last_period)
+        row_periods[i] = work.bag_weight[row] * periods_between(work, row, after, through)
+        events, periods = events + row_events[i], periods + row_periods[i]
     return events, periods
 
 

@@ -126,9 +126,8 @@ def efron_expected(sets: RiskSets, size: int, times: int, mass: Array, delayed: 
     sum_at_risk(sets, size, times, mass, delayed)
     efron_hazard(sets, size, times, mass, False)
     for i in range(size):
-        lived = sets.cumulative[sets.exit[i]] - sets.competing[sets.exit[i]] * (
-            sets.observed[i] > 0
-        )
+        spared = sets.competing[sets.exit[i]] * (sets.observed[i] > 0)
+        lived = sets.cumulative[sets.exit[i]] - spared
         sets.expected[i] = mass[i] * (lived - sets.cumulative[sets.entry[i]])
 
 

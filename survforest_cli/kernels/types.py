@@ -95,7 +95,7 @@ TREE_LAYOUT = {
 
 def tree_array_length(name: str, sizes: dict[str, int]) -> int:
     """Offsets have one more item than what they index."""
-    return sizes[TREE_LAYOUT[name][1]] + name.endswith("_start")
+    return sizes[TREE_LAYOUT[name][1]] + (1 if name.endswith("_start") else 0)
 
 
 def tree_sizes(trees: Trees, count: int) -> dict[str, int]:

@@ -57,7 +57,7 @@ def new_walker(shape: Shape, rows: int, width: int) -> Walker:
     return Walker(
         shape.fan > 1,
         np.empty((shape.nodes, 4), "i4"),
-        np.zeros((shape.nodes * dense, width), "i1"),
+        np.zeros((shape.nodes if dense else 0, width), "i1"),
         np.empty(room, "i8"),
         np.empty(room, "i8"),
         np.empty(shape.nodes + 1, "u4"),
@@ -89,14 +89,10 @@ def widest_fan(trees: Trees, fans: Array) -> int:
 
 @kernel
 def sum_leaves(
-    trees: Trees,
-    increments: Increments,
-    bagging: Bagging,
-    block: Block,
-    walker: Walker,
+    trees: Trees, increments: Increments, bagging: Bagging, block: Block, walker: Walker
 ) -> None:
     """Add every tree to the block's totals, or keep each tree's apart if they have the room."""
-    rows_apart = block.x.shape[0] * (block.totals.shape[0] > block.x.shape[0])
+    rows_apart = block.x.shape[0] if block.totals.shape[0] > block.x.shape[0] else 0
     for tree in range(trees.node_start.size - 1):
         root, totals = trees.node_start[tree], block.totals[tree * rows_apart :]
         load_tree(trees, tree, walker)
@@ -152,11 +148,8 @@ def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
     root, dense = trees.node_start[tree], walker.dense
     for node in range(trees.node_start[tree + 1] - root):
         at, route = unsigned(root + node), walker.routes[node]
-        left, start, stop = (
-            as_int(trees.left[at]),
-            trees.term_start[at],
-            trees.term_start[unsigned(root + node + 1)],
-        )
+        left = as_int(trees.left[at])
+        start, stop = trees.term_start[at], trees.term_start[unsigned(root + node + 1)]
         route[0], route[1] = (left, node + 1) if start < stop else (node, node)
         route[THRESHOLD] = trees.threshold[at]
         route[KIND] = LEAF if left == 0 else FORK if start == stop else SPLIT

@@ -72,6 +72,17 @@ class Node(NamedTuple):
     last: int
 
 
+class Pending(NamedTuple):
+    """A node that is yet to be grown: one row of `Workspace.pending`."""
+
+    parent: int  # the split whose `left` must point here; NO_LINK for a root or a right child
+    depth: int
+    start: int  # its rows are Workspace.rows[start:stop]
+    stop: int
+    first: int  # its steps, as in Node
+    last: int
+
+
 class Split(NamedTuple):
     """A split whose terms are in Workspace.best. With none, it cuts the periods."""
 
@@ -99,24 +110,19 @@ def new_workspace(
     def direction() -> Direction:
         return Direction(np.zeros(columns, "u4"), np.zeros(columns, "i1"), np.zeros(rows, "i4"))
 
-    def by_cut() -> Array:
-        return np.zeros(room, "f4")
-
-    def by_time() -> Array:
-        return np.zeros((times, LANES), "f4")
-
-    sums = by_cut(), by_cut(), by_cut(), by_cut(), by_cut()
+    by_cut = [np.zeros(room, "f4") for _ in range(5)]
+    by_time = [np.zeros((times, LANES), "f4") for _ in range(2)]
     return Workspace(
         rows=np.zeros(rows + 1, "u4"),
         spare=np.zeros(rows + 1, "u4"),
         bag_weight=np.zeros(rows, "f4"),
-        period_draws=np.zeros((rows * resample_periods, sample.steps + 1), "u2"),
+        period_draws=np.zeros((rows if resample_periods else 0, sample.steps + 1), "u2"),
         first_alike=NONE_ALIKE if resample_periods else first_alike,
         columns=np.zeros(columns, "u4"),
         stream=np.zeros(1, "u8"),
-        pending=np.zeros((max_depth + 2, 6), "i8"),
+        pending=np.zeros((max_depth + 2, len(Pending._fields)), "i8"),
         sets=new_risk_sets(rows, sample.steps),
-        cuts=Cuts(*sums, np.zeros((CODES, 4), "f4"), by_time(), by_time()),
+        cuts=Cuts._make([*by_cut, np.zeros((CODES, 4), "f4"), *by_time]),
         trial=direction(),
         best=direction(),
     )

@@ -15,11 +15,12 @@ from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 
-NEARLY_ALL = 0.9
+NEARLY_ALL, MOST = 0.9, 0.75  # shares of rows that make a pattern, in spite of some exceptions
 ROUNDING = 1e-6  # relative; single-precision times differ by a tenth of this
 # Evidence is -log of the chance that a pattern is a coincidence. A column that the user has
 # called the ID needs less of it than one that is picked out of many.
 EVIDENCE_FOR_LAYOUT, EVIDENCE_FOR_KEY = 7.0, 25.0
+FIRST_ROWS = 2000  # on which a key is tried first, since most columns fail at once
 
 
 class Neighbours(NamedTuple):
@@ -63,11 +64,12 @@ def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
     """Two eyes are censored together, so only those with an event show a repeated outcome."""
     same = outcome.time[pairs.earlier] == outcome.time[pairs.later]
     failed = outcome.status[pairs.earlier] + outcome.status[pairs.later] != CENSORED
-    return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= 0.75))
+    return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= MOST))
 
 
 def _first_rows(table: Table, outcome: Outcome) -> tuple[Table, Outcome]:
     """Keep the first row in the file of each subject and time, with any event on the others."""
+    # A complex number holds the pair, so that np.unique compares both.
     lifetime = np.unique(outcome.subject + 1j * outcome.time, return_inverse=True)[1]
     status = np.zeros(len(outcome), np.uint8)
     np.maximum.at(status, lifetime, outcome.status)
@@ -169,7 +171,7 @@ def _from_visits(
 
 def is_subject_key(key: Array, outcome: Outcome) -> bool:
     """Whether the rows that share a value of `key` are one lifetime, beyond any coincidence."""
-    if not _may_be_key(key[:2000], outcome.take(slice(2000))):  # most columns fail at once
+    if not _may_be_key(key[:FIRST_ROWS], outcome.take(slice(FIRST_ROWS))):
         return False
     outcome = dataclasses.replace(outcome, subject=np.unique(key, return_inverse=True)[1])
     pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
@@ -191,6 +193,5 @@ def _may_be_key(key: Array, outcome: Outcome) -> bool:
     earlier, later = Neighbours.of(key, outcome.time, outcome.status)
     same_time = outcome.time[earlier] == outcome.time[later]
     differs = ~same_time | (outcome.status[earlier] != outcome.status[later])
-    return bool(
-        differs.sum() <= later.size / 50 or not (same_time.any() or outcome.status[earlier].any())
-    )
+    shares_outcome = differs.sum() <= later.size / 50  # one pair in 50 may be a typing mistake
+    return bool(shares_outcome or not (same_time.any() or outcome.status[earlier].any()))

@@ -11,7 +11,7 @@ from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.options import flag
 from survforest_cli.survival.event_values import missing_events, read_status
-from survforest_cli.survival.lifetimes import as_lifetimes
+from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes
 from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 
@@ -72,9 +72,10 @@ def _check_incomplete(
     noun, name = ("time", roles.time or "") if no_time[first] else ("event", roles.event or "")
     for at, level in enumerate(events.names):
         rows = (events.code == at) & ~no_event
-        if FEWEST_ALIKE <= (no_time & rows).sum() >= 0.9 * rows.sum() and not no_time.all():
+        blank = (no_time & rows).sum()
+        if blank >= max(FEWEST_ALIKE, NEARLY_ALL * rows.sum()) and not no_time.all():
             cause = (
-                f"the time is missing in {(no_time & rows).sum():,} of the {rows.sum():,} rows "
+                f"the time is missing in {blank:,} of the {rows.sum():,} rows "
                 f"where {quoted(roles.event)} is {quoted(level)}"
             )
             elsewhere = _filled_just_where(table, no_time)
@@ -90,12 +91,12 @@ def _check_incomplete(
 
 def _filled_just_where(table: Table, blank: Array) -> str | None:
     """The column that is filled in the blank rows, and is most often empty in the others."""
-    best, fewest = None, 0.9 * (~blank).sum()
-    for name in table.header.names[:1000]:
+    best, fewest = None, NEARLY_ALL * (~blank).sum()
+    for name in table.header.names[:1000]:  # only for a hint, so a wide table is cut short
         kind = table.column(name).type
         if cells.is_text(kind) or cells.is_numeric(kind):
             filled = np.asarray(cells.without_missing(cells.as_text(table, name), ()).is_valid())
-            if filled[blank].mean() > 0.9 and filled[~blank].sum() < fewest:
+            if filled[blank].mean() > NEARLY_ALL and filled[~blank].sum() < fewest:
                 best, fewest = name, filled[~blank].sum()
     return best
 
@@ -113,7 +114,7 @@ def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> A
     if wrong.any():
         index = wrong.argmax()
         cause = "missing" if np.isnan(values[index]) else f"negative ({values[index]:g})"
-        others = f", as in {counted(int(wrong.sum()) - 1, 'other row')}" * bool(wrong.sum() > 1)
+        others = f", as in {counted(int(wrong.sum()) - 1, 'other row')}" if wrong.sum() > 1 else ""
         raise table.error(index, name, f"the {noun} is {cause}{others}", "Correct the table.")
     return values + 0.0  # which also turns -0 into 0
 

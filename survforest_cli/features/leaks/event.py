@@ -61,7 +61,8 @@ def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array, 
     tied = ((first == low) | (first == high)).sum(1, keepdims=True) > 2
     columns = np.flatnonzero(one_each | tied | (gaps > 0))
     x, low, high, one_each = values[columns], low[columns], high[columns], one_each[columns]
-    group = np.where(one_each, x - low, np.where(x == low, SMALLEST, BETWEEN - (x == high)))
+    extreme = np.where(x == low, SMALLEST, np.where(x == high, LARGEST, BETWEEN))
+    group = np.where(one_each, x - low, extreme)
     group[np.isnan(x)] = MISSING
     for at, column in enumerate(columns.tolist()):
         if "" in (levels := features[column].levels):

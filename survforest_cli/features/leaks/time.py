@@ -115,9 +115,10 @@ def _rank_correlation(column: Array, time: Array, sides: list[Array]) -> tuple[f
         if rows.sum() < FEWEST_ROWS:
             return 0.0, 0.0
         rho = _correlations(_ranks(column[rows])[None], _ranks(time[rows])[None]).item()
+        # Two standard errors down, on the scale of Fisher's z.
         found.append((rho, math.tanh(math.atanh(0.9999 * abs(rho)) - 2 / math.sqrt(rows.sum()))))
     weakest, least = min(found, key=lambda pair: pair[1])
-    return weakest, least * (found[0][0] * found[1][0] > 0)
+    return weakest, least if found[0][0] * found[1][0] > 0 else 0.0
 
 
 def _other_time(
@@ -177,6 +178,7 @@ def _pairs(
         r, between = _correlations(z, target[None]), _correlations(z, z)
         fit = (r**2 + r.T**2 - 2 * r * r.T * between) / (1 - between**2).clip(1e-6)
         fit = np.triu(fit, 1) * (fit > np.maximum(r, r.T) ** 2 + 0.01)  # each must add something
+        # `fit` is each pair's R². Only the best 20 that show promise get a full regression.
         for place in np.argsort(-fit, axis=None)[: min((fit > 0.4).sum(), 20)]:
             pair = list(divmod(int(place), len(z)))
             fits = [_regress(z[pair][:, rows], target[rows]) for rows in (everyone, *sides)]

@@ -13,9 +13,7 @@ import numpy as np
 from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
 
-HEAD_LINES, HEAD_CHARACTERS = 100, 1 << 20
-
-
+FEWEST_HEAD_LINES, HEAD_LINES, HEAD_CHARACTERS = 8, 100, 1 << 20
 TOTALS = rb'(?im)^[\s,;|"]*((?:grand )?totals?|sum):?"?\s*[,;|\t]'
 
 
@@ -30,7 +28,7 @@ class Grammar(NamedTuple):
 def first_lines(text: TextIO) -> list[str]:
     lines: list[str] = []
     size = 0
-    while len(lines) < 8 or (len(lines) < HEAD_LINES and size < HEAD_CHARACTERS):
+    while len(lines) < FEWEST_HEAD_LINES or (len(lines) < HEAD_LINES and size < HEAD_CHARACTERS):
         if not (line := text.readline(limits.RECORD_BYTES + 1)):
             break
         limits.check(len(line), limits.RECORD_BYTES, "characters on one line")

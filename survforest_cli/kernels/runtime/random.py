@@ -14,6 +14,7 @@ from survforest_cli.kernels.types import Array, Bagging
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+MOST_DRAWS = 16  # of one subject in a bootstrap; it ends the loop if rounding leaves a remainder
 
 
 @helper
@@ -59,7 +60,7 @@ def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
     if not bagging.replace:
         return as_int(remaining >= 0)
     count, chance = 0, left_out
-    while remaining >= 0 and count < 16:
+    while remaining >= 0 and count < MOST_DRAWS:
         count += 1
         chance *= bagging.fraction / count
         remaining -= chance

@@ -71,9 +71,10 @@ def hellinger(cuts: Cuts, count: int, events: float, periods: float) -> None:
     """The square of the paper's equation 5."""
     zero, one = np.float32(0), np.float32(1)
     ones, zeros = np.float32(events), np.float32(periods - events)
+    left_events, left_periods = cuts.observed, cuts.expected
     for cut in range(count):
-        true_rate = min(cuts.observed[cut] / ones, one)
-        false_rate = min(max((cuts.expected[cut] - cuts.observed[cut]) / zeros, zero), one)
+        true_rate = min(left_events[cut] / ones, one)
+        false_rate = min(max((left_periods[cut] - left_events[cut]) / zeros, zero), one)
         left = math.sqrt(true_rate) - math.sqrt(false_rate)
         right = math.sqrt(one - true_rate) - math.sqrt(one - false_rate)
         cuts.statistic[cut] = left * left + right * right
@@ -84,7 +85,7 @@ def gini(cuts: Cuts, count: int, events: float, periods: float) -> None:
     """The decrease in Gini impurity, times the person-periods."""
     total, hazard = np.float32(periods), np.float32(events / periods)
     for cut in range(count):
-        left = cuts.expected[cut]
+        left = cuts.expected[cut]  # person-periods
         excess = cuts.observed[cut] - hazard * left
         cuts.statistic[cut] = np.float32(2) * excess * excess * total / (left * (total - left))
 
@@ -94,11 +95,12 @@ def best_gain(
     cuts: Cuts, count: int, wanted: int, periods: float, min_leaf: int
 ) -> tuple[float, int]:
     """The best of the first `wanted` cuts that leave enough person-periods on both sides."""
+    # The margins allow for rounding in float32 sums, so that no side is empty.
     least = np.float32(max(min_leaf - 0.5, periods * 1e-5))
     most = np.float32(periods) - least
-    gain, chosen = np.float32(0), 0
+    left_periods, gain, chosen = cuts.expected, np.float32(0), 0
     for cut in range(count):
-        admissible = (least <= cuts.expected[cut]) & (cuts.expected[cut] <= most)
+        admissible = (least <= left_periods[cut]) & (left_periods[cut] <= most)
         if admissible & (cuts.statistic[cut] > gain):
             gain, chosen = cuts.statistic[cut], cut
         wanted -= admissible

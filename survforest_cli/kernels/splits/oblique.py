@@ -28,6 +28,7 @@ from survforest_cli.kernels.workspace import Node, RiskSets, Split, Workspace
 GATHER_COST = 8  # a gathered value costs about as much as this many that are read in place
 TINY = np.float32(1e-30)
 RIDGE = np.float32(6 * UNIT**2)  # as much information as six events give
+EARLY_FROM, EARLY_TO = 20, 90  # the percentage of its event times that an early node keeps
 
 
 class CoxScore(NamedTuple):
@@ -62,8 +63,8 @@ def cox_score(
         shrinkage,
         early_share,
         gathers,
-        np.zeros((rows * gathers, width), "i1"),
-        np.arange(max(rows * gathers, width), dtype="u4"),
+        np.zeros((rows if gathers else 0, width), "i1"),
+        np.arange(max(rows, width) if gathers else width, dtype="u4"),
         np.zeros(rows, "f4"),
         np.zeros(width, "i1"),
         *np.zeros((9, width), "f4"),
@@ -81,9 +82,9 @@ def find_split(
     best: Split,
 ) -> Split:
     size = node.rows.size
-    # An early event counts at every later horizon, and its causes may differ from a late one's.
+    # An early event counts at every later horizon, and may have other predictors.
     early = below(work.stream, 100) < 100 * search.early_share
-    share = (20 + below(work.stream, 70)) / 100 if early else 1.0
+    share = (EARLY_FROM + below(work.stream, EARLY_TO - EARLY_FROM)) / 100 if early else 1.0
     times, events, failures = open_node(sample, rules, work, node.rows, cause, share)
     if times == 0:
         return best
@@ -155,9 +156,8 @@ def pull_toward_root(search: CoxScore, depth: int, cause: int) -> None:
 def shrink_weak_slopes(search: CoxScore) -> None:
     for lane in range(search.slope.size):
         square = search.slope[lane] * search.slope[lane]
-        search.slope[lane] *= square / (
-            square + np.float32(search.shrinkage) * search.inverse[lane] + TINY
-        )
+        halved_at = np.float32(search.shrinkage) * search.inverse[lane]
+        search.slope[lane] *= square / (square + halved_at + TINY)
 
 
 @helper
@@ -194,10 +194,9 @@ def solve(search: CoxScore, panel: Array, index: Array, expected: Array) -> None
         steepness = inner(search.gradient, search.curvature)
         if steepness < 1e-6:
             return
+        carried = steepness / previous
         for lane in range(width):
-            search.heading[lane] = (
-                search.curvature[lane] + steepness / previous * search.heading[lane]
-            )
+            search.heading[lane] = search.curvature[lane] + carried * search.heading[lane]
         apply_information(search, panel, index, expected)
         length, previous = steepness / inner(search.heading, search.curvature), steepness
         for lane in range(width):
@@ -220,9 +219,8 @@ def apply_information(search: CoxScore, panel: Array, index: Array, expected: Ar
     for i in range(index.size):
         products = load(panel, index[i] * width) * load(search.heading, 0)
         for start in range(LANES, width, LANES):
-            products = products + load(panel, index[i] * width + start) * load(
-                search.heading, start
-            )
+            x = load(panel, index[i] * width + start)
+            products = products + x * load(search.heading, start)
         search.leverage[i] = expected[i] * (total(products) - centre)
     for start in range(0, width, LANES):
         sums = load(search.heading, start) * repeat(RIDGE)

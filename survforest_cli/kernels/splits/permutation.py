@@ -35,11 +35,8 @@ class PermutationTest(NamedTuple):
 
 def permutation_test(sample: Sample, group_start: Array, significance: float) -> PermutationTest:
     rows, widest = np.arange(sample.step.size, dtype="u4"), int(np.diff(group_start).max())
-    scores, sets = (
-        np.zeros((sample.causes, rows.size), "f4"),
-        new_risk_sets(rows.size, sample.steps),
-    )
-    fill_logrank_scores(sample, rows, sets, scores)
+    scores = np.zeros((sample.causes, rows.size), "f4")
+    fill_logrank_scores(sample, rows, new_risk_sets(rows.size, sample.steps), scores)
     return PermutationTest(
         math.log(significance), scores, group_start, np.zeros(widest), np.zeros(widest, "u4")
     )
@@ -77,9 +74,10 @@ def find_split(
         return best
     terms = project_group(test, sample, work, node.rows, group)
     cuts, count = work.cuts, every_cut(work, size)
+    left_score, left_weight = cuts.observed, cuts.expected
     for cut in range(count):
-        spread = variance * cuts.expected[cut] * (1 - cuts.expected[cut] / weight)
-        cuts.statistic[cut] = cuts.observed[cut] ** 2 / spread if spread > 0 else 0
+        spread = variance * left_weight[cut] * (1 - left_weight[cut] / weight)
+        cuts.statistic[cut] = left_score[cut] ** 2 / spread if spread > 0 else 0
     statistic, threshold = best_cut(cuts, count, rules, Totals(size, 0, 0.0, 1))
     if test.group_start[group + 1] - test.group_start[group] > 1:
         threshold *= PRESENT
@@ -93,14 +91,15 @@ def centre_scores(scores: Array, work: Workspace, rows: Array) -> tuple[float, f
 
     Returns the total weight and the scores' variance.
     """
-    sets, weight, first, second = work.sets, 0.0, 0.0, 0.0
+    row_score, row_weight = work.sets.observed, work.sets.expected
+    weight = first = second = 0.0
     for i in range(rows.size):
-        sets.expected[i] = work.bag_weight[rows[i]]
-        weighted = as_float(sets.expected[i]) * scores[rows[i]]
-        weight, first = weight + sets.expected[i], first + weighted
+        row_weight[i] = work.bag_weight[rows[i]]
+        weighted = as_float(row_weight[i]) * scores[rows[i]]
+        weight, first = weight + row_weight[i], first + weighted
         second += weighted * scores[rows[i]]
     for i in range(rows.size):
-        sets.observed[i] = sets.expected[i] * (scores[rows[i]] - first / weight)
+        row_score[i] = row_weight[i] * (scores[rows[i]] - first / weight)
     return weight, (second - first * first / weight) / (weight - min(1.0, weight / rows.size))
 
 
@@ -133,12 +132,13 @@ def column_sums(
     sample: Sample, rows: Array, sets: RiskSets, column: int
 ) -> tuple[float, float, float]:
     """The sums of x * score, x * weight and x^2 * weight."""
+    row_score, row_weight = sets.observed, sets.expected
     linear = first = second = 0.0
     for i in range(rows.size):
         x = as_float(sample.x[rows[i], unsigned(column)])
-        linear += x * sets.observed[i]
-        first += x * sets.expected[i]
-        second += x * x * sets.expected[i]
+        linear += x * row_score[i]
+        first += x * row_weight[i]
+        second += x * x * row_weight[i]
     return linear, first, second
 
 
