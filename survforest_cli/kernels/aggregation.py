@@ -14,24 +14,29 @@ from survforest_cli.kernels.runtime.jit import as_float, as_int, helper, kernel,
 from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import FEW_SLOTS, Increments
 
+# The values of --aggregate, and the discrete forest's mean of hazards
 SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(5)
 SCALE, COUNT_SCALE = 2.0**36, 2.0**26  # fixed points that cannot overflow within the limits
 
 
 class Plan(NamedTuple):
-    aggregate: int
+    """How leaves are combined, and which slots of a row's totals hold what."""
+
+    aggregate: int  # SURVIVAL, CUMHAZ, POOLED, WEIGHTED or HAZARDS
     causes: int
     channels: int
     positions: int
     position: Array  # by step; `positions` where the step is past all requests
-    reported: Array  # by requested step: the positions that it covers
+    reported: Array  # by requested step: how many positions are at or before it
     prior: float  # the share of the sample that is added to every weighted risk set
     # By step from 1, which is by position wherever they are used
     hazard: Array  # (steps, 2): the sample's own, by cause
-    damping: Array  # below 1 where few have entered the study
+    damping: Array  # LifeTable.damping: below 1 where few have entered the study
 
 
 class Writer(NamedTuple):
+    """Increments that are being filled in."""
+
     increments: Increments
     latest: Array  # by slot: where it was last written
 
@@ -40,7 +45,7 @@ class Writer(NamedTuple):
 def fill_increments(
     trees: Trees, plan: Plan, writer: Writer, first: int, last: int, end: int
 ) -> None:
-    """For nodes [first, last), writing from `end` on."""
+    """Turn the leaves among nodes [first, last) into increments, writing from `end` on."""
     increments, slots = writer.increments, plan.positions * plan.channels
     # With few slots, leaves are padded to one length, which keeps their loop predictable.
     least = slots if slots <= FEW_SLOTS else 0
@@ -76,7 +81,7 @@ def add(
 
 @helper
 def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> int:
-    """The jumps of the leaf's Aalen-Johansen or Nelson-Aalen curves."""
+    """Append the jumps of the leaf's Aalen-Johansen or Nelson-Aalen curves."""
     survival = 1.0
     for tally in range(trees.tally_start[node], trees.tally_start[node + 1]):
         at = unsigned(tally)
@@ -93,7 +98,10 @@ def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> 
 
 @helper
 def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> int:
-    """Counts or hazards. One that holds over a range of steps is added, then taken off."""
+    """Append a leaf's counts or hazards.
+
+    One that holds over a range of steps is added at the first, and taken off after the last.
+    """
     start, stop = trees.tally_start[node], trees.tally_start[node + 1]
     scale = SCALE / entrants(trees, start, stop) if plan.aggregate == WEIGHTED else COUNT_SCALE
     after = 0
@@ -115,7 +123,7 @@ def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) ->
 
 @helper
 def entrants(trees: Trees, start: int, stop: int) -> float:
-    """A leaf's size: all that ever joins its risk set."""
+    """A leaf's size: the total weight that ever joins its risk set."""
     size, previous = 1e-30, 0.0
     for tally in range(start, stop):
         size += max(trees.at_risk[tally] - previous, 0.0)
@@ -125,12 +133,17 @@ def entrants(trees: Trees, start: int, stop: int) -> float:
 
 @helper
 def fixed(value: float, scale: float) -> int:
+    """The value in fixed point, so that sums are the same in any order."""
     return as_int(value * scale + 0.5)
 
 
 @kernel
 def fill_curves(plan: Plan, totals: Array, trees: Array, risk: Array, survival: Array) -> None:
-    """Each row's incidence of the event, and chance of no event, at the requested steps."""
+    """Fill each row's cumulative incidence (`risk`) and chance of no event (`survival`).
+
+    Both are (rows, requested steps), and `totals` is (rows, slots). `trees` counts the trees that
+    took part for each row; with none, the row gets NaN.
+    """
     for row in range(totals.shape[0]):
         sums, unit = totals[row], 1 / (trees[row] * SCALE)
         incidence, free = (0.0, 1.0) if trees[row] else (np.nan, np.nan)
@@ -179,7 +192,11 @@ def chance_per_hazard(hazard: float) -> float:
 
 @kernel
 def fill_areas(survival: Array, widths: Array, sloped: bool, areas: Array) -> None:
-    """The area under each row's curve up to each step. NumPy's running sum is five times slower."""
+    """Fill the restricted mean survival time: the area under each curve up to each step.
+
+    `survival` and `areas` are (rows, widths + 1). Curves are straight between steps if `sloped`,
+    and otherwise flat. NumPy's running sum is five times slower.
+    """
     for row in range(survival.shape[0]):
         area = areas[row, 0] = 0.0
         for step in range(widths.size):

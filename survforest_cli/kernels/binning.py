@@ -8,7 +8,7 @@ import numpy as np
 from survforest_cli.kernels.runtime.jit import as_float, helper, kernel, unsigned
 from survforest_cli.kernels.types import UNIT, Array
 
-MOST_BINS = 255
+MOST_BINS = 255  # one for each code from -127 to 127
 # The share of a normal distribution that lies below each boundary between codes.
 BOUNDARIES = np.array(
     [math.erfc((127 - code - 0.5) / UNIT / math.sqrt(2)) / 2 for code in range(MOST_BINS - 1)]
@@ -20,16 +20,19 @@ class Bins(NamedTuple):
 
     source: Array  # by column: the feature, int64
     missing: Array  # by column: the code of a missing value, int8
-    start: Array  # (columns + 1) int64
-    edge: Array  # float64; a column's first is not used
-    code: Array  # int8
+    start: Array  # (columns + 1) int64: where each column's bins begin
+    edge: Array  # by bin, float64; a column's first is not used
+    code: Array  # by bin, int8
 
 
 @kernel
 def normal_score_bins(
     ascending: Array, present: Array, boundaries: Array, edge: Array, code: Array, bins: Array
 ) -> None:
-    """For each feature, a row of sorted values of which the first `present` are not missing."""
+    """Bin each feature, filling `edge` and `code` (features, MOST_BINS) and its count in `bins`.
+
+    `ascending` is (features, rows), sorted; the first `present` of each are not missing.
+    """
     for feature in range(present.size):
         values = ascending[feature, : present[feature]]
         bins[feature] = bin_feature(values, boundaries, edge[feature], code[feature])
@@ -71,7 +74,7 @@ def between(low: float, high: float) -> float:
 
 @kernel
 def encode(bins: Bins, values: Array, x: Array, found: Array) -> None:
-    """From values (features, rows) to x (rows, columns), as many rows at once as `found` holds."""
+    """Encode values (features, rows) into x (rows, columns), `found.size` rows at a time."""
     for first in range(0, values.shape[1], found.size):
         for column in range(bins.source.size):
             feature = values[bins.source[column], first : first + found.size]
@@ -86,7 +89,7 @@ def encode(bins: Bins, values: Array, x: Array, found: Array) -> None:
 
 @helper
 def find_bins(edges: Array, values: Array, found: Array) -> None:
-    """A binary search in which all values take each step together, so none waits for another."""
+    """Fill `found` with each value's bin. The binary searches run side by side, for speed."""
     for i in range(values.size):
         found[i] = 0
     remaining = edges.size

@@ -23,37 +23,40 @@ from survforest_cli.kernels.workspace import RiskSets
 
 LONGEST_NEWTON_STEP = 2.0  # in log relative risk; Newton's method overshoots beyond it
 EXTREME = 30.0  # log relative risks are clipped here, short of overflow
-MOST_ITERATIONS = 200
+MOST_ITERATIONS = 200  # Newton steps at one lambda, and sweeps in one Newton step
 
 
 class Net(NamedTuple):
     """A regression in progress. Arrays by row are padded to whole lanes."""
 
-    alpha: float
-    tolerance: float
+    alpha: float  # the lasso's share of the penalty
+    tolerance: float  # the gain below which the fit has converged
     efron: bool  # how tied events are handled; if not, as Breslow and glmnet do
     z: Array  # (columns, rows), standardised
     # By column
     slope: Array
-    start: Array  # the slope before the current step
-    centre: Array
-    curvature: Array
+    start: Array  # the slope before the current Newton step
+    centre: Array  # the mean of z, weighted by expected events
+    curvature: Array  # the information per unit of weight; 0 until it is measured
     # By row
-    log_risk: Array
-    mass: Array
-    expected: Array
-    residual: Array
-    change: Array
+    log_risk: Array  # the linear predictor
+    mass: Array  # weight * relative risk
+    expected: Array  # expected events
+    residual: Array  # observed less expected events: the martingale residual
+    change: Array  # in log_risk, during the current Newton step
 
 
 class Problem(NamedTuple):
+    """The size of the data in the risk sets."""
+
     rows: int
-    times: int
-    weight: float
-    delayed: bool
+    times: int  # distinct event times
+    weight: float  # the total
+    delayed: bool  # whether any row enters late
 
 
 def new_net(z: Array, alpha: float, tolerance: float, efron: bool) -> Net:
+    """A regression on z (columns, padded rows), with all slopes zero."""
     columns, rows = z.shape
     assert rows == padded(rows)
     return Net(alpha, tolerance, efron, z, *np.zeros((4, columns)), *np.zeros((5, rows), "f4"))
@@ -93,11 +96,13 @@ def linearise(net: Net, sets: RiskSets, problem: Problem) -> float:
 
 @helper
 def relative_risk(log_risk: float) -> float:
+    """exp(log_risk), clipped so that it cannot overflow."""
     return math.exp(np.float32(min(max(log_risk, -EXTREME), EXTREME)))
 
 
 @helper
 def gradient(net: Net, column: int, problem: Problem) -> float:
+    """The score of one slope, per unit of weight."""
     sums, offset = repeat(0), column * net.z.shape[1]
     for start in range(0, problem.rows, LANES):
         sums = sums + load(net.z, offset + start) * load(net.residual, start)
@@ -106,6 +111,7 @@ def gradient(net: Net, column: int, problem: Problem) -> float:
 
 @helper
 def measure_curvature(net: Net, column: int, problem: Problem, events: float) -> None:
+    """Fill one column's `centre` and `curvature` for the current Newton step."""
     first = second = repeat(0)
     for start in range(0, problem.rows, LANES):
         z = load(net.z, column * net.z.shape[1] + start)
@@ -164,6 +170,7 @@ def descend(net: Net, sets: RiskSets, problem: Problem, penalty: float) -> None:
 
 @helper
 def take_newton_step(net: Net, rows: int) -> None:
+    """Apply `change`, scaled down if it would move any row by over LONGEST_NEWTON_STEP."""
     longest = np.float32(LONGEST_NEWTON_STEP)
     for i in range(rows):
         longest = max(longest, abs(net.change[i]))

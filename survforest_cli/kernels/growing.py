@@ -1,4 +1,4 @@
-"""The one grower. A method only says how to find a node's split."""
+"""Grow the trees of any forest. A method supplies only the search for a node's split."""
 
 import sys
 from typing import Any
@@ -57,7 +57,7 @@ def grow_trees(
 
 @helper
 def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> int:
-    """Reset the workspace for one tree, and return its number of rows."""
+    """Draw one tree's bag into `work.rows`, and seed its random numbers. Returns the bag's size."""
     key, left_out = tree_key(bagging, tree), chance_left_out(bagging)
     work.stream[0] = mix(key)
     for column in range(work.columns.size):
@@ -78,7 +78,7 @@ def draw_bag(sample: Sample, bagging: Bagging, tree: int, work: Workspace) -> in
 def record_whole_sample(
     sample: Sample, rules: Rules, work: Workspace, trees: Trees, root: int
 ) -> None:
-    """A tree with no split takes every row.
+    """Refill the only leaf of a tree that has no split, from every row of the sample.
 
     Its bag's curve would be noisier, and would rank each row left out against its own outcome.
     """
@@ -131,6 +131,7 @@ def grow_tree(
 
 @helper
 def push(stack: Array, height: int, item: Pending) -> int:
+    """Put a node on the stack, and return the new height."""
     top = stack[height]
     top[0], top[1], top[2], top[3], top[4], top[5] = item
     return height + 1
@@ -138,12 +139,14 @@ def push(stack: Array, height: int, item: Pending) -> int:
 
 @helper
 def peek(stack: Array, height: int) -> Pending:
+    """The node at this height of the stack."""
     top = stack[height]
     return Pending(top[0], top[1], top[2], top[3], top[4], top[5])
 
 
 @helper
 def has_room(trees: Trees, index: int, sample: Sample) -> bool:
+    """Whether the arrays can take one more node, of the largest possible size."""
     return (
         index < trees.left.size
         and trees.term_start[index] + sample.columns <= trees.column.size
@@ -153,6 +156,7 @@ def has_room(trees: Trees, index: int, sample: Sample) -> bool:
 
 @helper
 def record_split(work: Workspace, split: Split, trees: Trees, index: int) -> None:
+    """Write a node's terms and threshold. `left` stays 0 until its left child is grown."""
     start = trees.term_start[index]
     for term in range(split.terms):
         trees.column[start + term] = work.best.column[term]

@@ -1,4 +1,4 @@
-"""Record a leaf's counts, at its own times only."""
+"""Record a leaf's tallies: the weight at risk and failing, at the steps that matter to it."""
 
 from survforest_cli.kernels.periods import count_by_step, count_person_periods
 from survforest_cli.kernels.risk_sets import rank_times, sum_at_risk, sum_events
@@ -23,6 +23,7 @@ def record_leaf(
 def append(
     trees: Trees, end: int, step: int, at_risk: float, events: float, competing: float
 ) -> int:
+    """Write one tally at `end`, and return the new end."""
     trees.step[end], trees.at_risk[end] = step, max(at_risk, events + competing)
     trees.events[end] = events
     if trees.competing.size:
@@ -32,7 +33,7 @@ def append(
 
 @helper
 def record_event_times(sample: Sample, work: Workspace, node: Node, trees: Trees, end: int) -> int:
-    """Enough for the leaf's own curve."""
+    """A tally at each event time, which is enough for the leaf's own curve."""
     sets, size = work.sets, node.rows.size
     times = rank_times(sample, node.rows, work.bag_weight, sets)
     sum_events(sets, size, times, EVENT, sets.events)
@@ -48,7 +49,7 @@ def record_event_times(sample: Sample, work: Workspace, node: Node, trees: Trees
 
 @helper
 def record_every_change(sample: Sample, work: Workspace, node: Node, trees: Trees, end: int) -> int:
-    """Pooling also needs the number at risk at other leaves' event times."""
+    """A tally wherever the risk set changes, as pooling needs it at other leaves' event times."""
     if node.rows.size == 0:
         return end
     sets, last = work.sets, as_int(sample.step[node.rows[node.rows.size - 1]])

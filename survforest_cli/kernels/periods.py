@@ -12,7 +12,10 @@ from survforest_cli.kernels.workspace import Node, Workspace
 
 @helper
 def merge_alike(sample: Sample, work: Workspace) -> int:
-    """Only weights are counted, so one row can carry all its like. Returns the bag's new size."""
+    """Move each row's weight to the first identical row. Returns the bag's new size.
+
+    The discrete forest only adds up weights, so one row can stand for all its copies.
+    """
     for row in range(work.first_alike.size):
         weight, work.bag_weight[row] = work.bag_weight[row], 0
         work.bag_weight[work.first_alike[row]] += weight
@@ -55,7 +58,7 @@ def span(sample: Sample, node: Node, row: int) -> tuple[int, int]:
 def count_person_periods(
     sample: Sample, work: Workspace, node: Node, cause: int
 ) -> tuple[float, float]:
-    """Put each row's events in `observed` and its periods in `expected`. Returns their totals."""
+    """Put each row's events in `observed` and person-periods in `expected`. Returns the totals."""
     row_events, row_periods, events, periods = work.sets.observed, work.sets.expected, 0.0, 0.0
     for i in range(node.rows.size):
         row = node.rows[i]

@@ -1,4 +1,4 @@
-"""Count ordered pairs in O(n log n), with a Fenwick tree."""
+"""Count concordant pairs in O(n log n), with a Fenwick tree."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from survforest_cli.kernels.types import Array
 
 
 class Queue(NamedTuple):
-    """Rows in the order in which they are met."""
+    """The rows to be compared with, in the order in which they join the comparison."""
 
     rank: Array  # of the prediction, from 0, equal for ties; int64
     weight: Array  # negative takes a row out again
@@ -17,7 +17,11 @@ class Queue(NamedTuple):
 def weigh_lower_ranks(
     queue: Queue, met: Array, rank: Array, tree: Array, tied: Array, lower: Array
 ) -> None:
-    """For each query, the weight below its rank among the first `met` rows, with half of ties."""
+    """Fill `lower`: the weight that ranks below each query, with ties counting half.
+
+    Query q has `rank[q]` and is compared with the first `met[q]` rows of the queue; `met` ascends.
+    `tree` and `tied` are zeroed scratch arrays by rank.
+    """
     added = 0
     for query in range(met.size):
         while added < met[query]:
@@ -29,6 +33,7 @@ def weigh_lower_ranks(
 
 @helper
 def insert(tree: Array, rank: int, weight: float) -> None:
+    """Add weight at a rank of the Fenwick tree."""
     node = rank + 1
     while node < tree.size:
         tree[node] += weight
@@ -37,6 +42,7 @@ def insert(tree: Array, rank: int, weight: float) -> None:
 
 @helper
 def weight_below(tree: Array, rank: int) -> float:
+    """The total weight at lower ranks."""
     weight = 0.0
     while rank > 0:
         weight += tree[rank]

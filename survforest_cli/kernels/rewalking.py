@@ -27,14 +27,18 @@ from survforest_cli.kernels.walking import (
 
 
 class Alteration(NamedTuple):
+    """Other values for a block's features, and what each feature's would do to the totals."""
+
     x: Array  # like the block's, with every column altered
-    feature: Array  # by column
-    column_start: Array  # by feature
+    feature: Array  # by column: the feature that it encodes
+    column_start: Array  # by feature: its first column
     reach: Array  # like x: a column's change, times how many of its feature's columns change
-    changes: Array  # (features, rows, slots) int64
+    changes: Array  # (features, rows, slots) int64: the result, to be added to the totals
 
 
 class Lists(NamedTuple):
+    """Several lists of bounded length in one array."""
+
     items: Array  # (lists, room) uint32
     length: Array
 
@@ -48,7 +52,10 @@ class Trail(NamedTuple):
 
 
 def new_alteration(x: Array, other: Array, feature: Array, start: Array, slots: int) -> Alteration:
-    """If a feature's columns flip a split together, then the reach of one of them does too."""
+    """Prepare to replace each feature of x in turn by its codes in `other`.
+
+    If a feature's columns flip a split together, then the reach of one of them does too.
+    """
     change = (other.astype("i2") - x)[:, : feature.size]
     changed_before = np.insert(np.cumsum(change != 0, axis=1, dtype="i4"), 0, 0, axis=1)
     reach = np.ascontiguousarray(change * np.diff(changed_before[:, start])[:, feature])
@@ -57,6 +64,8 @@ def new_alteration(x: Array, other: Array, feature: Array, start: Array, slots: 
 
 
 def new_trail(rows: int, features: int, fan: int) -> Trail:
+    """An empty trail for a block whose rows reach at most `fan` leaves in a tree."""
+
     def lists(count: int, room: int) -> Lists:
         return Lists(np.empty((count, room), "u4"), np.zeros(count, "u4"))
 
@@ -94,6 +103,7 @@ def sum_changes(
 
 @helper
 def append(lists: Lists, which: int, item: int) -> None:
+    """Add an item to one of the lists."""
     lists.items[which, lists.length[which]] = item
     lists.length[which] += 1
 
@@ -129,7 +139,7 @@ def find_suspects(
 
 @helper
 def margin_at(trees: Trees, root: int, x: Array, walker: Walker, row: int, node: int) -> int:
-    """Positive if the row goes right."""
+    """The row's projection less the node's threshold: positive if it goes right."""
     threshold = walker.routes[unsigned(node), THRESHOLD]
     if walker.dense.size:
         return dense_projection(x, row, walker.dense, node, x.shape[1]) - threshold
@@ -163,6 +173,7 @@ def walk_again(
 
 @helper
 def swap_feature(x: Array, alteration: Alteration, feature: int, rows: Array) -> None:
+    """Exchange one feature's own and altered codes in these rows. A second call undoes it."""
     for column in range(alteration.column_start[feature], alteration.column_start[feature + 1]):
         for i in range(rows.size):
             at = rows[i], unsigned(column)

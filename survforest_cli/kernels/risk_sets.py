@@ -13,12 +13,12 @@ from survforest_cli.kernels.runtime.jit import as_int, helper, unsigned
 from survforest_cli.kernels.types import CENSORED, Array, Rules, Sample
 from survforest_cli.kernels.workspace import RiskSets, Workspace
 
-FEW_TIMES = 10
+FEW_TIMES = 10  # a node with no more event times than this always counts them all
 
 
 @helper
 def rank_times(sample: Sample, rows: Array, weight: Array, sets: RiskSets) -> int:
-    """Number the times at which these rows have any event, and return how many there are."""
+    """Load the rows into `sets`, numbering their times of any event. Returns how many times."""
     times, previous = 0, 0
     for i in range(rows.size):
         row = rows[i]
@@ -35,7 +35,7 @@ def rank_times(sample: Sample, rows: Array, weight: Array, sets: RiskSets) -> in
 
 @helper
 def count_at_most(ascending: Array, start: int, size: int, value: float) -> int:
-    """Binary search of ascending[start : start + size], with no unpredictable branch."""
+    """How many of ascending[start : start + size] are <= value, by branch-free binary search."""
     if size == 0:
         return 0
     low = start
@@ -81,7 +81,11 @@ def sum_at_risk(sets: RiskSets, size: int, times: int, mass: Array, delayed: boo
 
 @helper
 def expected_events(sets: RiskSets, size: int, times: int, mass: Array, delayed: bool) -> None:
-    """Each row's mass times the hazard that it lived through: Nelson-Aalen, or Breslow."""
+    """Fill `expected`: each row's mass times the cumulative hazard over its time at risk.
+
+    The hazard is Nelson-Aalen's if `mass` is the weight, and Breslow's if it is the weight times
+    the relative risk. `events` must be filled.
+    """
     sum_at_risk(sets, size, times, mass, delayed)
     hazard = sets.cumulative[0] = 0.0
     for time in range(1, times + 1):
@@ -135,9 +139,10 @@ def efron_expected(sets: RiskSets, size: int, times: int, mass: Array, delayed: 
 def open_node(
     sample: Sample, rules: Rules, work: Workspace, rows: Array, cause: int, share: float
 ) -> tuple[int, float, int]:
-    """Fill the risk sets, counting events in the first `share` of the node's times.
+    """Fill a node's risk sets for one cause, counting events in the first `share` of its times.
 
-    Returns the number of times (0 if the node is too small), its events, and its rows with one.
+    Returns the number of times (0 if the node cannot be split), the weight of its events, and the
+    number of rows with one.
     """
     sets, size = work.sets, rows.size
     if size < max(rules.min_split, 2 * rules.min_leaf):

@@ -20,48 +20,52 @@ class Sample(NamedTuple):
     Time is counted in steps of the model's grid, from 1. A row is at risk in (entry, step].
     """
 
-    x: Array  # (rows, columns padded to whole lanes) int8
-    step: Array  # uint16
-    entry: Array  # uint16
-    status: Array  # uint8
+    x: Array  # (rows, columns padded to whole lanes) int8: the encoded features
+    step: Array  # uint16: the last step at which the row is at risk
+    entry: Array  # uint16: 0 if the row is at risk from the start
+    status: Array  # uint8: CENSORED, EVENT or COMPETING
     weight: Array  # float32
-    subject: Array  # uint32
-    columns: int
-    steps: int
-    causes: int
-    delayed: bool
+    subject: Array  # uint32: the rows of a subject enter a bag together
+    columns: int  # of x, without the padding
+    steps: int  # of the grid
+    causes: int  # 2 with a competing event, otherwise 1
+    delayed: bool  # whether any row enters late (left truncation)
 
 
 class Bagging(NamedTuple):
-    """How subjects are drawn for each tree."""
+    """How subjects are drawn into each tree's bag."""
 
     seed: int
-    fraction: float
-    replace: bool
+    fraction: float  # how often a subject is drawn, on average
+    replace: bool  # a bootstrap if true, otherwise a subsample
 
 
 class Rules(NamedTuple):
-    """The settings that every method shares."""
+    """The settings for growing a tree that every forest shares."""
 
     bagging: Bagging
-    mtry: int
-    cuts: int  # 0: every cut
-    tries: int
-    threshold: float
-    min_leaf: int
+    mtry: int  # columns drawn at a node
+    cuts: int  # random cuts compared along a direction; 0 for every cut
+    tries: int  # directions that an oblique node draws before it becomes a leaf
+    threshold: float  # the log-rank statistic that a split must exceed
+    min_leaf: int  # rows, or person-periods in the discrete forest; so is min_split
     min_leaf_events: int
     min_split: int
     min_split_events: int
     max_depth: int
-    leaves: int
+    leaves: int  # what a leaf records: EVENT_TIMES, EVERY_CHANGE or ONE_HAZARD
 
 
 class Trees(NamedTuple):
     """A forest as flat arrays, each tree in preorder.
 
-    A row goes right, to the next node, if its sum of coefficient * x[column] is above the
-    threshold. A split with no terms divides the periods, so a row goes both ways. A leaf's
-    tallies are in step order, and each `at_risk` holds from just after the tally before it.
+    A split is a list of terms, each a column and a coefficient. A row goes right, to the next node,
+    if its sum of coefficient * x[column] is above the threshold. A split with no terms (a fork)
+    divides the periods, so a row goes both ways.
+
+    A leaf is a list of tallies: the weight at risk and failing at a step. They are in step order,
+    and each `at_risk` holds from just after the tally before it. Each `_start` array gives the
+    offset at which a tree's nodes, or a node's terms or tallies, begin.
     """
 
     node_start: Array  # (trees + 1) int64
@@ -94,12 +98,12 @@ TREE_LAYOUT = {
 
 
 def tree_array_length(name: str, sizes: dict[str, int]) -> int:
-    """Offsets have one more item than what they index."""
+    """The length of one array of Trees. Offsets have one more item than what they index."""
     return sizes[TREE_LAYOUT[name][1]] + (1 if name.endswith("_start") else 0)
 
 
 def tree_sizes(trees: Trees, count: int) -> dict[str, int]:
-    """How much the first `count` trees hold."""
+    """The numbers of nodes, terms and tallies in the first `count` trees."""
     nodes = int(trees.node_start[count])
     terms, tallies = int(trees.term_start[nodes]), int(trees.tally_start[nodes])
     sizes = {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}

@@ -14,7 +14,7 @@ from survforest_cli.kernels.types import Array, Bagging, Trees
 
 DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this many terms
 THRESHOLD, KIND = 2, 3  # places in a route, after the two children
-SPLIT, LEAF, FORK = 0, 1, 2
+SPLIT, LEAF, FORK = 0, 1, 2  # kinds of node; a fork divides the periods, so a row goes both ways
 CHUNK = 1024  # rows that travel together, within the first-level cache
 FEW_SLOTS = 8  # up to this many totals, every leaf has one increment for each
 
@@ -23,11 +23,13 @@ class Increments(NamedTuple):
     """What each leaf adds to a row's totals. Integers add up the same in any order."""
 
     span: Array  # (nodes, 2) int64: where a leaf's increments start and stop
-    slot: Array  # uint32
-    amount: Array  # int64
+    slot: Array  # uint32: which of the totals
+    amount: Array  # int64, in fixed point
 
 
 class Block(NamedTuple):
+    """Rows to predict, and the totals of the leaves that they reach."""
+
     x: Array  # (rows, width) int8
     subject: Array  # uint32, for out-of-bag prediction; empty to use every tree
     totals: Array  # (rows, slots) int64
@@ -35,11 +37,13 @@ class Block(NamedTuple):
 
 
 class Walker(NamedTuple):
+    """One thread's scratch memory for walking. A visit is a row at a node."""
+
     forks: bool  # whether any split divides the periods
     routes: Array  # (nodes, 4) int32: one tree's left and right child, threshold and kind
     dense: Array  # (nodes, width): its coefficients; empty to go term by term
-    visits: Array  # node << 32 | row
-    arrivals: Array
+    visits: Array  # those under way, each as node << 32 | row
+    arrivals: Array  # those that have reached a leaf
     places: Array  # by node, for sorting the arrivals
 
 
@@ -52,6 +56,7 @@ class Shape(NamedTuple):
 
 
 def new_walker(shape: Shape, rows: int, width: int) -> Walker:
+    """A walker for blocks of (rows, width), with dense coefficients where those are faster."""
     dense = width <= DENSE_ADVANTAGE * shape.terms + LANES
     room = min(rows, CHUNK) * shape.fan + 1
     return Walker(
@@ -91,7 +96,10 @@ def widest_fan(trees: Trees, fans: Array) -> int:
 def sum_leaves(
     trees: Trees, increments: Increments, bagging: Bagging, block: Block, walker: Walker
 ) -> None:
-    """Add every tree to the block's totals, or keep each tree's apart if they have the room."""
+    """Add the increments of each row's leaves to its totals.
+
+    If the totals are (trees * rows, slots), each tree's are kept apart.
+    """
     rows_apart = block.x.shape[0] if block.totals.shape[0] > block.x.shape[0] else 0
     for tree in range(trees.node_start.size - 1):
         root, totals = trees.node_start[tree], block.totals[tree * rows_apart :]
@@ -109,16 +117,19 @@ def sum_leaves(
 
 @helper
 def unpack(visit: int) -> tuple[Any, Any]:
+    """A visit's row and node."""
     return np.uint32(visit), np.uint32(visit >> 32)
 
 
 @helper
 def is_fork(trees: Trees, node: int) -> bool:
+    """Whether a split has no terms, and so divides the periods."""
     return trees.term_start[unsigned(node)] == trees.term_start[unsigned(node + 1)]
 
 
 @helper
 def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> None:
+    """Add a leaf's increments to one row's totals, or subtract them if `sign` is -1."""
     position, stop = increments.span[unsigned(leaf), 0], increments.span[unsigned(leaf), 1]
     while position < stop:
         at = unsigned(position)
@@ -175,6 +186,7 @@ def start_visits(bagging: Bagging, tree: int, block: Block, start: int, visits: 
 
 @helper
 def dense_projection(x: Array, row: int, dense: Array, node: int, width: int) -> int:
+    """A row's projection at a node, as a dot product over all columns."""
     projection = dot(x, row * width, dense, node * width)
     for start in range(LANES, width, LANES):
         projection += dot(x, row * width + start, dense, node * width + start)
@@ -183,6 +195,7 @@ def dense_projection(x: Array, row: int, dense: Array, node: int, width: int) ->
 
 @helper
 def sparse_projection(trees: Trees, node: int, x: Array, row: int) -> int:
+    """A row's projection at a node, term by term."""
     projection = 0
     term, stop = trees.term_start[unsigned(node)], trees.term_start[unsigned(node + 1)]
     while term < stop:

@@ -8,38 +8,46 @@ from survforest_cli.kernels.runtime.lanes import LANES, padded
 from survforest_cli.kernels.types import Array, Sample
 
 CODES = 256  # the values of an int8
-NONE_ALIKE = np.empty(0, "u4")
+NONE_ALIKE = np.empty(0, "u4")  # the `first_alike` that merges no rows
 
 
 class RiskSets(NamedTuple):
-    """One node's outcome. Its own event times are numbered from 1."""
+    """One node's outcome. A "time" is one of the node's own event times, numbered from 1.
+
+    A search splits on two numbers for each row, `observed` and `expected`, whose meaning it sets.
+    In the log-rank searches they are weighted events and expected events, and their difference is
+    the martingale residual. In the permutation test they are the weighted, centred score and the
+    weight. In the discrete search they are weighted events and person-periods.
+
+    `periods.count_by_step` indexes the arrays by time with steps of the grid instead.
+    """
 
     # By row of the node
     weight: Array
     status: Array
     exit: Array  # the row is at risk at times (entry, exit]
     entry: Array
-    observed: Array
-    expected: Array
+    observed: Array  # events; in the permutation test, scores
+    expected: Array  # expected events; weights (permutation test); person-periods (discrete)
     # By time
-    step: Array
+    step: Array  # where the time is on the grid
     at_risk: Array
     events: Array
-    competing: Array
-    cumulative: Array
+    competing: Array  # competing events; `efron_hazard` borrows it
+    cumulative: Array  # the cumulative hazard
 
 
 class Cuts(NamedTuple):
     """Candidate cuts, each with its sums over the rows that go left."""
 
-    value: Array
+    value: Array  # a row goes left if its projection is at most this
     rows: Array
-    observed: Array
-    expected: Array
+    observed: Array  # the sum of RiskSets.observed, whatever the search keeps there
+    expected: Array  # the sum of RiskSets.expected, likewise
     statistic: Array
-    bins: Array  # (codes, 4): a histogram, all zero between uses
-    left_at_risk: Array  # (times, lanes)
-    left_entering: Array  # (times, lanes)
+    bins: Array  # (codes, 4): a histogram of rows, observed and expected; zero between uses
+    left_at_risk: Array  # (times, lanes): the weight at risk on the left, for one vector of cuts
+    left_entering: Array  # (times, lanes): the weight that enters late there
 
 
 class Direction(NamedTuple):
@@ -47,27 +55,31 @@ class Direction(NamedTuple):
 
     column: Array
     coefficient: Array
-    projection: Array
+    projection: Array  # by row of the node: the sum of coefficient * x[column]
 
 
 class Workspace(NamedTuple):
+    """Everything that growing a tree writes to, apart from the tree."""
+
     rows: Array  # the bag; a node is a range of it
-    spare: Array
-    bag_weight: Array  # by row of the sample
+    spare: Array  # holds the right side's rows during a partition
+    bag_weight: Array  # by row of the sample: its weight times how often it was drawn
     period_draws: Array  # (rows, steps + 1) running counts; empty unless periods are resampled
-    first_alike: Array  # by row: the first that is just like it; empty unless such rows are merged
+    first_alike: Array  # by row: the first identical row; empty unless such rows are merged
     columns: Array  # the columns, in a random order
-    stream: Array
-    pending: Array  # nodes yet to grow
+    stream: Array  # (1) uint64: the state of the tree's random numbers
+    pending: Array  # the stack of nodes yet to grow, a Pending in each row
     sets: RiskSets
     cuts: Cuts
-    trial: Direction
-    best: Direction
+    trial: Direction  # the direction being tried
+    best: Direction  # that of the best split so far
 
 
 class Node(NamedTuple):
+    """The node that is being split or made a leaf."""
+
     depth: int
-    rows: Array
+    rows: Array  # positions in the sample, in time order
     first: int  # the steps that it covers, which only the discrete forest narrows
     last: int
 
@@ -86,12 +98,13 @@ class Pending(NamedTuple):
 class Split(NamedTuple):
     """A split whose terms are in Workspace.best. With none, it cuts the periods."""
 
-    statistic: float
+    statistic: float  # larger is better; 0 if no split was found
     threshold: int
-    terms: int
+    terms: int  # how many
 
 
 def new_risk_sets(rows: int, steps: int) -> RiskSets:
+    """Room for a node of up to this many rows and event times."""
     by_row = [np.zeros(rows, kind) for kind in ("f4", "u1", "u2", "u2", "f4", "f4")]
     by_time = [np.zeros(steps + 2, kind) for kind in ("u2", "f8", "f8", "f8", "f8")]
     return RiskSets(*by_row, *by_time)
@@ -104,6 +117,7 @@ def new_workspace(
     resample_periods: bool = False,
     first_alike: Array = NONE_ALIKE,
 ) -> Workspace:
+    """Room to grow any tree on this sample. Each thread needs its own."""
     rows, columns, times = sample.step.size, sample.columns, sample.steps + 2
     room = padded(max(CODES, times, cuts))
 

@@ -33,6 +33,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         self.function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """The stored code for this signature, or None if it must be compiled."""
         with contextlib.suppress(OSError):
             stored = self._path(signature, context).read_bytes()
             digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
@@ -42,6 +43,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Store newly compiled code, if the folder can be written."""
         code = serialize.dumps(compiled._reduce())
         with contextlib.suppress(OSError):
             # A torn write fails the checksum, so racing processes need no lock.
@@ -62,7 +64,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
 
 @functools.cache
 def source_digest() -> str:
-    """Changes whenever any kernel does."""
+    """A hash of all the kernels' sources."""
     sources = sorted(KERNELS.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 

@@ -22,12 +22,12 @@ unsigned: Any = np.uint64
 
 
 def kernel(function: Function) -> Function:
-    """An entry point for Python: cached on disk, and run without the GIL."""
+    """Compile an entry point for Python: cached on disk, and run without the GIL."""
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def helper(function: Function) -> Function:
-    """A part of a kernel, compiled into its callers."""
+    """Mark a part of a kernel, to be compiled into its callers."""
     return register_jitable(forceinline=True, **OPTIONS)(function)

@@ -18,7 +18,7 @@ FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 def padded(count: int) -> int:
-    """The next multiple of the vector width."""
+    """The count, rounded up to a multiple of the vector width."""
     return -(-count // LANES) * LANES
 
 
@@ -43,7 +43,7 @@ def _pick(builder: Any, vector: Any, positions: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
-    """32 items of an int8 or float32 array."""
+    """Read 32 items of an int8 or float32 array, as floats."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = builder.load(_address(context, builder, array, *arguments), align=1)
@@ -54,7 +54,7 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, values: Any) -> Any:
-    """Write to a float32 array."""
+    """Write 32 items of a float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=1)
@@ -64,7 +64,7 @@ def store(typing: Any, array: Any, offset: Any, values: Any) -> Any:
 
 @intrinsic
 def clear(typing: Any, array: Any, offset: Any) -> Any:
-    """Write zeros."""
+    """Set 32 items to zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         zeros = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), LANES), None)

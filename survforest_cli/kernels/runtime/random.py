@@ -33,11 +33,13 @@ def derive(key: Any, index: Any) -> Any:
 
 @helper
 def tree_key(bagging: Bagging, tree: int) -> Any:
+    """The key from which all of one tree's randomness derives."""
     return derive(derive(bagging.seed, 0), tree)
 
 
 @helper
 def uniform(key: Any) -> float:
+    """The number in [0, 1) that a key's top 53 bits give."""
     return as_int(key >> np.uint64(11)) * 2.0**-53
 
 
@@ -50,12 +52,13 @@ def below(stream: Array, limit: int) -> int:
 
 @helper
 def chance_left_out(bagging: Bagging) -> float:
+    """The probability that a subject is out of bag in one tree."""
     return math.exp(-bagging.fraction) if bagging.replace else 1 - bagging.fraction
 
 
 @helper
 def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
-    """0 or 1 in a subsample; a Poisson count in a bootstrap."""
+    """How often a key's subject is in the bag: 0 or 1, or in a bootstrap a Poisson count."""
     remaining = uniform(key) - left_out
     if not bagging.replace:
         return as_int(remaining >= 0)
@@ -68,7 +71,7 @@ def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
 
 
 def left_out_by_tree(bagging: Bagging, trees: int, subject: Array) -> Array:
-    """(trees, subjects): whether each is out of bag, in NumPy and as the kernels have it."""
+    """(trees, subjects): whether each is out of bag. NumPy code that agrees with the kernels."""
     with np.errstate(over="ignore"):
         keys = derive(tree_key(bagging, np.arange(trees))[:, None], subject)  # type: ignore[arg-type]
     return np.less(uniform(keys), chance_left_out(bagging))

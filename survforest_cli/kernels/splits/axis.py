@@ -19,7 +19,9 @@ from survforest_cli.kernels.workspace import Node, Split, Workspace
 
 
 class AxisCuts(NamedTuple):
-    exhaustive: bool
+    """The search of the random survival forest."""
+
+    exhaustive: bool  # whether every cut is tried, or only `Rules.cuts` random ones
 
 
 @helper
@@ -32,6 +34,7 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
+    """The best log-rank split on any of mtry random columns, or `best` if none beats it."""
     size = node.rows.size
     times, events, failures = open_node(sample, rules, work, node.rows, cause, 1.0)
     totals = Totals(size, times, events, failures)

@@ -31,23 +31,28 @@ from survforest_cli.kernels.types import CENSORED, Array, Rules, Sample
 from survforest_cli.kernels.workspace import Node, RiskSets, Split, Workspace, new_risk_sets
 
 TOLERANCE = 1e-3  # slopes are rounded to 8 bits, so they need little precision
+# The most lambdas on a path, and each one's ratio to the one before
 PATH_LENGTH, PATH_RATIO = 30, 0.8
+# Cross-validation follows a shorter, coarser path
 FOLDS, VALIDATED_LENGTH, VALIDATED_RATIO = 5, 12, 0.5
 EVENTS_TO_VALIDATE = 2 * FOLDS
 
 
 class CoxPath(NamedTuple):
-    gamma: float
-    validates: bool
+    """The settings and scratch memory of the elastic-net search. Columns are the drawn ones."""
+
+    gamma: float  # the statistic is divided by 1 + gamma * df
+    validates: bool  # whether cross-validation chooses lambda, as in `orsf-cv`
     net: Net
     sets: RiskSets  # a copy that the regression may change
     spread: Array  # by column; its standard deviation in the node
     candidates: Array  # (candidates, columns): slopes
     fold: Array  # by row
-    likelihood: Array  # (lambdas, folds)
+    likelihood: Array  # (lambdas, folds): the held-out log-likelihood
 
 
 def cox_path(sample: Sample, mtry: int, alpha: float, gamma: float, validates: bool) -> CoxPath:
+    """A new search, for one thread."""
     rows = sample.step.size
     return CoxPath(
         gamma,
@@ -71,6 +76,7 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
+    """The best log-rank split along any of the path's candidates, or `best` if none beats it."""
     size = node.rows.size
     times, events, failures = open_node(sample, rules, work, node.rows, cause, 1.0)
     if times == 0:
@@ -125,7 +131,10 @@ def trace_path(
     varying: int,
     validated: bool,
 ) -> int:
-    """Collect lambda_SE and lambda_CV if validated, else the first model of each size."""
+    """Fill `candidates` from the path, and return how many there are.
+
+    If validated, they are the models at lambda_SE and lambda_CV; otherwise the first of each size.
+    """
     net = path.net
     problem = leave_out(path, work.sets, totals, FOLDS, cause, delayed)
     top = largest_penalty(net, path.sets, problem)
@@ -152,7 +161,7 @@ def trace_path(
 def leave_out(
     path: CoxPath, node: RiskSets, totals: Totals, fold: int, cause: int, delayed: bool
 ) -> Problem:
-    """Restart the regression without one fold. Fold FOLDS is empty."""
+    """Restart the regression without one fold, or with every row if `fold` is FOLDS."""
     sets = path.sets
     for i in range(totals.rows):
         sets.weight[i] = node.weight[i] * np.float32(path.fold[i] != fold)
@@ -201,6 +210,7 @@ def one_standard_error(likelihood: Array) -> tuple[int, int]:
 
 @helper
 def mean(values: Array) -> float:
+    """The mean, summed in order."""
     running = 0.0
     for position in range(values.size):
         running += values[position]

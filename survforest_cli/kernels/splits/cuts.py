@@ -22,8 +22,8 @@ class Totals(NamedTuple):
     """What the two sides of any cut add up to."""
 
     rows: int
-    times: int
-    events: float
+    times: int  # distinct event times
+    events: float  # their total weight
     failures: int  # rows with an event
 
 
@@ -48,7 +48,7 @@ def project_terms(sample: Sample, rows: Array, terms: int, work: Workspace) -> N
 
 @helper
 def random_cuts(work: Workspace, size: int, wanted: int) -> int:
-    """Cut at random rows, a whole vector of cuts at a time. Returns how many were drawn."""
+    """Cut at the projections of random rows. Returns how many: `wanted`, padded to whole lanes."""
     cuts, sets, projection = work.cuts, work.sets, work.trial.projection
     drawn = 0
     while drawn < wanted:
@@ -97,7 +97,7 @@ def every_cut(work: Workspace, size: int) -> int:
 
 @helper
 def approximate_logrank(cuts: Cuts, count: int, events: float) -> None:
-    """(O - E)^2 over E_left E_right / E (LeBlanc and Crowley 1995)."""
+    """Fill each cut's statistic: (O - E)^2 / (E_left E_right / E) (LeBlanc and Crowley 1995)."""
     total = np.float32(events)
     for cut in range(count):
         expected = cuts.expected[cut]
@@ -108,7 +108,7 @@ def approximate_logrank(cuts: Cuts, count: int, events: float) -> None:
 
 @helper
 def exact_logrank(work: Workspace, count: int, totals: Totals, delayed: bool) -> None:
-    """(O - E)^2 over the hypergeometric variance."""
+    """Fill each cut's log-rank statistic: (O - E)^2 over the hypergeometric variance."""
     cuts, sets = work.cuts, work.sets
     for start in range(0, count, LANES):
         left_at_risk(work, start, totals, delayed)
@@ -125,6 +125,7 @@ def exact_logrank(work: Workspace, count: int, totals: Totals, delayed: bool) ->
 
 @helper
 def variance_factor(sets: RiskSets, time: int) -> float:
+    """d (n - d) / (n^2 (n - 1)): times n_left n_right, one time's part of the variance."""
     at_risk, events = max(sets.at_risk[time], 1e-30), sets.events[time]
     # Fractional weights can put less than one row at risk, hence the bounds.
     ties = min(max(at_risk - events, 0.0) / max(at_risk - 1, 1e-6), 1.0)

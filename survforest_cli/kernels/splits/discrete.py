@@ -1,4 +1,7 @@
-"""`discrete`: Hellinger or Gini splits of person-periods (Schmid et al. 2020)."""
+"""`discrete`: Hellinger or Gini splits of person-periods (Schmid et al. 2020).
+
+Here `expected`, in the risk sets and in the cuts, holds person-periods.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,7 +19,9 @@ NEGLIGIBLE = 1e-6  # a gain that rounding alone could give
 
 
 class PeriodSplits(NamedTuple):
-    hellinger: bool
+    """The search of the discrete-time forest."""
+
+    hellinger: bool  # the criterion: Hellinger distance if true, otherwise Gini impurity
 
 
 @helper
@@ -29,6 +34,7 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
+    """The best split on mtry draws from the columns and the period, or `best` if none beats it."""
     size = node.rows.size
     events, periods = count_person_periods(sample, work, node, cause)
     if periods < rules.min_split or not 0 < events < periods:
@@ -68,7 +74,10 @@ def period_cuts(sample: Sample, work: Workspace, node: Node, cause: int) -> int:
 
 @helper
 def hellinger(cuts: Cuts, count: int, events: float, periods: float) -> None:
-    """The square of the paper's equation 5."""
+    """Fill each cut's squared Hellinger distance between periods with and without an event.
+
+    This is the square of equation 5 in Schmid et al. (2020).
+    """
     zero, one = np.float32(0), np.float32(1)
     ones, zeros = np.float32(events), np.float32(periods - events)
     left_events, left_periods = cuts.observed, cuts.expected
@@ -82,7 +91,7 @@ def hellinger(cuts: Cuts, count: int, events: float, periods: float) -> None:
 
 @helper
 def gini(cuts: Cuts, count: int, events: float, periods: float) -> None:
-    """The decrease in Gini impurity, times the person-periods."""
+    """Fill each cut's decrease in Gini impurity, times the node's person-periods."""
     total, hazard = np.float32(periods), np.float32(events / periods)
     for cut in range(count):
         left = cuts.expected[cut]  # person-periods

@@ -1,9 +1,11 @@
-"""`oblique`: the direction is one ridge-damped Cox scoring step from zero.
+"""`oblique`: split along one ridge-damped Cox scoring step from zero (after Jaeger et al. 2023).
 
-The ridge pulls toward the root's own step, and slopes with little evidence are shrunk further.
+With score U and information I, a column's slope is (U + RIDGE * root slope) / (I + RIDGE). Slopes
+with little evidence are then shrunk further.
 
-The work is done on a panel, a matrix with whole vectors of columns in each row. Narrow data
-is its own panel. From wide data, the drawn columns are first gathered into one.
+The work is done on a panel, a matrix with whole vectors of columns in each row; a lane is one of
+its columns. Narrow data is its own panel. From wide data, the drawn columns are first gathered into
+one.
 """
 
 from typing import NamedTuple
@@ -32,29 +34,32 @@ EARLY_FROM, EARLY_TO = 20, 90  # the percentage of its event times that an early
 
 
 class CoxScore(NamedTuple):
-    iterations: int  # of conjugate gradients; 1 is the diagonal step
+    """The settings and scratch memory of the oblique search."""
+
+    iterations: int  # of conjugate gradients; 1 ignores the correlation between columns
     shrinkage: float  # the chi-square at which a slope is halved
-    early_share: float  # of nodes, which look at their earlier events only
-    gathers: bool
-    panel: Array
+    early_share: float  # the share of nodes that count only their earlier events
+    gathers: bool  # whether the data is wide, so that drawn columns are copied to `panel`
+    panel: Array  # (rows, lanes) int8; empty unless it gathers
     sequence: Array  # 0, 1, 2, ...
-    leverage: Array  # by row
-    coefficients: Array  # by lane, int8
+    leverage: Array  # by row: expected events * the centred projection on `heading`
+    coefficients: Array  # by lane: the slopes rounded to int8
     # By lane
     root_slope: Array  # stays zero for wide data, where it is mostly noise
-    score: Array
-    mean: Array
-    information: Array
+    score: Array  # U
+    mean: Array  # weighted by expected events
+    information: Array  # the diagonal of I
     inverse: Array  # of the damped information; 0 for a column that was not drawn
     slope: Array
-    gradient: Array
-    heading: Array
-    curvature: Array
+    gradient: Array  # conjugate gradients: the residual,
+    heading: Array  # the search direction,
+    curvature: Array  # and (I + RIDGE) heading
 
 
 def cox_score(
     sample: Sample, mtry: int, iterations: int, shrinkage: float, early_share: float
 ) -> CoxScore:
+    """A new search, for one thread."""
     rows, width = sample.x.shape
     gathers = width > max(GATHER_COST * mtry, 2 * LANES)
     width = padded(mtry) if gathers else width
@@ -81,6 +86,11 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
+    """Draw up to `rules.tries` directions, until one has a cut that passes `rules.threshold`.
+
+    Cuts are scored by the approximate log-rank statistic. Returns that split if it beats `best`,
+    and otherwise `best`.
+    """
     size = node.rows.size
     # An early event counts at every later horizon, and may have other predictors.
     early = below(work.stream, 100) < 100 * search.early_share
@@ -114,6 +124,7 @@ def find_split(
 def gather_columns(
     search: CoxScore, sample: Sample, mtry: int, work: Workspace, rows: Array
 ) -> None:
+    """Draw mtry columns, and copy the node's rows of them to the panel."""
     for drawn in range(mtry):
         draw_next(work.stream, work.columns, drawn)
     for i in range(rows.size):
@@ -143,6 +154,7 @@ def score_and_information(
 
 @helper
 def pull_toward_root(search: CoxScore, depth: int, cause: int) -> None:
+    """At the root, keep the event's slopes. Below it, centre the ridge penalty on them."""
     if cause != EVENT:
         return
     for lane in range(search.score.size):
@@ -154,6 +166,7 @@ def pull_toward_root(search: CoxScore, depth: int, cause: int) -> None:
 
 @helper
 def shrink_weak_slopes(search: CoxScore) -> None:
+    """Multiply each slope by z^2 / (z^2 + shrinkage), where z^2 = slope^2 (I + RIDGE)."""
     for lane in range(search.slope.size):
         square = search.slope[lane] * search.slope[lane]
         halved_at = np.float32(search.shrinkage) * search.inverse[lane]
@@ -178,7 +191,7 @@ def choose_lanes(search: CoxScore, mtry: int, work: Workspace) -> int:
 
 @helper
 def solve(search: CoxScore, panel: Array, index: Array, expected: Array) -> None:
-    """Approach (information + ridge)^-1 score by conjugate gradients, never forming the matrix."""
+    """Fill `slope` with about (I + RIDGE)^-1 U, by conjugate gradients that never form I."""
     width = panel.shape[1]
     if search.iterations == 1:
         for lane in range(width):
@@ -206,6 +219,7 @@ def solve(search: CoxScore, panel: Array, index: Array, expected: Array) -> None
 
 @helper
 def inner(left: Array, right: Array) -> np.float32:
+    """The dot product of two float32 arrays of whole lanes."""
     products = repeat(0)
     for start in range(0, left.size, LANES):
         products = products + load(left, start) * load(right, start)

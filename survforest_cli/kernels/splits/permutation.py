@@ -1,7 +1,9 @@
 """`cif`: a permutation test of log-rank scores picks the feature (Hothorn et al. 2006).
 
-Features compete by p-value, with a category's dummies tested together, so having many values
-gives a feature no advantage.
+Features compete by p-value, with a category's dummies tested together, so having many values gives
+a feature no advantage.
+
+In a node, the risk sets and cuts hold scores in `observed` and weights in `expected`.
 """
 
 import math
@@ -26,14 +28,17 @@ from survforest_cli.kernels.workspace import Node, RiskSets, Split, Workspace, n
 
 
 class PermutationTest(NamedTuple):
-    log_significance: float
+    """The settings and scratch memory of the conditional inference search."""
+
+    log_significance: float  # the log of the p-value that a split must be below
     scores: Array  # (causes, rows): computed once from the whole sample, as in party
-    group_start: Array  # columns that are tested together are neighbours
+    group_start: Array  # (groups + 1): the first of each run of columns that are tested together
     mean_score: Array  # by dummy of the chosen category
-    dummies: Array
+    dummies: Array  # their columns
 
 
 def permutation_test(sample: Sample, group_start: Array, significance: float) -> PermutationTest:
+    """A new search, for one thread, with the whole sample's log-rank scores."""
     rows, widest = np.arange(sample.step.size, dtype="u4"), int(np.diff(group_start).max())
     scores = np.zeros((sample.causes, rows.size), "f4")
     fill_logrank_scores(sample, rows, new_risk_sets(rows.size, sample.steps), scores)
@@ -44,7 +49,7 @@ def permutation_test(sample: Sample, group_start: Array, significance: float) ->
 
 @kernel
 def fill_logrank_scores(sample: Sample, rows: Array, sets: RiskSets, scores: Array) -> None:
-    """Observed less expected events, for each unit of weight."""
+    """Fill (causes, rows) with martingale residuals: events less the Nelson-Aalen hazard."""
     times = rank_times(sample, rows, sample.weight, sets)
     for cause in range(sample.causes):
         sum_events(sets, rows.size, times, cause + 1, sets.events)
@@ -63,6 +68,7 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
+    """The best cut of the most significant of mtry features, or `best` if it is no better."""
     size = node.rows.size
     if size < max(rules.min_split, 2 * rules.min_leaf):
         return best
@@ -146,7 +152,10 @@ def column_sums(
 def explained_squares(
     sample: Sample, rows: Array, sets: RiskSets, start: int, stop: int, weight: float
 ) -> tuple[float, int]:
-    """The quadratic statistic of Strasser and Weber (1999), unscaled, and its freedom."""
+    """The quadratic statistic of Strasser and Weber (1999), and its degrees of freedom.
+
+    It tests columns [start, stop), and is yet to be divided by the scores' variance.
+    """
     squares, freedom = 0.0, -1
     for column in range(start, stop):
         linear, first, second = column_sums(sample, rows, sets, column)
