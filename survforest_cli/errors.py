@@ -1,4 +1,4 @@
-"""What is said to users when something is wrong."""
+"""The error for bad input, the log, and helpers for wording messages."""
 
 import logging
 import re
@@ -19,12 +19,14 @@ def quoted(text: object) -> str:
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
+    """The first few items, quoted, and a count of the rest."""
     shown = [quoted(item) for item in items]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 row" or "2 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

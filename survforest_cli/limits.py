@@ -17,5 +17,6 @@ MODEL_BYTES = 8 << 30
 
 
 def check(count: int, limit: int, what: str, remedy: str = "") -> None:
+    """Raise an InputError if the count is over the limit."""
     if count > limit:
         raise InputError(f"{count:,} {what} is more than the limit of {limit:,}. {remedy}".strip())

@@ -15,9 +15,11 @@ from survforest_cli.errors import InputError, listing, quoted
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """An option's help text and the values that it allows."""
+
     help: str
-    metavar: str | None = None
-    low: float = -math.inf
+    metavar: str | None = None  # what stands for its value in the help
+    low: float = -math.inf  # the bounds of a number, inclusive
     high: float = math.inf
     choices: tuple[str, ...] = ()
     panel: str | None = None  # its heading in the help, if not its group's
@@ -25,15 +27,18 @@ class Option:
 
 
 def option(default: Any, help: str, metavar: str | None = None, **rules: Any) -> Any:
+    """A dataclass field that is also an option. `rules` are further fields of Option."""
     return dataclasses.field(default=default, metadata={"option": Option(help, metavar, **rules)})
 
 
 def declared(group: Any) -> Iterator[tuple[dataclasses.Field[Any], Option]]:
+    """Each field of a dataclass of options, with its Option."""
     for field in dataclasses.fields(group):
         yield field, field.metadata["option"]
 
 
 def flag(name: str) -> str:
+    """A field's name on the command line: min_leaf is --min-leaf."""
     return "--" + name.replace("_", "-")
 
 

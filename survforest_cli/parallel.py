@@ -12,21 +12,25 @@ Progress = Callable[[str, int, int], None]  # what is being done, tasks done, ta
 
 
 def available_cores() -> int:
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Workers:
-    jobs: int = dataclasses.field(default_factory=available_cores)
+    """Where tasks run, and who is told of their progress."""
+
+    jobs: int = dataclasses.field(default_factory=available_cores)  # threads
     progress: Progress | None = None
     cluster: Any = None  # a connected Dask client
 
     def map(
         self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any], label: str = ""
     ) -> Generator[Result, None, None]:
-        """The heavy work, through joblib: function(shared, task) for each task, as it is done.
+        """Yield function(shared, task) for each task in order, from threads or the cluster.
 
-        A cluster's workers get `shared` once. Close the generator if it may be left unfinished.
+        This is for heavy work, through joblib. A cluster's workers get `shared` once. Close the
+        generator if it may be left unfinished.
         """
         if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
             yield from self._watched((function(shared, task) for task in tasks), len(tasks), label)
@@ -48,14 +52,14 @@ class Workers:
     def each(
         self, function: Callable[[Any], Result], tasks: Sequence[Any], label: str = ""
     ) -> list[Result]:
-        """Short work on this machine's memory, which is over before joblib would have started."""
+        """function(task) for each task, on local threads: for work too short to start joblib."""
         if len(tasks) <= 1 or self.jobs == 1:
             return list(self._watched(map(function, tasks), len(tasks), label))
         with ThreadPoolExecutor(self.jobs) as pool:
             return list(self._watched(pool.map(function, tasks), len(tasks), label))
 
     def together(self, *calls: Callable[[], Any]) -> list[Any]:
-        """Different jobs, each of which would leave a core idle."""
+        """Run different calls side by side, and return their results in order."""
         return self.each(lambda call: call(), calls)
 
     def _watched(self, results: Iterable[Result], count: int, label: str) -> Iterator[Result]:
@@ -66,7 +70,7 @@ class Workers:
 
 
 class Parcel:
-    """Dask takes tuples and dataclasses apart, but passes this on whole."""
+    """A wrapper that Dask passes on whole, as it would not a tuple or a dataclass."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
@@ -77,11 +81,15 @@ def _unpack(function: Callable[..., Result], parcel: Parcel, task: Any) -> Resul
 
 
 def slices(count: int, size: int) -> list[slice]:
+    """Divide range(count) into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def stream(function: Callable[[Any], Result], items: Iterable[Any], jobs: int) -> Iterator[Result]:
-    """Map over a stream with a bounded queue, which joblib's generators lack."""
+    """Map over a stream on threads, in order, reading only a few items ahead.
+
+    joblib's generators would read without bound.
+    """
     waiting: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(jobs)
     try:

@@ -16,38 +16,46 @@ from survforest_cli.kernels.types import PRESENT, Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.residuals import Residuals
 
-NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)  # what an encoded column is
-MOST_DUMMIES = 16
+# What an encoded column is: a normal score, a yes/no feature, an indicator of missing values, an
+# indicator of one level, or a level score
+NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)
+MOST_DUMMIES = 16  # a category with more levels gets level scores instead
 ROWS_AT_ONCE = 512
 # Missingness gets a column of its own if it is common, or if it bears on the outcome.
 FEWEST_MISSING, COMMON_SHARE, TELLING_CHI_SQUARE = 10, 0.02, 12.0
 
 
 class Column(NamedTuple):
+    """One encoded column: a step function from a feature's values to int8 codes."""
+
     kind: int
-    edges: Array
-    codes: Array
-    missing: int
+    edges: Array  # by bin: the value at which it starts
+    codes: Array  # by bin
+    missing: int  # the code of a missing value or an unseen level
     detail: float = 0.0  # a number's median; a dummy's level; a score's cause
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
+    """How a model's features become columns. One feature may give several."""
+
     features: tuple[Feature, ...]
     bins: Bins
-    kind: Array  # by column
-    detail: Array
+    kind: Array  # by column: NUMBER, FLAG, MISSING, DUMMY or SCORE
+    detail: Array  # by column: as Column.detail
 
     @property
     def columns(self) -> int:
+        """The number of encoded columns."""
         return self.kind.size
 
     @functools.cached_property
     def column_start(self) -> Array:
-        """By feature; each one's columns are neighbours."""
+        """(features + 1): where each feature's run of columns begins."""
         return np.searchsorted(self.bins.source, np.arange(len(self.features) + 1))
 
     def codes(self, values: Array) -> Array:
+        """Encode values (features, rows) as int8 (rows, columns padded to whole lanes)."""
         x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
         encode(self.bins, np.ascontiguousarray(values), x, np.empty(ROWS_AT_ONCE, np.int64))
         return x
@@ -62,6 +70,7 @@ class Encoding:
         return design
 
     def column_names(self) -> Iterator[str]:
+        """A name for each column, such as "stage = III" or "age (missing)"."""
         for source, kind, detail in zip(self.bins.source, self.kind, self.detail, strict=True):
             feature = self.features[source]
             if kind == DUMMY:
@@ -73,6 +82,11 @@ class Encoding:
 def fit_encoding(
     features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
 ) -> Encoding:
+    """Learn the encoding from training values (features, rows).
+
+    The outcome's residuals give level scores, and show where being missing predicts the outcome.
+    """
+
     def columns_of(part: slice) -> list[list[Column]]:
         numbers = _bin_numbers(values[part])
         triples = zip(features[part], values[part], numbers, strict=True)
@@ -135,7 +149,10 @@ def _tells(rows: Array, residuals: Residuals) -> bool:
 
 
 def _category_columns(levels: int, values: Array, residuals: Residuals) -> Iterator[Column]:
-    """Dummies, where a stranger counts as the commonest level; or one score for each cause."""
+    """A dummy for each level, or with many levels a level score for each cause.
+
+    An unseen level gets the dummies of the commonest level, or a score of 0.
+    """
     edges = np.arange(levels) - 0.5
     if levels > MOST_DUMMIES:
         for cause in range(len(residuals.observed)):

@@ -1,4 +1,4 @@
-"""Know rows by their content, whatever their order or file format."""
+"""Hash rows by their content, to recognise training data in any order or file format."""
 
 import dataclasses
 
@@ -8,7 +8,7 @@ from survforest_cli.kernels.runtime.random import GOLDEN, mix
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.survival.outcome import Outcome
 
-SKETCH_SIZE = 1024
+SKETCH_SIZE = 1024  # hashes kept for each view; the smallest are a random sample of the rows
 ROUGH_BITS = 13  # dropped from a float32 time, which leaves three digits
 # A view of a row leaves a part of it out, so that some view survives a change to any one column.
 VIEWS = ("whole", "no time", "no event", "even features", "odd features")
@@ -21,46 +21,47 @@ FEWEST_OUTCOMES = 20  # distinct ones; with fewer, another table could have the 
 class Fingerprint:
     """What lets a model recognise its training rows without holding them."""
 
-    rows: str  # a digest of the rows
-    subjects: str  # and of which has which subject number
-    timeless: str  # and of their codes and events, with no times
-    outcomes: str  # and of their times and events alone
-    chances: tuple[float, ...]  # by view: that a new subject view_hashes like a training row anyway
-    sketch: Array  # for each view in turn, the smallest hashes of how the rows look
+    rows: str  # a digest of the rows' features and outcomes
+    subjects: str  # a digest of those with their subject numbers
+    timeless: str  # a digest of the rows' codes and statuses, without times
+    outcomes: str  # a digest of their times and statuses alone
+    chances: tuple[float, ...]  # by view: the chance that a new subject matches a training row
+    sketch: Array  # for each view in turn, the training rows' smallest hashes
     sketch_sizes: tuple[int, ...]  # by view
 
     def matches(self, hashes: Array) -> bool:
+        """Whether these `row_hashes` are exactly those of the training rows, in any order."""
         return self.rows == digest(hashes)
 
     def share_seen(self, codes: Array, source: Array, outcome: Outcome) -> float:
-        """Roughly the share of these rows that were fingerprinted, beyond chance."""
+        """Estimate the share of these rows that were training rows, beyond chance matches.
+
+        `codes` is (rows, padded columns), and `source` is each column's feature.
+        """
         timeless, outcomes, views = _views(codes, source, outcome)
         if digest(timeless) == self.timeless and np.unique(timeless).size > outcome.subjects / 2:
             return 1.0
         if digest(outcomes) == self.outcomes and np.unique(outcomes).size >= FEWEST_OUTCOMES:
             return 1.0
-        shares = [self._share_in_view(at, view_hashes) for at, view_hashes in enumerate(views)]
+        shares = [self._share_in_view(at, hashes) for at, hashes in enumerate(views)]
         return max([shares[0], *(share for share in shares[1:] if share > LEAST_PARTIAL_SHARE)])
 
-    def _share_in_view(self, view: int, view_hashes: Array) -> float:
+    def _share_in_view(self, view: int, hashes: Array) -> float:
         most = MOST_PARTIAL_CHANCE if view else MOST_CHANCE
         if view >= len(self.chances) or self.chances[view] > most:
             return 0.0
         sketch = np.split(self.sketch, np.cumsum(self.sketch_sizes))[view]
         if sketch.size == SKETCH_SIZE:
-            view_hashes = view_hashes[view_hashes <= sketch[-1]]
-        seen, by_chance = (
-            int(np.isin(view_hashes, sketch).sum()),
-            self.chances[view] * view_hashes.size,
-        )
+            hashes = hashes[hashes <= sketch[-1]]
+        seen, by_chance = int(np.isin(hashes, sketch).sum()), self.chances[view] * hashes.size
         # Matches must beat chance by four Poisson standard deviations, and five rows more.
         if seen < 5 + by_chance + 4 * by_chance**0.5:
             return 0.0
-        return (seen - by_chance) / (view_hashes.size - by_chance)
+        return (seen - by_chance) / (hashes.size - by_chance)
 
 
 def row_hashes(values: Array, outcome: Outcome) -> Array:
-    """Hashes of features and outcome, at the precision that every format keeps."""
+    """By row: a hash of its features and outcome, as float32, which every format keeps."""
     hashes = hash_numbers(values)
     for column in (outcome.time, outcome.status, outcome.entry):
         if column is not None:
@@ -69,6 +70,7 @@ def row_hashes(values: Array, outcome: Outcome) -> Array:
 
 
 def hash_numbers(matrix: Array) -> Array:
+    """One uint64 hash for each row of values (features, rows), rounded to float32."""
     hashes = np.empty(matrix.shape[1], np.uint64)
     size = max((1 << 17) // len(matrix), 16)
     for start in range(0, hashes.size, size):
@@ -114,30 +116,33 @@ def first_alike(sample: Sample) -> Array:
 
 
 def digest(hashes: Array) -> str:
+    """The count and sum of the hashes, which do not depend on their order."""
     return f"{hashes.size}-{int(hashes.sum()):016x}"
 
 
 def subjects_digest(hashes: Array, subject: Array) -> str:
+    """A digest that also changes if any row gets another subject number."""
     return digest(mix(hashes + subject))
 
 
 def fingerprint(
     hashes: Array, subject: Array, codes: Array, source: Array, outcome: Outcome
 ) -> Fingerprint:
+    """Summarise the training rows. `hashes` are their `row_hashes`; see also `share_seen`."""
     timeless, outcomes, views = _views(codes, source, outcome)
-    chances, sketches = zip(*(_sketch(view_hashes, subject) for view_hashes in views), strict=True)
+    chances, sketches = zip(*(_sketch(view, subject) for view in views), strict=True)
     digests = digest(hashes), subjects_digest(hashes, subject), digest(timeless), digest(outcomes)
     return Fingerprint(*digests, chances, np.concatenate(sketches), tuple(map(len, sketches)))
 
 
-def _sketch(view_hashes: Array, subject: Array) -> tuple[float, Array]:
-    """The chance that a new subject's look is among these, and the smallest of them."""
-    pairs = np.sort(view_hashes.astype(np.uint64) << np.uint64(32) | subject)
-    view_hashes = pairs[np.r_[True, pairs[1:] != pairs[:-1]]] >> np.uint64(32)
-    new = np.r_[True, view_hashes[1:] != view_hashes[:-1], True]
+def _sketch(hashes: Array, subject: Array) -> tuple[float, Array]:
+    """The chance that a new subject's hash is among these, and the smallest of them."""
+    pairs = np.sort(hashes.astype(np.uint64) << np.uint64(32) | subject)
+    hashes = pairs[np.r_[True, pairs[1:] != pairs[:-1]]] >> np.uint64(32)
+    new = np.r_[True, hashes[1:] != hashes[:-1], True]
     # The Good-Turing estimate: a new row is as likely to be a repeat as an old one was.
     chance = round(1 - float((new[:-1] & new[1:]).mean()), 4)
-    return chance, view_hashes[new[:-1]][:SKETCH_SIZE].astype(np.uint32)
+    return chance, hashes[new[:-1]][:SKETCH_SIZE].astype(np.uint32)
 
 
 def canonical_order(hashes: Array, outcome: Outcome) -> tuple[Array, Array]:

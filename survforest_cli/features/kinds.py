@@ -28,21 +28,24 @@ ID_NAME = re.compile(
 )
 SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user)?[_. ]?id")
 FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
-DISTINCT_SHARE = 0.9  # with more levels than this for each row, text cannot be a category
+DISTINCT_SHARE = 0.9  # of the rows; text with more distinct values is not a category
 # The reasons for leaving out a column that might yet name the subjects.
 IDENTIFIERS = ("an identifier", "an identifier or free text", "excluded")
 
-Verdict = Feature | str  # or why the column is left out
+Verdict = Feature | str  # a feature, or the reason why the column is left out
 
 
 class Selection(NamedTuple):
+    """The features that were found in a table, and the columns that were left out."""
+
     features: tuple[Feature, ...]
     values: Array  # (features, rows)
-    left_out: dict[str, str]  # with the reasons
+    left_out: dict[str, str]  # the reason for each
     asked: set[str]  # the columns that the user has named
     named: bool  # whether the user has listed every feature
 
     def without(self, reasons: dict[str, str]) -> "Selection":
+        """The selection with these features left out too, each for its reason."""
         kept = [feature.name not in reasons for feature in self.features]
         return self._replace(
             features=tuple(f for f in self.features if f.name not in reasons),
@@ -54,7 +57,7 @@ class Selection(NamedTuple):
 def select_features(
     table: Table, roles: FeatureRoles, reserved: Collection[str], outcome: Outcome, workers: Workers
 ) -> Selection:
-    """Judge each column by itself. `reserved` are the outcome's columns."""
+    """Read each column as a feature, or leave it out. `reserved` are the outcome's columns."""
     header = table.header
     named = header.find_all(roles.features, "--features")
     excluded = header.find_all(roles.exclude, "--exclude")
@@ -90,7 +93,7 @@ def _counts_rows(verdict: Verdict, values: Array, outcome: Outcome) -> bool:
 
 
 def _reason_in_name(table: Table, name: str) -> str | None:
-    """A name is only a hint, so the values must bear it out."""
+    """Why a column's name rules it out, if it does. An ID must also have many values."""
     if ROW_NAME.fullmatch(name):
         return "row names or no name"
     if SUBJECT_NAME.fullmatch(name) and cells.is_plain(table.column(name).type):
@@ -153,7 +156,11 @@ def _is_declared_category(table: Table, name: str, parsed: cells.Parsed) -> bool
 
 
 def _none_may_be_zero(table: Table, name: str, parsed: cells.Parsed) -> bool:
-    """Among counts with no 0, "none" could be 0 or missing. As a level it is right either way."""
+    """Whether a column of a few counts has "none" but no 0, and so is best read as levels.
+
+    "None" could be 0 or missing, and a level is right either way. If the column has many
+    different counts from 1 up, this raises instead.
+    """
     absent, present = np.isnan(parsed.numbers), parsed.numbers[~np.isnan(parsed.numbers)]
     if not (absent.any() and present.size and present.min() > 0) or (present % 1).any():
         return False
@@ -192,11 +199,8 @@ def _judge_levels(
     table: Table, name: str, asked: bool, categorical: bool, values: Array
 ) -> Verdict | None:
     found = cells.levels(table, name)
-    if (
-        not asked
-        and len(table) >= ENOUGH_TO_JUDGE
-        and len(found.names) > DISTINCT_SHARE * len(table)
-    ):
+    mostly_distinct = len(found.names) > DISTINCT_SHARE * len(table)
+    if mostly_distinct and len(table) >= ENOUGH_TO_JUDGE and not asked:
         return "an identifier or free text"
     limits.check(len(found.names), limits.LEVELS, f"levels in {quoted(name)}", "Use --exclude.")
     if not categorical and cells.is_boolean(found.names):

@@ -1,4 +1,8 @@
-"""One number for each level of a many-level category: its excess of events, shrunk."""
+"""Target encoding: one number for each level of a category that has many.
+
+A level's score is log((O + k) / (E + k)), for its observed and expected events. The k prior events
+shrink rare levels toward 0 (empirical Bayes, with a gamma-Poisson model).
+"""
 
 import numpy as np
 
@@ -6,11 +10,11 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.survival.residuals import Residuals
 
 FOLDS = 10
-CODES_PER_LOG = 64
+CODES_PER_LOG = 64  # so that int8 covers hazard ratios from about 1/7 to 7
 
 
 def level_scores(level: Array, levels: int, residuals: Residuals, cause: int) -> Array:
-    """`level` is each row's position among the levels, or NaN if it is none of them."""
+    """Each level's int8 score. `level` is each row's position among them, or NaN for none."""
     level = np.nan_to_num(level, nan=levels).astype(np.int64)
     observed, expected = _totals(level, levels + 1, residuals, cause)[:, :-1]
     return _scores(observed, expected, _prior_events(observed, expected))
@@ -19,7 +23,7 @@ def level_scores(level: Array, levels: int, residuals: Residuals, cause: int) ->
 def held_out_scores(
     level: Array, levels: int, residuals: Residuals, cause: int, subject: Array
 ) -> Array:
-    """Each training row's score from the other folds, so that it never sees its own outcome."""
+    """Each training row's score from the other folds, so that its own outcome cannot leak in."""
     cell = np.nan_to_num(level, nan=levels).astype(np.int64) * FOLDS + subject % FOLDS
     by_fold = _totals(cell, (levels + 1) * FOLDS, residuals, cause).reshape(2, -1, FOLDS)
     by_fold[:, -1] = 0  # an unseen level has no excess

@@ -1,4 +1,4 @@
-"""Understand a table for training: its outcome, its subjects and its features."""
+"""Read a table for training: find its outcome, its subjects and its features."""
 
 import dataclasses
 
@@ -27,18 +27,19 @@ LOW_EFFECTIVE_SHARE = 0.1  # of the rows; ordinary survey weights leave far more
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """A table that has been understood, so that its text can be freed."""
+    """The training data, read and checked, so that the table's text can be freed."""
 
     cohort: Cohort
     roles: OutcomeRoles
     features: tuple[Feature, ...]
     left_out: dict[str, str]  # the reason for each column that is not a feature
     na: tuple[str, ...]  # the user's own words for a missing value
-    columns: int  # of the table, apart from the outcome's
+    columns: int  # how many the table has, apart from the outcome's
     copies_grouped: bool  # whether rows that are copies of each other were made one subject
 
 
 def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers: Workers) -> Study:
+    """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
     table, outcome, roles = read_outcome(table, locate(table.header, roles))
     found = select_features(table, choice, roles.columns, outcome, workers)
     if not roles.id and (key := _find_key(table, found, outcome)):

@@ -27,15 +27,17 @@ SURPRISE_WORDS = {
 SURPRISES = tuple(SURPRISE_WORDS)
 CELLS_PER_TASK, CELLS_PER_SHORT_TASK, SHORT_COLUMN = 1 << 17, 1 << 23, 5000
 
-Surprises = collections.Counter[tuple[str, str]]  # by kind and feature
+Surprises = collections.Counter[tuple[str, str]]  # counts of SURPRISES, by kind and feature
 
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
+    """One of the user's columns, as it was in training."""
+
     name: str
     kind: str  # number, boolean or category
-    missing: int
-    low: float = 0.0
+    missing: int  # how many training rows lacked it
+    low: float = 0.0  # the range of its training values
     high: float = 1.0
     levels: tuple[str, ...] = ()  # most frequent first; the empty one is "missing"
 
@@ -53,6 +55,7 @@ class Feature:
 
 
 def by_column(surprises: Surprises, kind: str) -> dict[str, int]:
+    """The counts of one kind of surprise by feature, largest first."""
     return {name: n for (other, name), n in surprises.most_common() if other == kind}
 
 
@@ -69,12 +72,13 @@ def describe_surprises(surprises: Surprises) -> list[str]:
 
 
 def column_parts(columns: int, rows: int) -> list[slice]:
-    """Tasks for threads. Short columns are mostly Python's work, so they get few, large ones."""
+    """Divide columns among tasks. Short ones are mostly Python's work, so they get large tasks."""
     size = CELLS_PER_TASK if rows > SHORT_COLUMN else CELLS_PER_SHORT_TASK
     return slices(columns, max(size // max(rows, 1), 1))
 
 
 def read_booleans(table: Table, name: str) -> Array:
+    """Read a yes/no column as 1, 0 or NaN. Numbers are kept as they are."""
     parsed = cells.parse_numbers(table, name)
     if parsed.strays.size == 0:
         return cells.checked(table, name, parsed)
@@ -86,6 +90,7 @@ def read_booleans(table: Table, name: str) -> Array:
 
 
 def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
+    """Each feature's column in this table. Raises if any is absent."""
     found = [header.lookup(feature.name) for feature in features]
     absent = [feature.name for feature, name in zip(features, found, strict=True) if name is None]
     if len(absent) > 1:
@@ -100,7 +105,10 @@ def feature_columns(header: Header, features: Sequence[Feature]) -> list[str]:
 def read_values(
     table: Table, features: Sequence[Feature], jobs: int = 1
 ) -> tuple[Array, Surprises]:
-    """Read a model's features, whose kinds never depend on the rows at hand."""
+    """Read a model's features as (features, rows), and count the values that are surprises.
+
+    Each feature's kind comes from the model, never from the rows at hand.
+    """
     values, names = np.empty((len(features), len(table))), feature_columns(table.header, features)
 
     def fill(part: slice) -> Array:

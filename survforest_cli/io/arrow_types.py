@@ -16,7 +16,7 @@ def declared_categories(metadata: dict[bytes, bytes] | None) -> set[str]:
 
 
 def plain_types(cells: pa.Table, categories: set[str] | None = None) -> pa.Table:
-    """`categories` names the columns that are to be dictionaries."""
+    """Make string views, UUIDs and intervals text, and the named `categories` dictionaries."""
     for at, (name, kind) in enumerate(zip(cells.column_names, cells.schema.types, strict=True)):
         declared = pa.types.is_dictionary(kind)
         if convert := _converter(kind.value_type if declared else kind):

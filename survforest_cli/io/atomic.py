@@ -16,7 +16,10 @@ _unfinished: set[Path] = set()
 
 @contextlib.contextmanager
 def replacing(path: str | Path) -> Iterator[IO[bytes]]:
-    """A symlink is followed. A pipe or a device cannot be replaced, so it is written directly."""
+    """Open a temporary file that replaces `path` only if the block succeeds.
+
+    A symlink is followed. A pipe or a device cannot be replaced, so it is written directly.
+    """
     target = Path(os.path.realpath(path))
     if _is_stream(Path(path)):
         with _opened(Path(path), "ab", path) as file:
@@ -75,12 +78,13 @@ def _opened(path: Path, mode: str, shown: str | Path) -> IO[bytes]:
 
 
 def discard_unfinished() -> None:
-    """For a signal handler, which cannot wait for the writers to unwind."""
+    """Delete the temporary files. A signal handler cannot wait for their writers to do it."""
     for temporary in list(_unfinished):
         temporary.unlink(missing_ok=True)
 
 
 def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
+    """Raise if two outputs are one file, or an output is an input or inside an input folder."""
     targets = [
         Path(name) for name in outputs if name and name != "-" and not _is_stream(Path(name))
     ]
@@ -93,6 +97,7 @@ def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | Non
 
 
 def _holds(name: str, target: Path) -> bool:
+    """Whether an input is the target, or a folder that contains it."""
     if name != "-" and Path(name).resolve() in target.resolve().parents:
         return True
     try:

@@ -28,24 +28,31 @@ DATE = (
 )
 DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
+# Such as 1,234, whose mark could be either kind; GROUPED is such as 1,234,567.8
 ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
 
 
 class Parsed(NamedTuple):
+    """A column read as numbers. A stray is a cell that is neither a number nor missing."""
+
     numbers: Array  # NaN where a cell is missing or stray
-    strays: Array  # the indices of cells that are neither numbers nor missing
+    strays: Array  # their indices
 
 
 class Levels(NamedTuple):
+    """A column read as categories."""
+
     names: list[str]  # the empty one stands for missing
     code: Array  # by row: a position in the names
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Whether an Arrow type is a string."""
     return kind in (pa.string(), pa.large_string())
 
 
 def is_numeric(kind: pa.DataType) -> bool:
+    """Whether an Arrow type casts straight to floats, as booleans and nulls also do."""
     tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
     return any(test(kind) for test in tests) or pa.types.is_null(kind)
 
@@ -62,12 +69,13 @@ def is_boolean(levels: Iterable[str]) -> bool:
 
 
 def plain(table: Table, name: str) -> pa.ChunkedArray:
-    """The column without any dictionary."""
+    """The column, decoded if it is a dictionary."""
     column = table.column(name)
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
+    """The column as text, without surrounding spaces. NaN becomes null."""
     column = plain(table, name)
     try:
         if pa.types.is_floating(column.type):
@@ -84,11 +92,13 @@ def as_text(table: Table, name: str) -> pa.ChunkedArray:
 
 
 def matching(text: Any, pattern: str) -> Array:
+    """By cell, whether it matches the regular expression in any letter case. Nulls do not."""
     found = pc.match_substring_regex(text, pattern, ignore_case=True)
     return np.asarray(pc.fill_null(found, False), bool)
 
 
 def holds_dates(table: Table, name: str) -> bool:
+    """Whether a column has a date, time or duration type, or text that is mostly dates."""
     column = plain(table, name)
     if not is_text(column.type):
         return pa.types.is_temporal(column.type)
@@ -97,6 +107,7 @@ def holds_dates(table: Table, name: str) -> bool:
 
 
 def parse_numbers(table: Table, name: str) -> Parsed:
+    """Read a column as numbers, noting the cells that are not. `checked` refuses those."""
     column, header = plain(table, name), table.header
     if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
         return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
@@ -112,6 +123,7 @@ def parse_numbers(table: Table, name: str) -> Parsed:
 
 
 def to_floats(column: Any, na: tuple[str, ...]) -> Array:
+    """Cast to float64, with NaN for numeric codes in `na`. Arrow raises on other text."""
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
     column[:32].cast(pa.float64(), safe=False)  # pyarrow would word an error for every stray cell
@@ -121,6 +133,7 @@ def to_floats(column: Any, na: tuple[str, ...]) -> Array:
 
 
 def without_missing(text: Any, na: tuple[str, ...], spared: frozenset[str] = frozenset()) -> Any:
+    """The text with null for each word that means missing, except the `spared` ones."""
     words = pa.array([*MISSING_WORDS - spared, *(word.lower() for word in na)])
     return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
 
@@ -156,7 +169,7 @@ def _refuse_doubtful(table: Table, name: str, text: Any, doubtful: Array) -> Non
 def checked(
     table: Table, name: str, parsed: Parsed, remedy: str = "", expected: str = "a number"
 ) -> Array:
-    """The numbers, if every cell is a finite number or missing."""
+    """The parsed numbers. Raises, naming the cell, unless each is finite or missing."""
     if parsed.strays.size:
         index = int(parsed.strays[0])
         cell = str(table.column(name)[index].as_py())
@@ -174,11 +187,12 @@ def checked(
 
 
 def numbers(table: Table, name: str) -> Array:
+    """Read a column that must hold finite numbers, with NaN where one is missing."""
     return checked(table, name, parse_numbers(table, name))
 
 
 def levels(table: Table, name: str) -> Levels:
-    """Only an empty cell or a word in --na is missing here: NA may be a country."""
+    """Read a column as categories. Only blanks and --na words are missing: NA may be a country."""
     text = pc.fill_null(as_text(table, name), "").combine_chunks().dictionary_encode()
     na = {word.casefold() for word in table.header.na}
     names = ["" if level.casefold() in na else level for level in text.dictionary.to_pylist()]
@@ -186,6 +200,6 @@ def levels(table: Table, name: str) -> Levels:
 
 
 def spelling(level: str) -> str:
-    """What is left of a level when letter case and a trailing .0 are ignored."""
+    """A level's normal form for comparing, which ignores letter case and a trailing .0."""
     folded = unicodedata.normalize("NFKC", level).strip().casefold()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)

@@ -12,7 +12,7 @@ from survforest_cli.io.table import Table, from_arrow
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """An array's columns are named x0, x1 and so on."""
+    """The data as a DataFrame. An array's columns are named x0, x1 and so on."""
     if isinstance(data, pd.DataFrame):
         return data
     frame = pd.DataFrame(data.toarray() if hasattr(data, "toarray") else data)  # SciPy's sparse
@@ -20,7 +20,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def as_table(data: Any, outcome: dict[str, Any] | None = None) -> Table:
-    """The outcome's columns join the data's by position."""
+    """A Table of a DataFrame or array, with any outcome columns joined by position."""
     columns = {str(name): column for name, column in as_frame(data).items()}
     if len(columns) < as_frame(data).shape[1]:
         raise InputError("The data has duplicate column names. Rename or remove one of each.")

@@ -18,7 +18,8 @@ from survforest_cli.io.arrow_types import declared_categories, plain_types
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Header, Piece, Request, Source, Table
 
-Part = tuple[Path | IO[bytes], dict[str, str | None]]  # with the values that its folders name
+# A file, and the column values that its folders name
+Part = tuple[Path | IO[bytes], dict[str, str | None]]
 PIECE_CELLS = 1 << 23
 
 
@@ -42,6 +43,7 @@ def _counting_order(path: Path) -> str:
 
 
 def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source:
+    """Open the parts as one table, whose columns are those of the first."""
     with _opened(parts[0][0], source) as file:
         stored = file.schema_arrow.names
     names = (*stored, *(name for name in parts[0][1] if name not in stored))

@@ -26,6 +26,7 @@ WHOLE_TABLE_PIECE = 1 << 16
 
 @contextlib.contextmanager
 def open_table(path: str, reading: Reading) -> Iterator[Source]:
+    """Open a path, or "-" for standard input. Its content decides the format, not its name."""
     name = "standard input" if path == "-" else path
     with contextlib.ExitStack() as stack:
         if Path(path).is_dir():
@@ -109,6 +110,7 @@ class _Decompressed(io.RawIOBase):
 
 
 def read_whole(source: Source, jobs: int, names: Sequence[str] | None = None) -> Table:
+    """Read every row of an open table into memory: the named columns, or all of them."""
     request = Request(list(dict.fromkeys(names or source.header.names)), WHOLE_TABLE_PIECE)
     table = concatenate(list(stream(lambda piece: piece(), source.pieces(request), jobs)))
     if table.skipped:
@@ -119,5 +121,6 @@ def read_whole(source: Source, jobs: int, names: Sequence[str] | None = None) ->
 
 
 def read_table(path: str, reading: Reading, jobs: int) -> Table:
+    """Open a table and read all of it."""
     with open_table(path, reading) as source:
         return read_whole(source, jobs)

@@ -12,16 +12,18 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import slices
 
+# The most cells in a stack, and the fewest columns that make one worth while
 STACKED_CELLS, FEWEST_STACKED = 1 << 15, 16
 
 
 def fill_plain_numbers(
     table: Table, names: Mapping[int, str], values: Array, doubtful: frozenset[str] = frozenset()
 ) -> set[int]:
-    """Fill rows of `values` from the columns named for them. Returns the rows that are done.
+    """Fill rows of `values` (columns, table rows) from the columns that `names` gives for them.
 
-    A stack that holds anything but finite numbers and gaps is left for a closer look, and so is
-    one with any of the `doubtful` words for a gap.
+    Columns of one type are stacked and converted in one call. Returns the rows that were filled. A
+    stack is left to the caller if it holds anything but finite numbers and missing values, or has
+    one of the `doubtful` words for missing.
     """
     size, done = STACKED_CELLS // max(len(table), 1), set[int]()
     if min(size, len(names)) < FEWEST_STACKED:

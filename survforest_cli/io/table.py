@@ -20,11 +20,11 @@ MOST_COMMAS = 3  # in a column's name, if it is to be found in a comma-separated
 class Header:
     """What is known of a table before its rows are read."""
 
-    source: str
+    source: str  # the table's name in messages
     names: tuple[str, ...]
     decimal: str = "."  # empty while nothing has shown which mark is in use
-    decimal_stated: bool = False
-    na: tuple[str, ...] = ()
+    decimal_stated: bool = False  # whether the user gave the mark
+    na: tuple[str, ...] = ()  # the user's own words for a missing value
 
     def __post_init__(self) -> None:
         limits.check(len(self.names), limits.COLUMNS, f"columns in {self.source}")
@@ -45,7 +45,7 @@ class Header:
         return spellings
 
     def lookup(self, name: str) -> str | None:
-        """The column of this name, in another letter case if need be."""
+        """The column of this name, in another letter case if need be; None if there is none."""
         matches = self._spellings.get(name.strip().casefold(), [])
         if name in matches:
             return name
@@ -77,6 +77,7 @@ class Header:
         return parts[0], 1
 
     def find(self, name: str, purpose: str) -> str:
+        """As `lookup`, but an absent column is an error that says what it was wanted for."""
         found = self.lookup(name)
         if found is not None:
             return found
@@ -89,19 +90,23 @@ class Header:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """Some rows of a table, with their places in the file for messages and outputs."""
+
     header: Header
     cells: pa.Table
     rows: Array  # each row's number in its file; in CSV, the line on which it starts
-    positions: Array  # and among the rows of data, from 1
-    skipped: int = 0  # rows of nothing but separators
+    positions: Array  # each row's place after the header, from 1
+    skipped: int = 0  # how many rows of nothing but separators were left out
 
     def __len__(self) -> int:
         return self.rows.size
 
     def column(self, name: str) -> pa.ChunkedArray:
+        """The cells of the column with exactly this name."""
         return self.cells.column(name)
 
     def error(self, index: Any, name: str, cause: str, remedy: str) -> InputError:
+        """An error that names the file, row and column of a cell, for the caller to raise."""
         place = f"{self.header.source}, row {self.rows[index]}, column {quoted(name)}"
         return InputError(f"{place}: {cause}.\n{remedy}")
 
@@ -118,11 +123,12 @@ class Table:
         return (functools.partial(self.take, slice(at, at + request.rows)) for at in starts)
 
     def take(self, indices: Array | slice) -> "Table":
+        """The rows at these indices."""
         cells = self.cells[indices] if isinstance(indices, slice) else self.cells.take(indices)
         return Table(self.header, cells, self.rows[indices], self.positions[indices])
 
 
-Piece = Callable[[], Table]  # parsing is put off, so that any thread can do it
+Piece = Callable[[], Table]  # a run of rows, parsed only when called, on any thread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +137,7 @@ class Request:
 
     names: Sequence[str]
     rows: int  # in a piece, roughly
-    keep_empty_rows: bool = False
+    keep_empty_rows: bool = False  # those of nothing but separators
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,6 +149,7 @@ class Source:
 
 
 def concatenate(tables: Sequence[Table]) -> Table:
+    """Join the pieces of one table, in order."""
     header = tables[0].header
     try:
         cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
@@ -153,6 +160,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
 
 
 def from_arrow(cells: pa.Table, source: str) -> Table:
+    """A Table of cells that are already in memory, with rows numbered from 1."""
     header = Header(source, tuple(cells.column_names))
     rows = np.arange(1, cells.num_rows + 1)
     return Table(header, cells, rows, rows)

@@ -18,6 +18,7 @@ COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 FORMATS = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".json": "json"}
 # What a spreadsheet would run. A sign before a number, or by itself, is harmless.
 FORMULA = r"^([=@\t\r]|[+-].*[A-DF-Za-df-z(=|!*/^&<>]|[+-][Ee]|[+-].*[^Ee][+-])"
+# Suffixes that are refused, so that no such file is written as CSV
 OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".html", ".htm", ".xml", ".md", ".docx", ".jsonl"}
 OTHER_FORMATS |= {".ndjson", ".yaml", ".yml", ".feather", ".arrow", ".orc", ".avro", ".dta", ".sav"}
 OTHER_FORMATS |= {".sas7bdat", ".xpt", ".rds", ".pkl", ".zip", ".bz2", ".xz", ".db", ".sqlite"}
@@ -25,20 +26,26 @@ OTHER_FORMATS |= {".png", ".svg", ".pdf", ".jpg"}
 
 
 class Format(NamedTuple):
-    name: str
+    """The format of an output file."""
+
+    name: str  # csv, tsv, parquet or json
     compression: str | None = None
 
     @property
     def delimited(self) -> bool:
+        """Whether it is CSV or TSV."""
         return self.name in ("csv", "tsv")
 
 
 class Sink(NamedTuple):
+    """An open output table. Each piece is encoded, and then written in order."""
+
     encode: Callable[[pa.Table], Any]  # may run on any thread
     write: Callable[[Any], object]
 
 
 def format_of(path: str | None, as_json: bool = False) -> Format:
+    """The format that a file's name asks for; CSV by default."""
     suffixes = ["", "", *(suffix.lower() for suffix in Path(path or "").suffixes)]
     compression = COMPRESSIONS.get(suffixes[-1])
     suffix = suffixes[-2 if compression else -1]
@@ -52,7 +59,7 @@ def format_of(path: str | None, as_json: bool = False) -> Format:
 
 @contextlib.contextmanager
 def open_sink(file: IO[bytes], form: Format) -> Iterator[Sink]:
-    """A failure leaves the output unfinished, so that no reader takes it for whole."""
+    """Start a table in a file. A failure leaves it unfinished, so no reader takes it for whole."""
     if form.name == "parquet":
         with _parquet_sink(file) as sink:
             yield sink
@@ -81,7 +88,7 @@ def open_sink(file: IO[bytes], form: Format) -> Iterator[Sink]:
 
 
 def put(file: IO[bytes], form: Format, data: Any) -> None:
-    """Both compressed formats allow one frame after another."""
+    """Write and flush bytes. If compressed, each call makes a frame, as gzip and zstd allow."""
     codec = form.compression and pa.Codec(form.compression, 3)
     file.write(codec.compress(data) if codec else data)
     file.flush()
@@ -149,6 +156,7 @@ def _json_rows(table: pa.Table) -> bytes:
 
 
 def to_json(document: Any, indent: int | None = None) -> str:
+    """Valid JSON, with null for NaN and infinity."""
     try:
         return json.dumps(document, indent=indent, allow_nan=False, default=str)
     except ValueError:
@@ -177,5 +185,5 @@ def defused(table: pa.Table) -> pa.Table:
 
 
 def numbers_column(values: Any) -> pa.Array:
-    """NaN becomes an empty cell."""
+    """An Arrow column of floats, in which NaN becomes an empty cell."""
     return pa.array(values, pa.float64(), from_pandas=True)

@@ -1,8 +1,9 @@
-"""Weights that make up for censoring and late entry.
+"""Inverse probability of censoring weights (IPCW), extended to late entry.
 
-A row that fails gets its jump of the Kaplan-Meier curve. The rows still at risk after a horizon
-share what is left. With right censoring alone, these are the weights 1/G(y-) and 1/G(t) of
-Graf et al. (1999), with events before censoring at a tie.
+A row that fails is weighted by its share of the Kaplan-Meier curve's jump. The rows still at risk
+after a horizon share what is left. With right censoring alone, these are the weights 1/G(y-) and
+1/G(t) of Graf et al. (1999), scaled to add up to 1. G is the chance of being uncensored, y the
+row's time and t the horizon. At a tie, events come before censoring.
 """
 
 import dataclasses
@@ -17,13 +18,14 @@ from survforest_cli.survival.outcome import Outcome
 
 @dataclasses.dataclass(frozen=True)
 class KnownStatus:
-    """Who is known to have had the event by a horizon, or not. The weights add up to 1."""
+    """Each row's status at a horizon, and its IPCW weight. If `complete`, they add up to 1."""
 
-    case: Array  # bool
-    weight: Array  # 0 where it is not known
+    case: Array  # bool: whether the row had the event by then
+    weight: Array  # 0 where the status is not known
 
     @functools.cached_property
     def risk(self) -> float:
+        """The weighted share of cases: the Aalen-Johansen estimate of risk at the horizon."""
         return float((self.weight * self.case).sum())
 
     @functools.cached_property
@@ -33,11 +35,12 @@ class KnownStatus:
 
     @functools.cached_property
     def informative(self) -> bool:
+        """Whether it is complete, with both cases and controls to compare."""
         return self.complete and 1e-12 < self.risk < self.weight.sum() - 1e-12
 
 
 class CensoringWeights:
-    """An outcome on the grid of its own distinct times."""
+    """The IPCW weights of an outcome at any horizon. Its grid is its own distinct times."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -58,12 +61,15 @@ class CensoringWeights:
 
     @functools.cached_property
     def failure_weight(self) -> Array:
+        """By row: its weight at any horizon after it fails, of either cause; 0 if censored."""
         return self.outcome.weight * self.jump[self.step - 1] * self.failed
 
     def step_at(self, horizon: float) -> int:
+        """The last step at or before a horizon; 0 if there is none."""
         return int(np.searchsorted(self.times, horizon, "right"))
 
     def known_at(self, horizon: float) -> KnownStatus:
+        """Each row's status and weight at a horizon."""
         outcome, step = self.outcome, self.step_at(horizon)
         ended, entered = self.step <= step, self.entry <= step
         free = outcome.weight * (~ended & entered)

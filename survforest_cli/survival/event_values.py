@@ -26,7 +26,7 @@ def missing_events(found: cells.Levels, roles: OutcomeRoles) -> Array:
 def read_status(
     table: Table, found: cells.Levels, roles: OutcomeRoles
 ) -> tuple[Array, OutcomeRoles]:
-    """Each row's status, and the roles with the meaning of every value spelled out."""
+    """Each row's CENSORED, EVENT or COMPETING, and the roles with every event value filled in."""
     assert roles.event
     stated = (*roles.event_value, *roles.competing, *roles.censor_value)
     keys = _keys([*found.names, *stated], cells.is_boolean(found.names))

@@ -10,12 +10,12 @@ from survforest_cli.kernels.types import COMPETING, EVENT, Array
 
 @dataclasses.dataclass(frozen=True)
 class LifeTable:
-    """Weights by step, from step 1. The curves start one earlier, at step 0."""
+    """The weight at risk and failing in each step, from step 1. Curves also have a step 0."""
 
     at_risk: Array
     events: Array
     competing: Array
-    damping: Array
+    damping: Array  # scales the hazard; below 1 early on, while few have entered
 
     @functools.cached_property
     def share(self) -> Array:
@@ -24,21 +24,24 @@ class LifeTable:
 
     @functools.cached_property
     def survival(self) -> Array:
+        """(steps + 1): the Kaplan-Meier chance of no event of either kind."""
         hazard = np.minimum((self.events + self.competing) * self.share, 1)
         return np.r_[1, np.cumprod(1 - hazard)]
 
     @functools.cached_property
     def risk(self) -> Array:
+        """(steps + 1): the Aalen-Johansen cumulative incidence of the event."""
         return np.r_[0, np.cumsum(self.survival[:-1] * (self.events * self.share))]
 
 
 def sum_at_risk(entry: Array, step: Array, weight: Array, steps: int) -> Array:
-    """For rows that are at risk in steps (entry, step]."""
+    """The weight at risk in each step from 1, where a row is at risk in (entry, step]."""
     leaving = np.bincount(step, weight, steps + 1) - np.bincount(entry, weight, steps + 1)
     return np.cumsum(leaving[:0:-1])[::-1]
 
 
 def life_table(entry: Array, step: Array, status: Array, weight: Array, steps: int) -> LifeTable:
+    """Tabulate rows that are at risk in steps (entry, step]. The arrays are by row."""
     damping = np.ones(steps)
     if entry.any():
         # Until the risk set peaks, it counts as at least the cube root of the sample's size

@@ -31,6 +31,7 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, subject: Array, time: Array, status: Array) -> "Neighbours":
+        """Pair the rows up, as two arrays of row indices."""
         order = np.lexsort((status, time, subject))
         same = subject[order[:-1]] == subject[order[1:]]
         return cls(order[:-1][same], order[1:][same])
@@ -39,7 +40,10 @@ class Neighbours(NamedTuple):
 def as_lifetimes(
     table: Table, outcome: Outcome, roles: OutcomeRoles, visit: Array | None
 ) -> tuple[Table, Outcome]:
-    """The rows that count, with an outcome in which no time at risk is counted twice."""
+    """The rows that count, with an outcome in which no time at risk is counted twice.
+
+    `visit` is each row's time of measurement, if the user named such a column.
+    """
     if visit is not None:
         if not roles.id:
             raise InputError("--visit-time needs --id, to say whose visits the rows are.")
@@ -61,7 +65,11 @@ def as_lifetimes(
 
 
 def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
-    """Two eyes are censored together, so only those with an event show a repeated outcome."""
+    """Whether each subject's rows repeat one outcome time.
+
+    Separate lifetimes, such as two eyes, are censored together. So pairs with an event must agree
+    too.
+    """
     same = outcome.time[pairs.earlier] == outcome.time[pairs.later]
     failed = outcome.status[pairs.earlier] + outcome.status[pairs.later] != CENSORED
     return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= MOST))
@@ -104,7 +112,10 @@ def _from_periods(
 
 
 def _evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
-    """Among k separate lifetimes, a lone event would be the last to end about once in k."""
+    """How strongly events that are only ever on a subject's last row suggest spans.
+
+    Among k separate lifetimes, a lone event would be the last to end about once in k.
+    """
     if outcome.status[pairs.earlier].any():
         return 0.0
     rows_of = np.bincount(outcome.subject)

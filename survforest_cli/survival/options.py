@@ -44,4 +44,5 @@ class OutcomeRoles:
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that have been given a role."""
         return [name for role in COLUMN_ROLES if (name := getattr(self, role))]

@@ -23,12 +23,14 @@ class Outcome:
         return self.time.size
 
     def take(self, rows: Any) -> "Outcome":
+        """The outcome of these rows. Subjects keep their numbers."""
         arrays = (self.time, self.status, self.weight, self.subject, self.entry)
         taken: list[Any] = [None if array is None else array[rows] for array in arrays]
         return Outcome(*taken, start_stop=self.start_stop)  # type: ignore[misc]
 
     @property
     def subjects(self) -> int:
+        """The number of distinct subjects."""
         return int(np.count_nonzero(np.bincount(self.subject)))
 
     @property

@@ -20,7 +20,7 @@ FEWEST_ALIKE = 5  # blank times that must fill a whole event value before that i
 
 
 def locate(header: Header, roles: OutcomeRoles) -> OutcomeRoles:
-    """The roles with each column named as in this table."""
+    """The roles with each column named as in this table, and time and event found if not given."""
     found = {role: _usual_column(header, role) for role in USUAL_NAMES if not getattr(roles, role)}
     for role in COLUMN_ROLES:
         if name := getattr(roles, role):
@@ -102,7 +102,7 @@ def _filled_just_where(table: Table, blank: Array) -> str | None:
 
 
 def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> Array:
-    """Numbers that cannot be negative. Unless they are required, NaN stands for a missing one."""
+    """Read numbers that cannot be negative. If they are not required, NaN is a missing one."""
     parsed = cells.parse_numbers(table, name)
     if parsed.strays.size and cells.holds_dates(table, name):
         remedy = f"Give the {noun} as a number, such as days since the start of follow-up."

@@ -48,7 +48,7 @@ class Smoother:
         self.unit = max(int(np.gcd.reduce(edges[1:].astype(np.int64))), 1) if whole else 0
 
     def first_steps(self, steps: Array) -> Array:
-        """The steps that are needed to answer for these, from the start of follow-up."""
+        """The extra steps that smoothing reads, to give the risk from the start to these."""
         if steps.min(initial=self.window_end[0]) >= self.window_end[0]:
             return steps[:0]
         jumps = self.jumps[self.jumps <= self.window_end[0]]
@@ -84,6 +84,7 @@ class Smoother:
         return np.maximum(steady, 0) * ((self._clock(end) - self._clock(start)) / whole) + jumped
 
     def least_risk(self, start: Array, end: Array) -> Array:
+        """The floor on any row's risk between two times: LEAST_RATIO of the sample's."""
         return LEAST_RATIO * -np.expm1(self._clock(start) - self._clock(end))
 
     def _clock(self, times: Array) -> Array:

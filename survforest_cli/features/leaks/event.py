@@ -21,7 +21,7 @@ SMALLEST, LARGEST, BETWEEN, MISSING = 0, 1, 2, MOST_GROUPS
 
 
 def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
-    """Compare each column's values between the rows with the event and the rest."""
+    """The features whose values tell the rows with an event from the rest too well."""
     rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
     values, outcome = values[:, rows], outcome.take(rows)
     columns, group, one_each = _grouped(features, values)

@@ -20,7 +20,9 @@ ENOUGH_TO_JUDGE = 20  # with fewer rows, an honest feature can look like anythin
 
 
 class Leak(NamedTuple):
-    evidence: str
+    """Why a feature is suspected of giving the outcome away."""
+
+    evidence: str  # a phrase for the warning
     certain: bool  # if not, an honest feature could look the same, and only the user knows
 
 

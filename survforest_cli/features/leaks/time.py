@@ -24,7 +24,7 @@ EQUAL_SHARE = 0.15  # of the rows, in which another endpoint's time equals ours
 
 
 def time_copies(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
-    """Columns that only restate the time: in other units, rounded, or in bands."""
+    """Features that only restate the time: in other units, rounded, or in bands."""
     columns, x, outcome = _suspects(features, values, outcome)
     for at in np.flatnonzero(abs(_correlations(x, _ranks(outcome.time)[None])) > NOTABLE):
         if _is_monotone(x[at], outcome.time):

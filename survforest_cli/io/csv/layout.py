@@ -14,6 +14,8 @@ PLAIN_DECIMAL = r"[+-]?(?:\d*{0}(?:\d{{1,2}}|\d{{4,}})|(?:0|\d{{4,}}){0}\d+)(?:[
 
 
 class Layout(NamedTuple):
+    """How a CSV file is laid out."""
+
     delimiter: str
     names: tuple[str, ...]
     header_end: int  # the number of lines up to and including the header
@@ -21,7 +23,7 @@ class Layout(NamedTuple):
 
 
 def find_layout(lines: list[str], reading: Reading) -> Layout | None:
-    """None if there is nothing but blank lines."""
+    """The most plausible layout among the separators; None if every line is blank."""
     text = "".join(lines)
     delimiters = reading.delimiter or [mark for mark in DELIMITERS if mark in text]
     layouts = [_layout(lines, mark, reading.skip_rows is None) for mark in delimiters]
@@ -88,7 +90,7 @@ def _has_row_names(body: list[list[str]], width: int) -> bool:
 
 
 def find_decimal_mark(body: list[str], delimiter: str) -> str:
-    """The mark that the first rows show, or none if they leave it open."""
+    """The decimal mark that the first rows show, or "" if they leave it open."""
     text = "".join(body)[: 1 << 16]
     if delimiter == "," and '"' not in text:
         return "."

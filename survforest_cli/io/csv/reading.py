@@ -1,4 +1,4 @@
-"""Read CSV with every cell as text, since types are for the model or the whole column to say."""
+"""Read CSV with every cell as text. Types are decided later, by the model or the whole column."""
 
 import functools
 import itertools
@@ -28,6 +28,7 @@ PIECE_DEPTH = 4096  # characters for each column, so that the cost of its calls 
 
 
 def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
+    """Find the layout from the first lines. The rest is read as pieces are asked for."""
     skipped = sum(1 for _ in itertools.islice(text, reading.skip_rows or 0))
     lines = first_lines(text)
     as_utf8("".join(lines), source, skipped + 1)

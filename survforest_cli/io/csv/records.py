@@ -18,14 +18,17 @@ TOTALS = rb'(?im)^[\s,;|"]*((?:grand )?totals?|sum):?"?\s*[,;|\t]'
 
 
 class Grammar(NamedTuple):
+    """Regular expressions for CSV with one separator. A record may span lines, inside quotes."""
+
     delimiter: str
     record: re.Pattern[bytes]
-    records: re.Pattern[bytes]
-    empty: re.Pattern[bytes]
-    padded_quote: re.Pattern[bytes]
+    records: re.Pattern[bytes]  # as many whole records as there are
+    empty: re.Pattern[bytes]  # a record with nothing in any cell
+    padded_quote: re.Pattern[bytes]  # a quoted cell, with any spaces before it
 
 
 def first_lines(text: TextIO) -> list[str]:
+    """Read enough lines to find the layout, dropping any byte-order mark."""
     lines: list[str] = []
     size = 0
     while len(lines) < FEWEST_HEAD_LINES or (len(lines) < HEAD_LINES and size < HEAD_CHARACTERS):
@@ -38,7 +41,10 @@ def first_lines(text: TextIO) -> list[str]:
 
 
 def as_utf8(text: str, source: str, line: int) -> bytes:
-    """Bytes that could not be decoded arrive as surrogates, which cannot be encoded."""
+    """Encode text that starts on `line`, or raise at the first NUL or undecodable byte.
+
+    Bytes that could not be decoded arrive as surrogates, which cannot be encoded.
+    """
     try:
         encoded = text.encode()
         if b"\0" not in encoded:
@@ -54,6 +60,7 @@ def as_utf8(text: str, source: str, line: int) -> bytes:
 
 
 def grammar_of(delimiter: str) -> Grammar:
+    """Compile the expressions for a separator."""
     mark = re.escape(delimiter).encode()
     quoted_cell = rb'(?<![^%s\n ])"[^"]*+(?:""[^"]*+)*+"(?= *[%s\n])' % (mark, mark)
     # Inside a cell, as in 5'11", a quote is only a character.
@@ -71,7 +78,10 @@ def grammar_of(delimiter: str) -> Grammar:
 def chunks(
     text: TextIO, start: str, size: int, grammar: Grammar, source: str, line: int
 ) -> Iterator[tuple[bytes, int]]:
-    """Whole records, with the line on which they begin."""
+    """Yield about `size` characters of whole records at a time, with the line they begin on.
+
+    `start` is text that has already been read, and `line` is its first line's number.
+    """
     rest = b""
     following = start + _read_lines(text, size)
     while True:
@@ -98,7 +108,7 @@ def chunks(
 
 
 def count_lines(chunk: bytes) -> int:
-    """Faster than bytes.count, and it lets other threads run."""
+    """The number of newlines. Faster than bytes.count, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
