@@ -34,11 +34,7 @@ from survforest_cli.survival.reading import locate
 
 __all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]
 
-DEFAULTS = {
-    field.name: field.default
-    for group in (Settings, OutcomeRoles, FeatureRoles)
-    for field in dataclasses.fields(group)
-} | {"jobs": None}
+DEFAULTS = vars(Settings()) | vars(OutcomeRoles()) | vars(FeatureRoles()) | {"jobs": None}
 
 
 class SurvivalForest:
@@ -63,9 +59,8 @@ class SurvivalForest:
         asked = PredictOptions(**options or {"type": "score"})
         table, model = as_table(self._frame(X)), self._model()
         scorer = TableScorer(model, Source(table.header, table.pieces), asked, self._workers())
-        frame = pa.concat_tables(
-            batch.result for batch, _ in scorer.batches(lambda _: None)
-        ).to_pandas()
+        batches = scorer.batches(lambda _: None)
+        frame = pa.concat_tables(batch.result for batch, _ in batches).to_pandas()
         scorer.counts.announce(model, bool(asked.given))
         frame.index = as_frame(X).index.repeat(len(frame) // max(len(table), 1))
         return frame if options else frame["score"]
@@ -126,9 +121,7 @@ class SurvivalForest:
         return f"SurvivalForest({', '.join(changed)})"
 
     def _group(self, group: Any) -> Any:
-        return group(
-            **{field.name: getattr(self, field.name) for field in dataclasses.fields(group)}
-        )
+        return group(**{name: getattr(self, name) for name in group.__match_args__})
 
     def _workers(self) -> Workers:
         jobs = self.get_params()["jobs"]
@@ -148,9 +141,7 @@ class SurvivalForest:
         frame, expected = as_frame(X), self._model().training.columns
         by_place = all(name == f"x{place}" for place, name in enumerate(frame.columns))
         if by_place and frame is not X and expected not in (None, frame.shape[1]):
-            raise InputError(
-                f"X has {frame.shape[1]} columns, and the model was fitted on {expected}."
-            )
+            raise InputError(f"X has {frame.shape[1]} columns, and the model has seen {expected}.")
         return frame
 
 
@@ -177,10 +168,7 @@ def load(path: str | Path) -> SurvivalForest:
 
 def evaluate_scored(scored: Any, **options: Any) -> pd.DataFrame:
     """Judge a DataFrame with the outcome and risk_T or survival_T columns, from any tool."""
-    roles = OutcomeRoles(
-        **{name: options.pop(name) for name in vars(OutcomeRoles()).keys() & options}
-    )
-    result = evaluation.evaluate_scored(
-        as_table(scored), roles, EvaluateOptions(**options), Workers()
-    )
+    roles = OutcomeRoles(**{k: options.pop(k) for k in vars(OutcomeRoles()).keys() & options})
+    given = as_table(scored), roles, EvaluateOptions(**options), Workers()
+    result = evaluation.evaluate_scored(*given)
     return evaluation_table(result).to_pandas()

@@ -12,6 +12,8 @@ from typing import Any
 
 from survforest_cli.errors import InputError, listing, quoted
 
+Group = typing.TypeVar("Group")
+
 
 @dataclasses.dataclass(frozen=True)
 class Option:
@@ -29,6 +31,17 @@ class Option:
 def option(default: Any, help: str, metavar: str | None = None, **rules: Any) -> Any:
     """A dataclass field that is also an option. `rules` are further fields of Option."""
     return dataclasses.field(default=default, metadata={"option": Option(help, metavar, **rules)})
+
+
+@typing.dataclass_transform(frozen_default=True, field_specifiers=())
+def option_group(group: type[Group]) -> type[Group]:
+    """Make a frozen dataclass of options, which checks its values. Its docstring heads its help.
+
+    Any `__post_init__` of its own runs after those checks.
+    """
+    own_checks = getattr(group, "__post_init__", lambda _: None)
+    group.__post_init__ = lambda self: own_checks(_validated(self))  # type: ignore[attr-defined]
+    return dataclasses.dataclass(frozen=True)(group)
 
 
 def declared(group: Any) -> Iterator[tuple[dataclasses.Field[Any], Option]]:
@@ -49,7 +62,7 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
     return (typing.get_args(field.type) or (field.type,))[0]
 
 
-def validate(group: Any) -> None:
+def _validated(group: Any) -> Any:
     """Check a group of options against its declarations, and give each value its plain type."""
     for field, rules in declared(group):
         value = getattr(group, field.name)
@@ -65,6 +78,7 @@ def validate(group: Any) -> None:
             most = f" and at most {rules.high:,}" if rules.high < math.inf else ""
             raise InputError(f"{name} must be at least {rules.low:,}{most}, not {value}.")
         object.__setattr__(group, field.name, value)
+    return group
 
 
 def _converted(value: Any, kind: Any, name: str) -> Any:

@@ -9,9 +9,11 @@ import sys
 import pytest
 from helpers import ROOT, shell
 
-from survforest_cli import __version__
+from survforest_cli import __version__, methods
 from survforest_cli.cli.app import COMMANDS
 from survforest_cli.cli.manual import pages
+from survforest_cli.methods import table
+from survforest_cli.methods.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -60,7 +62,7 @@ def test_a_pages_commands_run(run_script, page):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
+    "page", [p for p in PAGES if "print(" in blocks(p, "python")], ids=lambda page: page.name
 )
 def test_a_pages_python_runs(run_script, page):
     assert run_script(sys.executable, "-c", blocks(page, "python"))
@@ -93,3 +95,14 @@ def test_version_and_completion(sf):
         "COMP_CWORD": "2",
     }
     assert shell("", env=os.environ | asked).stdout.split() == [b"--trees"]
+
+
+def test_the_recipe_for_a_new_method_is_true(sf, data, tmp_path, monkeypatch):
+    (tmp_path / "random_trees.py").write_text(blocks(ROOT / "docs" / "code.md", "python"))
+    monkeypatch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
+    monkeypatch.setitem(table.METHODS, "random", table.Entry("random_trees", table.CONTINUOUS))
+    choices = Settings.__dataclass_fields__["method"].metadata["option"]
+    monkeypatch.setitem(vars(choices), "choices", tuple(table.METHODS))
+    sf("fit train.csv --method random --trees 100")
+    assert sf("evaluate train.sforest test.csv --json").json["harrell_c"] > 0.62
+    assert sf("importance train.sforest train.csv").table.feature[0] == "age"

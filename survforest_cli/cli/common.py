@@ -5,16 +5,15 @@ import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from survforest_cli.cli import messages
 from survforest_cli.errors import InputError
 from survforest_cli.io.atomic import refuse_overwriting
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 from survforest_cli.parallel import Workers, available_cores
 
 TABLE_HELP = "A CSV, TSV or Parquet file, or a folder of Parquet parts; - is standard input."
@@ -22,20 +21,22 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
 
 
-@dataclass(frozen=True)
+def output_option(help: str, metavar: str) -> Any:
+    """-o"""
+    return option(None, help, metavar, flags=("--output", "-o"))
+
+
+@option_group
 class Output:
     """Output"""
 
-    output: str | None = option(
-        None,
-        "Write here, as CSV or Parquet by the extension, and not to standard output.",
-        "FILE",
-        flags=("--output", "-o"),
+    output: str | None = output_option(
+        "Write here, as CSV or Parquet by the extension, and not to standard output.", "FILE"
     )
     json: bool = option(False, "Give one JSON document.")
 
 
-@dataclass(frozen=True)
+@option_group
 class Plot:
     """Output"""
 
@@ -51,7 +52,7 @@ class Plot:
             )
 
 
-@dataclass(frozen=True)
+@option_group
 class Running:
     """Running"""
 
@@ -66,11 +67,8 @@ class Running:
         False, "No progress or notes: only warnings and errors.", flags=("--quiet", "-q")
     )
 
-    def __post_init__(self) -> None:
-        validate(self)
 
-
-@dataclass(frozen=True)
+@option_group
 class Cluster:
     """Running"""
 

@@ -80,10 +80,8 @@ def _explained(error: Any) -> tuple[str, int]:
         text = error.format_message()
         return text and f"{text}\nSee '{command} --help'.", BAD_INPUT
     if isinstance(error, OSError):
-        return (
-            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.",
-            FAILURE,
-        )
+        where = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror or error}{where}.", FAILURE
     if isinstance(error, MemoryError):
         return "Out of memory. Use fewer rows, trees or horizons.", FAILURE
     if os.environ.get("SURVFOREST_TRACEBACK"):

@@ -72,18 +72,10 @@ def _page(name: str, command: Any) -> Iterator[str]:
     if is_program:
         yield from (".SH ENVIRONMENT", *_entries(ENVIRONMENT))
     yield from (".SH EXIT STATUS", *_entries(STATUSES))
-    yield from (
-        ".SH EXAMPLES",
-        ".nf",
-        *(_escaped(e.strip()) for e in examples.split("\n")[1:]),
-        ".fi",
-    )
+    commands = (_escaped(line.strip()) for line in examples.split("\n")[1:])
+    yield from (".SH EXAMPLES", ".nf", *commands, ".fi")
     others = sorted(f"survforest-{other}" for other in COMMANDS) if is_program else ["survforest"]
-    yield from (
-        ".SH SEE ALSO",
-        *(f".BR {other} (1)," for other in others),
-        ".BR survforest-model (5)",
-    )
+    yield from (".SH SEE ALSO", *(f".BR {n} (1)," for n in others), ".BR survforest-model (5)")
 
 
 def _options(command: Any) -> Iterator[str]:

@@ -52,8 +52,6 @@ def prediction_error(weights: CensoringWeights, predicted: Predictions, grid: Ti
 
 def _over_time(weights: CensoringWeights, predicted: Predictions, count: int) -> Array:
     """(count, 2): the score and the null score at each of the first times."""
-    assert predicted.risk_over_time is not None
-    pairs = zip(
-        map(weights.known_at, predicted.times[:count]), predicted.risk_over_time.T, strict=False
-    )
-    return np.array([(brier(known, risk), null_brier(known)) for known, risk in pairs])
+    statuses, risks = map(weights.known_at, predicted.times[:count]), predicted.risk_over_time
+    assert risks is not None
+    return np.array([(brier(k, risks[:, at]), null_brier(k)) for at, k in enumerate(statuses)])

@@ -59,11 +59,7 @@ def risk_groups(
     for rows in (np.flatnonzero(group == number) for number in np.flatnonzero(np.bincount(group))):
         own = outcome.take(rows)
         known = CensoringWeights(own).known_at(horizon)
-        yield (
-            rows.size,
-            expected_risk(own, known, risk[rows]),
-            known.risk if known.complete else np.nan,
-        )
+        yield rows.size, expected_risk(own, known, risk[rows]), known.observed
 
 
 def net_benefit(known: KnownStatus, risk: Array) -> Iterator[tuple[float, float, float]]:

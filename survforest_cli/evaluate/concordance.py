@@ -54,12 +54,9 @@ class Pairs:
         # Keys run backward in time. A late entrant is taken out again at its entry. Doubling the
         # steps lets a row censored at an event's time count as outlasting it.
         exits = 2 * weights.step + (ties_outlast & ~weights.failed)
-        self.outlasting = Sweep(
-            np.r_[rows, late],
-            -np.r_[exits, 2 * weights.entry[late] + 1],
-            np.r_[outcome.weight, -outcome.weight[late]],
-            -2 * self.step,
-        )
+        keys = -np.r_[exits, 2 * weights.entry[late] + 1]
+        signed = np.r_[outcome.weight, -outcome.weight[late]]
+        self.outlasting = Sweep(np.r_[rows, late], keys, signed, -2 * self.step)
 
     def _competing(self, rank: Array, weight: Array) -> Tally:
         rows = np.flatnonzero(self.weights.outcome.status == COMPETING)
@@ -94,9 +91,8 @@ class Pairs:
 
 def _ratio(weight: Array, later: Tally, factor: Array | float, competing: Tally) -> float:
     """The weighted share of pairs that are in the right order."""
-    lower, total = (
-        (weight * (factor * a + b)).sum() for a, b in zip(later, competing, strict=True)
-    )
+    lower = (weight * (factor * later.lower + competing.lower)).sum()
+    total = (weight * (factor * later.total + competing.total)).sum()
     return float(lower / total) if total > 0 else np.nan
 
 

@@ -31,15 +31,11 @@ def cross_validate(
     turn = np.argsort(status + np.random.default_rng(options.seed).random(status.size))
     fold = np.argsort(turn)[subject] % folds
     results = np.empty((len(cohort), 1 + times.size), order="F")
+    all_times = np.r_[times, grid.edges[grid.reference_steps]]
     for held in (fold == number for number in range(folds)):
-        study = Study(
-            cohort.take(~held), model.roles, model.encoding.features, {}, model.na, 0, False
-        )
+        study = Study(cohort.take(~held), model.roles, model.encoding.features)
         refit, _ = fit(study, asked, workers)
-        inputs, all_times = (
-            refit.inputs(cohort.values[:, held]),
-            np.r_[times, grid.edges[grid.reference_steps]],
-        )
+        inputs = refit.inputs(cohort.values[:, held])
         risk = score_and_risks(refit, inputs, all_times, workers)[:, 1:]
         # A fold's own score has its own scale, so all are ranked by their risks at the same times.
         results[held] = np.c_[risk[:, times.size :].mean(1), risk[:, : times.size]]

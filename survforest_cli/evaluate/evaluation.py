@@ -68,9 +68,8 @@ def evaluate_model(
         results = cross_validate(model, cohort, np.r_[horizons, times], options, workers)
         predicted = _as_predictions(model.grid, horizons, times, results)
     else:
-        table, cohort, inputs = test_set = read_test_set(
-            model, table, roles, workers, options.new_data
-        )
+        test_set = read_test_set(model, table, roles, workers, options.new_data)
+        table, cohort, inputs = test_set
         sample, predicted = test_set.sample, predict(model, inputs, horizons, times, workers)
     outcome, scored = cohort.outcome, np.flatnonzero(~np.isnan(predicted.ranking[:, 0]))
     if not outcome.weight[scored].any():
@@ -99,11 +98,10 @@ def predict(
         lambda: tournament(model, inputs, horizons),
     )
     predicted = _as_predictions(model.grid, horizons, times, results)
-    if wins is None:
-        return predicted
-    return dataclasses.replace(
-        predicted, ranking=np.where(np.isnan(predicted.ranking), np.nan, wins)
-    )
+    if wins is not None:
+        wins[np.isnan(results[:, 0])] = np.nan
+        return dataclasses.replace(predicted, ranking=wins)
+    return predicted
 
 
 def _as_predictions(grid: TimeGrid, horizons: Array, times: Array, results: Array) -> Predictions:

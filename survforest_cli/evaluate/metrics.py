@@ -1,7 +1,7 @@
 """The table of metrics. The terminal, CSV, JSON and plots all read it, so a new one is one line."""
 
-import functools
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,18 +22,21 @@ class Overall:
     """
 
     def __init__(self, outcome: Outcome, predicted: Predictions) -> None:
-        self.outcome, self.rank, self.periods = outcome, predicted.ranks[0], predicted.periods
+        self.outcome, self.rank = outcome, predicted.ranks[0]
+        self.periods: Any = predicted.periods
         self.pairs, self.first = Pairs(CensoringWeights(outcome)), predicted
-        self.concordances = functools.cache(
-            functools.partial(self.pairs.harrell_and_uno, self.rank)
-        )
+        self.concordances = cache(partial(self.pairs.harrell_and_uno, self.rank))
         if outcome.start_stop:
             rows, baseline = from_baseline(outcome)
             self.pairs, self.first = Pairs(CensoringWeights(baseline)), predicted.take(rows)
         self.weights = self.pairs.weights
-        self.integrated = functools.cache(
-            functools.partial(brier.integrated, self.weights, self.first)
-        )
+        self.integrated = cache(partial(brier.integrated, self.weights, self.first))
+
+    def discrete_c(self) -> float:
+        return concordance.discrete_c(self.outcome, self.rank, self.periods)
+
+    def error(self) -> float:
+        return brier.prediction_error(self.weights, self.first, self.periods)
 
 
 class AtHorizon(NamedTuple):
@@ -45,9 +48,11 @@ class AtHorizon(NamedTuple):
     rank: Array
     risk: Any  # by row; None if there is only a ranking
 
-    @property
     def expected(self) -> float:
         return calibration.expected_risk(self.pairs.weights.outcome, self.known, self.risk)
+
+    def observed_expected(self) -> float:
+        return self.known.risk / (self.expected() or np.nan)
 
 
 class Metric(NamedTuple):
@@ -67,36 +72,19 @@ class Metric(NamedTuple):
 OVERALL = (
     Metric("harrell_c", "Harrell's C", lambda o: o.concordances()[0], "ranking"),
     Metric("uno_c", "Uno's C", lambda o: o.concordances()[1], "ranking"),
-    Metric(
-        "discrete_c",
-        "Discrete C",
-        lambda o: concordance.discrete_c(o.outcome, o.rank, o.periods),
-        "periods",
-    ),
+    Metric("discrete_c", "Discrete C", Overall.discrete_c, "periods"),
     Metric("integrated_brier", "Integrated Brier", lambda o: o.integrated()[0]),
     Metric("scaled_integrated_brier", "Scaled integrated Brier", lambda o: o.integrated()[1]),
-    Metric(
-        "integrated_prediction_error",
-        "Integrated prediction error",
-        lambda o: brier.prediction_error(o.weights, o.first, o.periods),
-        "periods",
-    ),
+    Metric("integrated_prediction_error", "Integrated prediction error", Overall.error, "periods"),
 )
 AT_HORIZON = (
     Metric("auc", "AUC", lambda h: concordance.auc(h.known, h.rank), "ranking"),
     Metric("concordance", "Concordance", lambda h: h.pairs.until(h.horizon, h.rank), "ranking"),
     Metric("brier", "Brier", lambda h: brier.brier(h.known, h.risk), compares=False),
     Metric("scaled_brier", "Scaled Brier", lambda h: brier.scaled_brier(h.known, h.risk)),
-    Metric(
-        "observed_risk",
-        "Observed risk",
-        lambda h: h.known.risk if h.known.complete else np.nan,
-        compares=False,
-    ),
-    Metric("predicted_risk", "Predicted risk", lambda h: h.expected, compares=False),
-    Metric(
-        "observed_expected", "Observed / expected", lambda h: h.known.risk / (h.expected or np.nan)
-    ),
+    Metric("observed_risk", "Observed risk", lambda h: h.known.observed, compares=False),
+    Metric("predicted_risk", "Predicted risk", AtHorizon.expected, compares=False),
+    Metric("observed_expected", "Observed / expected", AtHorizon.observed_expected),
     Metric("calibration_slope", "Calibration slope", lambda h: calibration.slope(h.known, h.risk)),
 )
 LABELS = {metric.name: metric.label for metric in (*OVERALL, *AT_HORIZON)}

@@ -1,13 +1,11 @@
 """The options of `evaluate`."""
 
-from dataclasses import dataclass
-
 from survforest_cli.methods.settings import seed_option
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import horizons_option, new_data_option
 
 
-@dataclass(frozen=True)
+@option_group
 class EvaluateOptions:
     """Evaluation"""
 
@@ -30,6 +28,3 @@ class EvaluateOptions:
     )
     new_data: bool = new_data_option()
     seed: int = seed_option()
-
-    def __post_init__(self) -> None:
-        validate(self)

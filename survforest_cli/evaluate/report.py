@@ -91,10 +91,8 @@ def measure(
         return {metric.name: Estimate(metric.compute(overall)) for metric in wanted}
 
     def at_horizon(column: int) -> HorizonReport:
-        time, risk = (
-            float(first.horizons[column]),
-            None if first.risk is None else first.risk[:, column],
-        )
+        time = float(first.horizons[column])
+        risk = None if first.risk is None else first.risk[:, column]
         known = overall.weights.known_at(time)
         at = AtHorizon(overall.pairs, time, known, ranks[1 + column], risk)
         metrics = {
@@ -108,9 +106,7 @@ def measure(
         report = HorizonReport(time, at_risk, int(known.case.sum()), metrics, reason, [], [])
         if groups and known.informative and risk is not None:
             rows = enumerate(calibration.risk_groups(ended, risk, time, groups), 1)
-            report.calibration.extend(
-                RiskGroup(n, size, p, Estimate(o)) for n, (size, p, o) in rows
-            )
+            report.calibration.extend(RiskGroup(n, r, p, Estimate(o)) for n, (r, p, o) in rows)
             benefits = calibration.net_benefit(known, risk)
             report.net_benefit.extend(NetBenefit(t, Estimate(m), a) for t, m, a in benefits)
         return report

@@ -24,10 +24,8 @@ def tournament(model: Model, inputs: Inputs, times: Array) -> Array | None:
         return None
     grid, scored = model.grid, model.grid.reference_steps.size
     steps, place = np.unique(np.r_[grid.reference_steps, grid.steps_at(times)], return_inverse=True)
-    parts = [
-        model.fitted.risks_by_tree(grid, steps[part], inputs)
-        for part in slices(steps.size, STEPS_AT_ONCE)
-    ]
+    batches = (steps[part] for part in slices(steps.size, STEPS_AT_ONCE))
+    parts = [model.fitted.risks_by_tree(grid, batch, inputs) for batch in batches]
     if parts[0] is None:
         return None
     risks = [risk for part in parts if part is not None for risk in part.transpose(2, 0, 1)]

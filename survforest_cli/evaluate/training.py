@@ -1,6 +1,6 @@
 """Fit a model and measure its out-of-bag accuracy: what the `fit` command does with a study."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,10 +24,8 @@ def train(study: Study, asked: Settings, workers: Workers) -> Model:
     model, codes = fit(study, asked, workers)
     if model.training.why_none_held_out:
         return model
-    accuracy = _accuracy(model, study.cohort, codes, workers)
-    return dataclasses.replace(
-        model, training=dataclasses.replace(model.training, accuracy=accuracy)
-    )
+    training = replace(model.training, accuracy=_accuracy(model, study.cohort, codes, workers))
+    return replace(model, training=training)
 
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:

@@ -87,10 +87,8 @@ def dependence(
             summary, individual = _observed(population, grids, own)
         else:
             summary, individual = _partial(population, grids, model, workers)
-        times = outputs.horizons.times
-        results.append(
-            Dependence(grids, times, summary, individual, own, table.positions, options.observed)
-        )
+        found = outputs.horizons.times, summary, individual, own, table.positions
+        results.append(Dependence(grids, *found, options.observed))
     return results
 
 

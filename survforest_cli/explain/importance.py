@@ -69,17 +69,12 @@ def rank_features(
     rows, outcome = from_baseline(test_set.cohort.outcome)
     # Ordering by content makes the result the same for any order of the file's rows.
     chosen = np.argsort(test_set.cohort.hashes[rows])[sample_rows(rows.size, options.rows, rng)]
-    _, first_seen, which = np.unique(
-        outcome.subject[chosen], return_index=True, return_inverse=True
-    )
-    chosen, subject = (
-        chosen[np.argsort(first_seen[which], kind="stable")],
-        np.sort(first_seen[which]),
-    )
-    inputs, predictor = (
-        test_set.inputs.take(rows[chosen]),
-        model.fitted.predictor(grid, grid.steps_for(times), workers),
-    )
+    ids = outcome.subject[chosen]
+    _, first_seen, which = np.unique(ids, return_index=True, return_inverse=True)
+    subject = first_seen[which]  # numbered by content too
+    chosen, subject = chosen[np.argsort(subject, kind="stable")], np.sort(subject)
+    inputs = test_set.inputs.take(rows[chosen])
+    predictor = model.fitted.predictor(grid, grid.steps_for(times), workers)
     altered = _negated(inputs.x) if options.kind == "negation" else rng.permutation(inputs.x)
     scoring = _scoring_weights(outcome.take(chosen), times)
     experiment = Experiment(predictor, encoding, grid, times, inputs, altered, subject, *scoring)

@@ -1,11 +1,10 @@
 """The options of `importance` and `pdp`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from survforest_cli import limits
 from survforest_cli.methods.settings import seed_option
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import horizons_option, new_data_option
 
 
@@ -13,7 +12,7 @@ def _rows(default: int) -> Any:
     return option(default, "Use a random sample if there are more rows than this.", "N", low=1)
 
 
-@dataclass(frozen=True)
+@option_group
 class ImportanceOptions:
     """Importance"""
 
@@ -27,11 +26,8 @@ class ImportanceOptions:
     new_data: bool = new_data_option()
     seed: int = seed_option()
 
-    def __post_init__(self) -> None:
-        validate(self)
 
-
-@dataclass(frozen=True)
+@option_group
 class DependenceOptions:
     """Dependence"""
 
@@ -46,6 +42,3 @@ class DependenceOptions:
     observed: bool = option(False, "Variable dependence: predictions for the unaltered rows.")
     rows: int = _rows(10_000)
     seed: int = seed_option()
-
-    def __post_init__(self) -> None:
-        validate(self)

@@ -1,11 +1,9 @@
 """The options that say which columns are features."""
 
-from dataclasses import dataclass
-
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 
 
-@dataclass(frozen=True)
+@option_group
 class FeatureRoles:
     """Features"""
 
@@ -16,6 +14,3 @@ class FeatureRoles:
     categorical: tuple[str, ...] = option(
         (), "Columns to treat as categories, even if they hold numbers.", "COL,..."
     )
-
-    def __post_init__(self) -> None:
-        validate(self)

@@ -32,10 +32,10 @@ class Study:
     cohort: Cohort
     roles: OutcomeRoles
     features: tuple[Feature, ...]
-    left_out: dict[str, str]  # the reason for each column that is not a feature
-    na: tuple[str, ...]  # the user's own words for a missing value
-    columns: int  # how many the table has, apart from the outcome's
-    copies_grouped: bool  # whether rows that are copies of each other were made one subject
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reasons
+    na: tuple[str, ...] = ()  # the user's own words for a missing value
+    columns: int | None = None  # how many the table has, apart from the outcome's
+    copies_grouped: bool = False  # whether rows that are copies of each other were made one subject
 
 
 def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers: Workers) -> Study:

@@ -1,13 +1,12 @@
 """The options that say how a table is read."""
 
 import codecs
-from dataclasses import dataclass
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 
 
-@dataclass(frozen=True)
+@option_group
 class Reading:
     """Input"""
 
@@ -29,7 +28,6 @@ class Reading:
     )
 
     def __post_init__(self) -> None:
-        validate(self)
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
         mark = self.delimiter

@@ -175,13 +175,11 @@ def defused(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     import pyarrow.compute as pc
 
-    columns = [
-        pc.replace_substring_regex(column, FORMULA, r"'\1")
-        if column.type == pa.string()
-        else column
-        for column in table.columns
-    ]
-    return pa.table(columns, table.column_names)
+    for at, name in enumerate(table.column_names):
+        if table.column(at).type == pa.string():
+            safe = pc.replace_substring_regex(table.column(at), FORMULA, r"'\1")
+            table = table.set_column(at, name, safe)
+    return table
 
 
 def numbers_column(values: Any) -> pa.Array:

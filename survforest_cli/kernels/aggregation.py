@@ -15,7 +15,9 @@ from survforest_cli.kernels.types import Array, Trees
 from survforest_cli.kernels.walking import FEW_SLOTS, Increments
 
 # The values of --aggregate, and the discrete forest's mean of hazards
-SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(5)
+AGGREGATES = ("survival", "cumhaz", "pooled", "weighted", "hazard")
+SURVIVAL, CUMHAZ, POOLED, WEIGHTED, HAZARDS = range(len(AGGREGATES))
+POOLING = ("pooled", "weighted")  # these need the number at risk at every step
 SCALE, COUNT_SCALE = 2.0**36, 2.0**26  # fixed points that cannot overflow within the limits
 
 
@@ -155,9 +157,8 @@ def fill_curves(plan: Plan, totals: Array, trees: Array, risk: Array, survival: 
                 events = events * carried + sums[slot]
                 competing = competing * carried + (sums[slot + 1] if plan.causes > 1 else 0)
                 at_risk += sums[slot + plan.channels - 1]
-                event, other = hazards(
-                    plan, position, events * unit, competing * unit, at_risk * unit
-                )
+                mean_events, mean_competing = events * unit, competing * unit
+                event, other = hazards(plan, position, mean_events, mean_competing, at_risk * unit)
                 reached = 1.0 if plan.aggregate == SURVIVAL else free
                 incidence, free = incidence + reached * event, free - reached * (event + other)
                 position += 1

@@ -123,9 +123,8 @@ class _Predictor:
             return Curves(risk, survival).lookup(np.arange(risk.shape[-1]))
 
         def curves_at(steps: Array) -> Curves:
-            survival = np.exp(
-                -ratio[0] * self.cumulative[fold[..., None], places(self.steps, steps)]
-            )
+            baseline = self.cumulative[fold[..., None], places(self.steps, steps)]
+            survival = np.exp(-ratio[0] * baseline)
             return Curves(1 - survival, survival)
 
         return curves_at
@@ -168,17 +167,14 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     np.divide(design.T, spread[:, None], out=z[:, : len(design)], casting="same_kind")
     regression = Regression(sample, z, fold_of(sample.subject, asked.seed), alpha)
     chosen = [_choose(regression, cause + 1, workers) for cause in range(sample.causes)]
-    penalty, slope = (
-        np.array([best for best, _ in chosen]),
-        np.array([b for _, b in chosen]) / spread,
-    )
+    penalty, slope = map(np.array, zip(*chosen, strict=True))
+    slope /= spread
     hazard = np.empty((*slope.shape[:2], sample.steps))
     # A baseline without a fold would be low for a fold with many events, and rank them last.
     for cause, fold in np.ndindex(slope.shape[:2]):
         hazard[cause, fold] = _baseline(sample, design @ slope[cause, fold], cause + 1)
-    return Result(
-        Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty), {"alpha": alpha}
-    )
+    cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty)
+    return Result(cox, {"alpha": alpha})
 
 
 def fold_of(subject: Array, seed: int) -> Array:

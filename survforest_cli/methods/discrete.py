@@ -61,14 +61,10 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     bag, alike = parameters.bag_defaults(asked, sample, sampling, MOST_ROWS), first_alike(sample)
     in_bag = (int(sample.step.sum()) - int(sample.entry.sum())) * bag["sample_fraction"]
     distinct = np.count_nonzero(alike == np.arange(alike.size))
-    chosen = Discrete.chosen(
-        asked,
-        sample.columns + 1,
-        mtry=math.isqrt(sample.columns + 1),
-        min_split=max(SMALLEST_SPLIT, round(in_bag / MOST_NODES)),
-        first_alike=alike if distinct <= MOST_DISTINCT * alike.size else NONE_ALIKE,
-        **bag,
-    )
+    defaults = bag | {"mtry": math.isqrt(sample.columns + 1)}
+    defaults["min_split"] = max(SMALLEST_SPLIT, round(in_bag / MOST_NODES))
+    defaults["first_alike"] = alike if distinct <= MOST_DISTINCT * alike.size else NONE_ALIKE
+    chosen = Discrete.chosen(asked, sample.columns + 1, **defaults)  # the period is a column too
     if not asked.tune or asked.min_split:
         return fit_forest(sample, chosen, workers)
     tuning = Tuning((_columns_and_cuts, _node_size), evidence=1.0, fewest_events=20)

@@ -4,13 +4,13 @@ None leaves a choice to the method's defaults, or to tuning. `table.py` says whi
 which option.
 """
 
-import dataclasses
 from typing import Any
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError
 from survforest_cli.methods.table import METHODS
-from survforest_cli.options import flag, option, validate
+from survforest_cli.options import flag, option, option_group
+from survforest_cli.survival.options import INTERVAL_FORMS
 
 TREES, OWN = "Trees (defaults depend on the method)", "Particular methods"
 
@@ -28,11 +28,11 @@ def _number(help: str, panel: str = OWN, low: float = 0, **rules: Any) -> Any:
     return option(None, help, "X", low=low, panel=panel, **rules)
 
 
-def _choice(help: str, *choices: str, panel: str = OWN) -> Any:
-    return option(None, help, choices=choices, panel=panel)
+def _choice(help: str, choices: str, panel: str = OWN) -> Any:
+    return option(None, help, choices=tuple(choices.split()), panel=panel)
 
 
-@dataclasses.dataclass(frozen=True)
+@option_group
 class Settings:
     """Model"""
 
@@ -58,7 +58,7 @@ class Settings:
     )
     tries: int | None = _count("Directions tried before a node gives up.", 1, 100, OWN)
     step: str | None = _choice(
-        "Whether the Cox scoring step allows for correlation between columns.", "diagonal", "full"
+        "Whether the Cox scoring step allows for correlation between columns.", "diagonal full"
     )
     shrinkage: float | None = _number(
         "The chi-square at which a column's slope in a split is halved.", high=1000
@@ -72,32 +72,25 @@ class Settings:
     aggregate: str | None = _choice(
         "How trees are combined: mean survival, mean cumulative hazard, pooled counts, or "
         "counts pooled with equal weight for each tree.",
-        *("survival", "cumhaz", "pooled", "weighted"),
-        panel=TREES,
+        "survival cumhaz pooled weighted",
+        TREES,
     )
     sampling: str | None = _choice(
-        "Draw each tree's sample without or with replacement.",
-        "subsample",
-        "bootstrap",
-        panel=TREES,
+        "Draw each tree's sample without or with replacement.", "subsample bootstrap", TREES
     )
     sample_fraction: float | None = _number("The size of each tree's sample.", TREES, 1e-6, high=1)
     time_points: int | None = _count(
         "The most distinct event times that are kept. Default: 1000.", 2, limits.TIME_POINTS
     )
-    split: str | None = _choice("The split criterion.", "hellinger", "gini")
+    split: str | None = _choice("The split criterion.", "hellinger gini")
     resample: str | None = _choice(
-        "Resample whole subjects, or person-periods one by one.", "subjects", "periods"
+        "Resample whole subjects, or person-periods one by one.", "subjects periods"
     )
     intervals: str | None = option(
-        None,
-        "Group times into periods: a count (12), a width (width=30) or edges (30,90,180).",
-        "SPEC",
-        panel=OWN,
+        None, f"Group times into periods: {INTERVAL_FORMS}.", "SPEC", panel=OWN
     )
 
     def __post_init__(self) -> None:
-        validate(self)
         for name in self.given():
             if not self.applies(name):
                 raise InputError(
@@ -107,9 +100,7 @@ class Settings:
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        return {
-            name: value for name, value in vars(self).items() if value != getattr(Settings, name)
-        }
+        return {k: value for k, value in vars(self).items() if value != getattr(Settings, k)}
 
     def applies(self, name: str) -> bool:
         """Whether the chosen method takes this option."""

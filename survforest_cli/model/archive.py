@@ -23,9 +23,8 @@ Manifest = dict[str, Any]
 def write(file: IO[bytes], manifest: Manifest, arrays: Mapping[str, Array], jobs: int) -> None:
     """Write the arrays, and then the manifest with an index of them."""
     size = sum(array.nbytes for array in arrays.values())
-    limits.check(
-        size, limits.MODEL_BYTES, "bytes of model", "Use fewer --trees or a larger --min-leaf."
-    )
+    remedy = "Use fewer --trees or a larger --min-leaf."
+    limits.check(size, limits.MODEL_BYTES, "bytes of model", remedy)
     # Largest first, so that threads finish together.
     named, index = sorted(arrays.items(), key=lambda item: -item[1].nbytes), {}
     with zipfile.ZipFile(file, "w") as archive:
@@ -63,24 +62,25 @@ def read_manifest(archive: zipfile.ZipFile) -> Manifest:
 def read_arrays(
     archive: zipfile.ZipFile, index: Manifest, types: Mapping[str, str], workers: Workers
 ) -> dict[str, Array]:
-    """The arrays that `types` names, each in its type. Sizes are checked before any is read."""
+    """The arrays that `types` names, each in its type. Sizes are checked before any is read.
+
+    An entry of the index may name its `member` of the zip, as those of an older format do.
+    """
     unpacked = 0
     for name, kind in types.items():
         entry = index[name]
         require(entry["type"] in STORED_TYPES and min(entry["shape"]) >= 0, f"the type of {name}")
         member = archive.getinfo(entry.get("member", name))
         require(member.compress_type == zipfile.ZIP_STORED, "repacked")
-        unpacked += math.prod(entry["shape"]) * max(
-            np.dtype(k).itemsize for k in (entry["type"], kind)
-        )
+        width = max(np.dtype(entry["type"]).itemsize, np.dtype(kind).itemsize)
+        unpacked += math.prod(entry["shape"]) * width
     limits.check(unpacked, limits.MODEL_BYTES, "bytes, unpacked,")
 
     def read(name: str) -> Array:
         entry = index[name]
         kind, size = np.dtype(entry["type"]), math.prod(entry["shape"])
-        raw = pa.Codec("zstd").decompress(
-            archive.read(entry.get("member", name)), size * kind.itemsize
-        )
+        packed = archive.read(entry.get("member", name))
+        raw = pa.Codec("zstd").decompress(packed, size * kind.itemsize)
         planes = np.frombuffer(raw, np.uint8).reshape(kind.itemsize, size)
         stored = np.stack(list(planes), axis=1).view(kind).reshape(entry["shape"])
         require(kind.kind != "f" or np.isfinite(stored).all(), f"the values of {name}")

@@ -24,15 +24,9 @@ def from_version_1(old: Manifest) -> Manifest:
     training["settings"] = {k: v for k, v in settings.items() if asked.applies(k) and v is not None}
     training["why_none_held_out"] = why_none_held_out(*bags)
     periods = settings["method"] == "discrete"
-    return old | {
-        "version": 2,
-        "na": [],
-        "options": old["asked"],
-        "grid": old["timeline"] | {"start": 0.0, "periods": periods, "thinned": False},
-        "fingerprint": fingerprint,
-        "fitted": fitted,
-        "arrays": arrays,
-    }
+    grid = old["timeline"] | {"start": 0.0, "periods": periods, "thinned": False}
+    moved = {"options": old["asked"], "grid": grid, "fingerprint": fingerprint, "fitted": fitted}
+    return old | moved | {"version": 2, "na": [], "arrays": arrays}
 
 
 def _fitted(settings: Manifest) -> Manifest:

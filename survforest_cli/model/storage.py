@@ -103,14 +103,10 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
     if manifest["version"] == 1:
         manifest = from_version_1(manifest)
     require(manifest["version"] == VERSION, "an unknown version")
-    groups = ARRAYS | {
-        path: kind.array_types for path, kind in _kinds(manifest["fitted"], "fitted")
-    }
+    groups = ARRAYS | dict(_array_types(manifest["fitted"], "fitted"))
     types = {f"{group}.{name}": kind for group, own in groups.items() for name, kind in own.items()}
     found = archive.read_arrays(file, manifest["arrays"], types, workers)
-    arrays: Manifest = {
-        group: {name: found[f"{group}.{name}"] for name in own} for group, own in groups.items()
-    }
+    arrays: Manifest = {g: {name: found[f"{g}.{name}"] for name in groups[g]} for g in groups}
     features = (Feature(**f | {"levels": tuple(f["levels"])}) for f in manifest["features"])
     training, accuracy = manifest["training"], manifest["training"]["accuracy"]
     model = Model(
@@ -127,10 +123,10 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
     return model
 
 
-def _kinds(entry: Manifest, path: str) -> Iterator[tuple[str, type[Fitted]]]:
-    yield path, fitted_class(entry["kind"])
+def _array_types(entry: Manifest, path: str) -> Iterator[tuple[str, dict[str, str]]]:
+    yield path, fitted_class(entry["kind"]).array_types
     for at, part in enumerate(entry["parts"]):
-        yield from _kinds(part, f"{path}.{at}")
+        yield from _array_types(part, f"{path}.{at}")
 
 
 def _restore(entry: Manifest, path: str, arrays: dict[str, dict[str, Array]]) -> Fitted:

@@ -57,17 +57,14 @@ class TableScorer:
         self, model: Model, source: Source, options: PredictOptions, workers: Workers
     ) -> None:
         if options.long and options.type not in AT_HORIZONS:
-            raise InputError(
-                f"--long does not apply to --type {options.type}, which has no horizon."
-            )
+            raise InputError(f"--long does not apply to --type {options.type}: it has no horizon.")
         self.model, self.source, self.options, self.workers = model, source, options, workers
         self.outputs = Outputs(model, options.type, options.at, bool(options.given), workers)
         self.counts, header = RunCounts(), source.header
         self.training: TestSet | None = None  # with --oob
         self.given = options.given and header.find(options.given, "--given")
-        subject = (
-            header.find(options.id, "--id") if options.id else header.lookup(model.roles.id or "")
-        )
+        known_id = header.lookup(model.roles.id or "")
+        subject = header.find(options.id, "--id") if options.id else known_id
         kept = header.find_all(options.keep, "--keep")
         self.copied = list(dict.fromkeys(filter(None, (subject, *kept))))
         self.numbered = options.long and not subject  # rows then get a number in place of an ID
@@ -75,9 +72,7 @@ class TableScorer:
         self.time = "horizon" if "time" in self.copied else "time"
         made = [self.time, options.type] if options.long else self.outputs.names
         if clash := set(self.copied) & {*made, *(["row"] if self.numbered else [])}:
-            raise InputError(
-                f"The output would have two columns named {listing(clash)}. Rename one."
-            )
+            raise InputError(f"The output would have two columns {listing(clash)}. Rename one.")
         features = feature_columns(header, model.encoding.features)
         names = list(dict.fromkeys(filter(None, (*features, *self.copied, self.given))))
         most = max(block_rows(self.outputs.predictor), BLOCK_ROWS)
@@ -102,13 +97,9 @@ class TableScorer:
         if not self.options.oob:
             return self.source.pieces(self.request)
         table = read_whole(self.source, self.workers.jobs)
-        self.training = read_test_set(
-            self.model, table, OutcomeRoles(), self.workers, new_data=True
-        )
+        self.training = read_test_set(self.model, table, OutcomeRoles(), self.workers, True)
         if self.training.inputs.subject.size == 0:
-            raise InputError(
-                f"--oob needs the model's training data, which {table.header.source} is not."
-            )
+            raise InputError(f"--oob needs the training data, which {table.header.source} is not.")
         return table.pieces(self.request)
 
     def score(self, table: Table) -> Batch:
@@ -131,10 +122,8 @@ class TableScorer:
 
     def curves(self, table: Table) -> RowCurves:
         """Up to the last horizon. A median has no curve of its own, so it gets survival curves."""
-        grid, kind = (
-            self.model.grid,
-            self.options.type if self.options.type in AT_HORIZONS else "survival",
-        )
+        grid, asked = self.model.grid, self.options.type
+        kind = asked if asked in AT_HORIZONS else "survival"
         start = 0.0 if self.given else grid.start
         last = self.outputs.horizons.times.max() if self.options.at else grid.follow_up
         times = grid.times if grid.periods else np.linspace(start, last, CURVE_POINTS)

@@ -1,7 +1,6 @@
 """Notice where new data is unlike the training data, and say so."""
 
 import dataclasses
-import logging
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ class RunCounts:
             parts.append(f"{counted(self.skipped, 'empty row')} skipped")
         unanswered = conditional and by_column(self.surprises, "empty_results")
         notable = self.skipped or unanswered or by_column(self.surprises, "unseen_levels")
-        log.log(logging.WARNING if notable else logging.INFO, f"{'; '.join(parts)}.")
+        (log.warning if notable else log.info)(f"{'; '.join(parts)}.")
         _warn_of_lost_columns(model, self.rows, self.surprises)
 
 
@@ -49,12 +48,8 @@ def report_surprises(model: Model, table: Table, surprises: Surprises) -> None:
     if findings := describe_surprises(surprises):
         most_outside = max(by_column(surprises, "out_of_range").values(), default=0)
         many_outside = most_outside >= max(FEWEST_NOTABLE, NOTABLE_SHARE * len(table))
-        level = (
-            logging.WARNING
-            if many_outside or by_column(surprises, "unseen_levels")
-            else logging.INFO
-        )
-        log.log(level, f"{table.header.source}: {'; '.join(findings)}.")
+        notable = many_outside or by_column(surprises, "unseen_levels")
+        (log.warning if notable else log.info)(f"{table.header.source}: {'; '.join(findings)}.")
         _warn_of_lost_columns(model, len(table), surprises)
 
 

@@ -1,9 +1,8 @@
 """The options of `predict`, and those that other commands share with it."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 
 
 def horizons_option() -> Any:
@@ -18,7 +17,7 @@ def new_data_option() -> Any:
     return option(False, "The rows are new, however like the training data they look.")
 
 
-@dataclass(frozen=True)
+@option_group
 class PredictOptions:
     """Prediction"""
 
@@ -37,6 +36,3 @@ class PredictOptions:
     )
     long: bool = option(False, "One row for each subject and horizon.")
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
-
-    def __post_init__(self) -> None:
-        validate(self)

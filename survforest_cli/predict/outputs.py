@@ -83,9 +83,8 @@ class Outputs:
         if kind == "hazard" and not at and not conditional:
             at = [*map(label, grid.times)]
         self.horizons = horizons_for(grid, at, conditional)
-        self.names = (
-            [f"{kind}_{t}" for t in self.horizons.labels] if kind in AT_HORIZONS else [kind]
-        )
+        at_each = [f"{kind}_{text}" for text in self.horizons.labels]
+        self.names = at_each if kind in AT_HORIZONS else [kind]
         steps = score_steps(grid) if kind == "score" else grid.steps_for(self.horizons.times)
         if conditional or kind == "median":
             steps = grid.every_step()
@@ -97,9 +96,8 @@ class Outputs:
         """(rows, names), with NaN where there is no answer. `given` is each row's time so far."""
 
         def read(at_steps: CurvesAt, rows: slice) -> Array:
-            return self._read(
-                Forecast(self.grid, at_steps), None if given is None else given[rows, None]
-            )
+            own_time = None if given is None else given[rows, None]
+            return self._read(Forecast(self.grid, at_steps), own_time)
 
         results = read_in_blocks(self.predictor, inputs, read, len(self.names), Workers(1))
         if self.kind == "median" and given is None:
@@ -116,11 +114,8 @@ class Outputs:
         if self.kind == "median":
             return forecast.median(alive) - start
         end = self._followed(start + self.horizons.times)
-        unknown, start, end = (
-            np.isnan(end),
-            np.nan_to_num(start),
-            np.nan_to_num(end, nan=self.grid.follow_up),
-        )
+        unknown, start = np.isnan(end), np.nan_to_num(start)
+        end = np.where(unknown, self.grid.follow_up, end)
         if self.kind == "hazard":
             reached, following, share = self.grid.steps_around(end)
             answer = forecast.hazard(np.where(share > 1e-9, following, reached))

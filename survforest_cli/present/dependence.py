@@ -35,15 +35,13 @@ def _long_form(result: Dependence, individual: bool) -> pa.Table:
         keys, result.grids, _labels(result, individual), strict=False
     ):
         columns[name] = pa.repeat(grid.feature.name, cell.size)
-        columns[value] = pa.array(labels, pa.string()).take(
-            row if individual and result.observed else cell
-        )
+        place = row if individual and result.observed else cell
+        columns[value] = pa.array(labels, pa.string()).take(place)
     columns["time"] = pa.array(result.times[time])
     if individual:
         columns["row"] = pa.array(result.rows[row])
-    named = zip(
-        ["risk"] if individual else STATISTICS, numbers.reshape(cell.size, -1).T, strict=True
-    )
+    names = ["risk"] if individual else STATISTICS
+    named = zip(names, numbers.reshape(cell.size, -1).T, strict=True)
     return pa.table(columns | {name: numbers_column(column) for name, column in named})
 
 
@@ -54,7 +52,5 @@ def _labels(result: Dependence, individual: bool) -> Iterator[list[str | None]]:
         yield from map(list, zip(*cells, strict=True))
         return
     for grid, values in zip(result.grids, result.own_values, strict=True):
-        names = dict(enumerate(grid.feature.levels)) | dict(
-            zip(grid.values, grid.labels, strict=True)
-        )
+        names = dict([*enumerate(grid.feature.levels), *zip(grid.values, grid.labels, strict=True)])
         yield [None if np.isnan(value) else names.get(value, label(value)) for value in values]

@@ -49,14 +49,13 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
     """The table that --table names, in long form. Intervals are in `lower` and `upper`."""
     which, records = evaluation.options.table, []
     for name, report in [("(all)", evaluation.overall), *evaluation.groups.items()]:
-        for row in _rows(report, evaluation.sample, which):
+        for row in _rows(report, evaluation.sample, which.replace("-", "_")):
             record = {"group": name} | row if evaluation.groups else row
             column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
             record[column] = round(estimate.value, DECIMALS)
             if evaluation.options.bootstrap:
-                record["lower"], record["upper"] = np.round(
-                    estimate.interval or [np.nan] * 2, DECIMALS
-                )
+                bounds = np.round(estimate.interval or [np.nan] * 2, DECIMALS)
+                record["lower"], record["upper"] = bounds
             records.append(record)
     if not records:
         raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
@@ -67,14 +66,10 @@ def _rows(report: Report, sample: str, which: str) -> Iterator[Record]:
     """A table's rows, each with one estimate."""
     if which != "metrics":
         for at in report.horizons:
-            yield from (
-                {"time": at.time} | row._asdict() for row in getattr(at, which.replace("-", "_"))
-            )
+            yield from ({"time": at.time} | row._asdict() for row in getattr(at, which))
         return
-    for time, figures in [
-        (np.nan, _figures(report)),
-        *((at.time, _figures(at)) for at in report.horizons),
-    ]:
+    by_horizon = [(at.time, _figures(at)) for at in report.horizons]
+    for time, figures in [(np.nan, _figures(report)), *by_horizon]:
         for name, figure in figures.items():
             value = figure if isinstance(figure, Estimate) else Estimate(float(figure))
             yield {"sample": sample, "metric": name, "time": time, "value": value}
@@ -87,10 +82,8 @@ def show_evaluation(evaluation: Evaluation) -> None:
         return
     groups = {f"{evaluation.options.by} = {name}": own for name, own in evaluation.groups.items()}
     for title, report in [(evaluation.sample.capitalize(), evaluation.overall), *groups.items()]:
-        say(
-            f"{cell(title)}: {counted(report.rows, 'row')}, {counted(report.events, 'event')}",
-            "bold",
-        )
+        size = f"{counted(report.rows, 'row')}, {counted(report.events, 'event')}"
+        say(f"{cell(title)}: {size}", "bold")
         show(["Overall", "Value"], [(LABELS[name], _text(e)) for name, e in report.metrics.items()])
         show_horizons([{"time": at.time, **_figures(at)} for at in report.horizons])
         for at in report.horizons:
@@ -110,6 +103,5 @@ def show_horizons(horizons: Sequence[Mapping[str, Any]]) -> None:
 def _text(figure: Any) -> str:
     if not isinstance(figure, Estimate):
         return cell(figure, 3)
-    return cell(figure.value, 3) + (
-        " ({:.3f}, {:.3f})".format(*figure.interval) if figure.interval else ""
-    )
+    bounds = " ({:.3f}, {:.3f})".format(*figure.interval) if figure.interval else ""
+    return cell(figure.value, 3) + bounds

@@ -4,7 +4,7 @@ import pyarrow as pa
 import rich
 
 from survforest_cli.explain.importance import Importance
-from survforest_cli.present.terminal import MOST_ROWS, cell, say, show
+from survforest_cli.present.terminal import MOST_ROWS, cell, say, say_if_cut, show
 
 BAR_WIDTH = 24  # characters
 
@@ -18,18 +18,10 @@ def show_importance(result: Importance) -> None:
     """The table on the terminal, with bars."""
     scale = BAR_WIDTH / max(result.importance[0], 1e-12)
     mark = "█" if rich.get_console().encoding.startswith("utf") else "#"
-    rows = (
+    rows = [
         (cell(name), cell(value, 4), cell(error, 4), mark * round(max(value, 0) * scale))
-        for name, value, error in zip(
-            result.features[:MOST_ROWS], result.importance, result.se, strict=False
-        )
-    )
-    show(["feature", "importance", "se", ""], rows, (0, 3))
-    say(
-        f"Fall in scaled Brier score ({result.sample}); se is over subjects, for this model.", "dim"
-    )
-    if len(result.features) > MOST_ROWS:
-        say(
-            f"The first {MOST_ROWS:,} of {len(result.features):,} features. Use -o for them all.",
-            "dim",
-        )
+        for name, value, error in zip(result.features, result.importance, result.se, strict=True)
+    ]
+    show(["feature", "importance", "se", ""], rows[:MOST_ROWS], (0, 3))
+    say(f"Fall in scaled Brier score ({result.sample}); se is over subjects for this model.", "dim")
+    say_if_cut(len(rows))

@@ -101,10 +101,8 @@ def show_summary(model: Model) -> None:
         counts.insert(1, counted(training.subjects, "subject"))
     if training.competing_events:
         counts.append(counted(training.competing_events, "competing event"))
-    say(
-        f"{model.asked.method}: {', '.join(counts)}, follow-up to {cell(model.grid.follow_up)}",
-        "bold",
-    )
+    counts.append(f"follow-up to {cell(model.grid.follow_up)}")
+    say(f"{model.asked.method}: {', '.join(counts)}", "bold")
     if training.effective_size:
         say(f"The weights give an effective sample size of {training.effective_size:,.1f}.")
     heads = ["Feature", "Type", "Range", "Missing"]
@@ -137,11 +135,10 @@ def _say_rest(count: int, what: str) -> None:
 
 
 def _feature_row(feature: Feature) -> tuple[str, ...]:
-    spans = {
-        "number": f"{feature.low:.6g} to {feature.high:.6g}",
-        "category": f"{len(feature.levels):,} levels",
-    }
-    return cell(feature.name), feature.kind, spans.get(feature.kind, ""), f"{feature.missing:,}"
+    span = f"{len(feature.levels):,} levels" if feature.levels else ""
+    if feature.kind == "number":
+        span = f"{feature.low:.6g} to {feature.high:.6g}"
+    return cell(feature.name), feature.kind, span, f"{feature.missing:,}"
 
 
 def _as_options(values: Mapping[str, Any]) -> str:
@@ -149,9 +146,8 @@ def _as_options(values: Mapping[str, Any]) -> str:
     words = []
     for name, value in values.items():
         if not isinstance(value, bool):
-            words.append(
-                f"{flag(name)}={cell(','.join(value) if isinstance(value, tuple) else str(value))}"
-            )
+            text = ",".join(value) if isinstance(value, tuple) else str(value)
+            words.append(f"{flag(name)}={cell(text)}")
         elif (name, value) != ("tune", True):
             words.append(flag(name if value else f"no_{name}"))
     return " ".join(words)

@@ -77,5 +77,10 @@ def show_table(table: pa.Table, as_typed: Iterable[str] = (), total: int = 0) ->
     rows = ([*map(cell, row, decimals)] for row in zip(*columns, strict=True))
     text = [at for at, column in enumerate(table.columns) if column.type == pa.string()]
     show(table.column_names, rows, text)
-    if (total := max(total, len(table))) > MOST_ROWS:
+    say_if_cut(max(total, len(table)))
+
+
+def say_if_cut(total: int) -> None:
+    """Say so if a table has more rows than were shown."""
+    if total > MOST_ROWS:
         say(f"The first {MOST_ROWS:,} of {total:,} rows. Use -o or a pipe for them all.", "dim")

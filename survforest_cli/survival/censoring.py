@@ -33,6 +33,11 @@ class KnownStatus:
         """False past the end of follow-up, where the survivors' fate is unknown."""
         return bool(self.weight.sum() > 1 - 1e-6)
 
+    @property
+    def observed(self) -> float:
+        """The risk, or NaN past the end of follow-up."""
+        return self.risk if self.complete else np.nan
+
     @functools.cached_property
     def informative(self) -> bool:
         """Whether it is complete, with both cases and controls to compare."""
@@ -89,10 +94,8 @@ def from_baseline(outcome: Outcome) -> tuple[Array, Outcome]:
         return np.arange(len(outcome)), outcome
     order = np.lexsort((outcome.time, outcome.subject))
     begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
-    assert outcome.entry is not None
-    breaks = np.flatnonzero(begins | (outcome.entry[order] > np.roll(outcome.time[order], 1)))
+    breaks = np.flatnonzero(begins | (outcome.start[order] > np.roll(outcome.time[order], 1)))
     first, last = order[begins], order[np.r_[breaks[1:], order.size][begins[breaks]] - 1]
     start = outcome.take(first)
-    return first, Outcome(
-        outcome.time[last], outcome.status[last], start.weight, start.subject, start.entry
-    )
+    ends = outcome.time[last], outcome.status[last]
+    return first, Outcome(*ends, start.weight, start.subject, start.entry)

@@ -124,8 +124,7 @@ def _evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
 
 def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
-    assert outcome.entry is not None
-    entry, previous_end = outcome.entry.copy(), outcome.time[pairs.earlier]
+    entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
     joined = abs(gap) <= ROUNDING * previous_end
     if (gap == 1).mean() >= NEARLY_ALL:

@@ -1,14 +1,13 @@
 """The options that say which columns hold the outcome, and what their values mean."""
 
-from dataclasses import dataclass
-
 from survforest_cli.errors import InputError
-from survforest_cli.options import option, validate
+from survforest_cli.options import option, option_group
 
+INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
 COLUMN_ROLES = ("time", "event", "id", "entry", "visit_time", "weights")
 
 
-@dataclass(frozen=True)
+@option_group
 class OutcomeRoles:
     """Outcome"""
 
@@ -38,7 +37,6 @@ class OutcomeRoles:
     drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
 
     def __post_init__(self) -> None:
-        validate(self)
         if self.visit_time and self.entry:
             raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
 

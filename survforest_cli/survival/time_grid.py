@@ -16,6 +16,7 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.survival.life_table import LifeTable, life_table
+from survforest_cli.survival.options import INTERVAL_FORMS
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.smoothing import Smoother
 
@@ -24,7 +25,6 @@ REFERENCE_QUANTILES = (0.25, 0.5, 0.75, 0.95)  # of the event times
 PRIOR_SHARE = 0.02  # of the largest risk set
 ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than entry could be
 REACHED = 0.9  # the share of the last interval that follow-up must cover
-INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,28 +1,25 @@
 """survforest fit"""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from survforest_cli.cli.common import Cluster, Data, Output, Running, session
+from survforest_cli.cli.common import Cluster, Data, Output, Running, output_option, session
 from survforest_cli.errors import InputError, log
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.options import Reading
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
-from survforest_cli.options import option
+from survforest_cli.options import option, option_group
 from survforest_cli.survival.options import OutcomeRoles
 
 
-@dataclass(frozen=True)
+@option_group
 class ModelOutput:
     """Output"""
 
-    output: str | None = option(
-        None,
+    output: str | None = output_option(
         "The model file. Default: the data file's stem plus .sforest, in the current folder.",
         "MODEL",
-        flags=("--output", "-o"),
     )
     json: bool = option(False, "Give the summary as one JSON document.")
 
@@ -61,9 +58,9 @@ def fit(
 
         with replacing(path) as file:
             # Importing Numba takes one core as long as parsing a large file takes another.
+            method = METHODS[settings.method]
             table, _ = workers.together(
-                lambda: read_table(data, reading, workers.jobs),
-                lambda: METHODS[settings.method].load(),
+                lambda: read_table(data, reading, workers.jobs), method.load
             )
             from survforest_cli.cli.commands.inspect import give_summary
             from survforest_cli.evaluate.training import train

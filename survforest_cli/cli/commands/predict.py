@@ -1,17 +1,16 @@
 """survforest predict"""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
 from survforest_cli.io.options import Reading
-from survforest_cli.options import option
+from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import PredictOptions
 
 
-@dataclass(frozen=True)
+@option_group
 class Monitoring:
     """Monitoring"""
 

@@ -103,7 +103,7 @@ def _one_sided(
 
 def _expected_events(outcome: Outcome, failed: Array) -> Array:
     """By row: the overall rate of events, times its time at risk."""
-    exposure = outcome.time - (0 if outcome.entry is None else outcome.entry)
+    exposure = outcome.time - outcome.start
     return exposure * failed.sum() / max(exposure.sum(), 1e-300)
 
 

@@ -37,7 +37,7 @@ def time_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> 
     yield from copies
     columns, x, outcome = _suspects(features, values, outcome)
     own = [features[column] for column in columns]
-    lived = outcome.time - (0 if outcome.entry is None else outcome.entry)
+    lived = outcome.time - outcome.start
     sides = [outcome.status != CENSORED, outcome.status == CENSORED]
     sides = [rows for rows in sides if rows.sum() >= FEWEST_ROWS and np.ptp(lived[rows])]
     notable = abs(_correlations(x, _ranks(lived)[None])[:, 0]) > NOTABLE

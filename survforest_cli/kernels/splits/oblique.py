@@ -92,6 +92,9 @@ def find_split(
     and otherwise `best`.
     """
     size = node.rows.size
+    if node.depth == 0:  # a root that gives up must not leave the last tree's slopes in place
+        for lane in range(search.root_slope.size):
+            search.root_slope[lane] = 0
     # An early event counts at every later horizon, and may have other predictors.
     early = below(work.stream, 100) < 100 * search.early_share
     share = (EARLY_FROM + below(work.stream, EARLY_TO - EARLY_FROM)) / 100 if early else 1.0

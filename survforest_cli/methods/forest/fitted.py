@@ -10,6 +10,7 @@ from survforest_cli.errors import require
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels import aggregation, walking
+from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.runtime.random import left_out_by_tree
 from survforest_cli.kernels.types import (
@@ -27,13 +28,6 @@ from survforest_cli.methods.interface import Description, Predictor, Stored
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.time_grid import TimeGrid
 
-AGGREGATES = {
-    "survival": aggregation.SURVIVAL,
-    "cumhaz": aggregation.CUMHAZ,
-    "pooled": aggregation.POOLED,
-    "weighted": aggregation.WEIGHTED,
-    "hazard": aggregation.HAZARDS,
-}
 NODES_PER_TASK = 1 << 16
 
 
@@ -103,7 +97,7 @@ class ForestPredictor:
 
     def __init__(self, forest: Forest, grid: TimeGrid, steps: Array, workers: Workers) -> None:
         self.forest, self.steps, self.shape = forest, steps, shape_of(forest.trees)
-        self.plan = _plan(AGGREGATES[forest.aggregate], grid, steps)
+        self.plan = _plan(forest.aggregate, grid, steps)
         self.row_cells = max(self.plan.positions * self.plan.channels, 1)
         self.increments = _increments(forest.trees, self.plan, workers)
         # Laying a tree out for walking costs about as much as walking one row for each node.
@@ -120,10 +114,8 @@ class ForestPredictor:
         block = self._new_block(Inputs(x.copy(), inputs.subject), len(x))
         source, start = encoding.bins.source, encoding.column_start
         alteration = new_alteration(x, other, source, start, self.row_cells)
-        walker, trail = (
-            walking.new_walker(self.shape, *x.shape),
-            new_trail(len(x), features, self.shape.fan),
-        )
+        walker = walking.new_walker(self.shape, *x.shape)
+        trail = new_trail(len(x), features, self.shape.fan)
         sum_changes(trees, self.increments, self.forest.bagging, block, walker, alteration, trail)
         totals = np.add(alteration.changes, block.totals, out=alteration.changes)
         flat = self.finish(totals.reshape(-1, self.row_cells), np.tile(block.trees, features))
@@ -132,10 +124,8 @@ class ForestPredictor:
 
     def sum_leaves(self, inputs: Inputs, totals: int) -> walking.Block:
         """Walk the rows. `totals` is their number, or that times the trees to keep those apart."""
-        block, walker = (
-            self._new_block(inputs, totals),
-            walking.new_walker(self.shape, *inputs.x.shape),
-        )
+        block = self._new_block(inputs, totals)
+        walker = walking.new_walker(self.shape, *inputs.x.shape)
         walking.sum_leaves(self.forest.trees, self.increments, self.forest.bagging, block, walker)
         return block
 
@@ -158,23 +148,19 @@ def shape_of(trees: Trees) -> walking.Shape:
     return walking.Shape(nodes, fan, trees.column.size / max(splits, 1))
 
 
-def _plan(aggregate: int, grid: TimeGrid, steps: Array) -> aggregation.Plan:
-    pools = aggregate in (aggregation.POOLED, aggregation.WEIGHTED)
+def _plan(aggregate: str, grid: TimeGrid, steps: Array) -> aggregation.Plan:
     # Where the trees' curves are simply averaged, only the asked steps need totals.
-    averaged = aggregate == aggregation.SURVIVAL or (aggregate, grid.causes) == (
-        aggregation.CUMHAZ,
-        1,
-    )
+    averaged = aggregate == "survival" or (aggregate == "cumhaz" and grid.causes == 1)
     kept = steps[steps > 0] if averaged else np.arange(1, steps[-1] + 1)
     at_risk = np.maximum(grid.at_risk, 1e-300)
     return aggregation.Plan(
-        aggregate=aggregate,
+        aggregate=AGGREGATES.index(aggregate),
         causes=grid.causes,
-        channels=grid.causes + pools,
+        channels=grid.causes + (aggregate in POOLING),
         positions=kept.size,
         position=np.searchsorted(kept, np.arange(len(grid) + 2)),
         reported=np.searchsorted(kept, steps, "right"),
-        prior=float(grid.prior) if aggregate == aggregation.WEIGHTED else 0.0,
+        prior=float(grid.prior) if aggregate == "weighted" else 0.0,
         hazard=np.column_stack([grid.events / at_risk, grid.competing / at_risk]),
         damping=np.array(grid.damping),
     )

@@ -43,9 +43,8 @@ def fit_forest(sample: Sample, parameters: ForestParameters, workers: Workers) -
             "Add rows, or lower --min-leaf, --min-split or the other limits on splitting."
         )
     why = why_none_held_out(parameters.sampling, parameters.sample_fraction, parameters.resample)
-    return Result(
-        Forest(trees, parameters.bagging, parameters.aggregate), vars(parameters), None, why
-    )
+    forest = Forest(trees, parameters.bagging, parameters.aggregate)
+    return Result(forest, vars(parameters), why_none_held_out=why)
 
 
 def tree_effort(sample: Sample, parameters: ForestParameters) -> int:

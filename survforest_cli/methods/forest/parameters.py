@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from survforest_cli.errors import InputError
+from survforest_cli.kernels.aggregation import POOLING
 from survforest_cli.kernels.growing import Search
 from survforest_cli.kernels.types import (
     EVENT,
@@ -31,14 +32,8 @@ MOST_LEAVES = 2_500  # roughly, in one tree
 SMALLEST_LEAF = 5  # rows
 POOLED_TIME_POINTS = 250  # pooled counts are summed at every point, whatever the horizons
 UNEQUAL_WEIGHTS = 1.5  # the ratio between cases and the rest that marks a case-control sample
-# What a leaf must record, for each way to combine the trees. `hazard` is the discrete forest's.
-LEAVES = {
-    "survival": EVENT_TIMES,
-    "cumhaz": EVENT_TIMES,
-    "pooled": EVERY_CHANGE,
-    "weighted": EVERY_CHANGE,
-    "hazard": ONE_HAZARD,
-}
+# What a leaf must record, where its event times are not enough for the way that trees combine.
+LEAVES = dict.fromkeys(POOLING, EVERY_CHANGE) | {"hazard": ONE_HAZARD}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,7 +84,8 @@ class ForestParameters(abc.ABC):
     def rules(self) -> Rules:
         """The parameters as the kernels take them."""
         alike = {name: getattr(self, name) for name in Rules._fields if hasattr(self, name)}
-        return Rules(**alike, threshold=self.min_statistic, leaves=LEAVES[self.aggregate])
+        leaves = LEAVES.get(self.aggregate, EVENT_TIMES)
+        return Rules(**alike, threshold=self.min_statistic, leaves=leaves)
 
 
 def why_none_held_out(sampling: str, sample_fraction: float, resample: str | None) -> str | None:

@@ -127,18 +127,14 @@ def _pilot(parameters: ForestParameters, trees: int, half: int) -> Batch:
 def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
     trees, parameters = grow_batch(trial.sample, pilot), pilot.parameters
     forest = Forest(trees, parameters.bagging, parameters.aggregate)
-    return (
-        forest.predictor(trial.grid, trial.steps, Workers(1)).curves(trial.inputs)(trial.steps).risk
-    )
+    predictor = forest.predictor(trial.grid, trial.steps, Workers(1))
+    return predictor.curves(trial.inputs)(trial.steps).risk
 
 
 def _loss(trial: Trial, first: Array, second: Array, stretches: bool) -> Array:
     """Each row's Brier score from a pilot's two halves, after any stretch by recalibration."""
     weight, overall = trial.weight, (trial.weight * trial.case).sum(0)
-    outcome, (first, second) = (
-        trial.case - overall,
-        np.nan_to_num([first - overall, second - overall]),
-    )
+    outcome, first, second = (np.nan_to_num(x - overall) for x in (trial.case, first, second))
     stretch = 1.0
     if stretches:
         signal = max((weight * first * second).sum(), 1e-12)

@@ -21,16 +21,11 @@ def curves_figure(curves: RowCurves) -> Any:
         axes.axvline(float(horizon), **GUIDE)
     if options.type == "median":
         axes.axhline(0.5, **GUIDE)
-    axes.set(
-        xlim=(times[0], 1.01 * times[-1] or 1),
-        ylim=(0, 1.02 if curves.kind == "survival" else None),
-    )
+    axes.set_xlim(times[0], 1.01 * times[-1] or 1)
+    axes.set_ylim(0, 1.02 if curves.kind == "survival" else None)
     axes.set_xlabel(f"Time after {shortened(options.given, 40, 1)}" if options.given else "Time")
-    first = (
-        f", first {len(curves.names)} of {curves.total:,} rows"
-        if curves.total > len(curves.names)
-        else ""
-    )
+    shown, total = len(curves.names), curves.total
+    first = f", first {shown} of {total:,} rows" if total > shown else ""
     axes.set(ylabel=name.capitalize(), title=f"Predicted {name}{first}")
     if curves.names:
         figure.legend(loc="outside right upper", title=shortened(curves.key, 20, 1))

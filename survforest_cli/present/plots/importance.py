@@ -10,11 +10,8 @@ MOST_BARS = 30
 
 def importance_figure(result: Importance) -> Any:
     """The leading features, each with its standard error."""
-    count, importance, error = (
-        len(result.features),
-        result.importance[:MOST_BARS],
-        result.se[:MOST_BARS],
-    )
+    importance, error = result.importance[:MOST_BARS], result.se[:MOST_BARS]
+    count = len(result.features)
     names = [shortened(name, 36) for name in result.features[:MOST_BARS]]
     pitch = 0.36 if any("\n" in name for name in names) else 0.26
     figure, (axes,) = panels(1, 1, 7, 1.2 + pitch * len(names))
