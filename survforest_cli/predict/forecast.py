@@ -36,8 +36,9 @@ class Forecast(NamedTuple):
         before, after = self.unsmoothed(start), self.unsmoothed(end)
         parts = (after.risk - before.risk, after.survival)
         curves = Curves(*(ratio(part, before.survival).clip(0, 1) for part in parts))
-        risk, survival = self._smoothed(curves, self.grid.steps_at(start), start, end)
-        least = self.grid.smoother.least_risk(start, end) if self.grid.smoother else 0
+        first, smoother = self.grid.steps_at(start), self.grid.smoother
+        risk, survival = self._smoothed(curves, first, start, end)
+        least = smoother.least_risk(first, start, end) if smoother else 0
         return Curves(np.maximum(risk, least), np.minimum(survival, 1 - least))
 
     def unsmoothed(self, times: Array) -> Curves:

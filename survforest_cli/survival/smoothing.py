@@ -83,8 +83,10 @@ class Smoother:
         whole = (self._clock(self.edges[closing]) - self._clock(self.edges[opening])).clip(1e-300)
         return np.maximum(steady, 0) * ((self._clock(end) - self._clock(start)) / whole) + jumped
 
-    def least_risk(self, start: Array, end: Array) -> Array:
-        """The floor on any row's risk between two times: LEAST_RATIO of the sample's."""
+    def least_risk(self, first: Array, start: Array, end: Array) -> Array:
+        """A floor on the risk between two times. It stops growing after a window's length."""
+        opening, closing = self.window(first)
+        end = np.minimum(end, start + self.edges[closing] - self.edges[opening])
         return LEAST_RATIO * -np.expm1(self._clock(start) - self._clock(end))
 
     def _clock(self, times: Array) -> Array:
