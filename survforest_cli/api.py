@@ -10,7 +10,7 @@ import pyarrow as pa
 from survforest_cli.errors import InputError, listing
 from survforest_cli.evaluate import evaluation
 from survforest_cli.evaluate.options import EvaluateOptions
-from survforest_cli.evaluate.training import train
+from survforest_cli.evaluate.fit_and_measure import fit_and_measure
 from survforest_cli.explain.dependence import dependence
 from survforest_cli.explain.importance import rank_features
 from survforest_cli.explain.options import DependenceOptions, ImportanceOptions
@@ -51,7 +51,7 @@ class SurvivalForest:
         """Fit to a DataFrame or an array, as `survforest fit` does to a file."""
         table, roles = _with_outcome(X, y, self._group(OutcomeRoles))
         study = read_study(table, roles, self._group(FeatureRoles), self._workers())
-        self.model_ = train(study, self._group(Settings), self._workers())
+        self.model_ = fit_and_measure(study, self._group(Settings), self._workers())
         return self
 
     def predict(self, X: Any, **options: Any) -> Any:
@@ -138,7 +138,7 @@ class SurvivalForest:
 
     def _frame(self, X: Any) -> pd.DataFrame:
         """An array's columns are known only by their places, so it must have just as many."""
-        frame, expected = as_frame(X), self._model().training.columns
+        frame, expected = as_frame(X), self._model().training.table_columns
         by_place = all(name == f"x{place}" for place, name in enumerate(frame.columns))
         if by_place and frame is not X and expected not in (None, frame.shape[1]):
             raise InputError(f"X has {frame.shape[1]} columns, and the model has seen {expected}.")

@@ -43,7 +43,7 @@ def read_scored(
     risk = np.array([_read_risk(table, name) for name in columns.values()]).T
     score = _read_present(table, ranking) if ranking else row_sums(risk)
     if not columns:
-        times = parse_horizons(options.at).times if options.at else _quartiles(outcome)
+        times = parse_horizons(options.at).times if options.at else _event_time_quartiles(outcome)
         alike = np.broadcast_to(score[:, None], (score.size, 1 + times.size))
         return table, outcome, Predictions(times, alike, None, times, None)
     times, order = np.array(list(columns)), np.argsort(list(columns))
@@ -51,8 +51,9 @@ def read_scored(
     return table, outcome, Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
 
 
-def _quartiles(outcome: Outcome) -> Array:
-    events = outcome.time[outcome.status == EVENT] if outcome.status.any() else outcome.time
+def _event_time_quartiles(outcome: Outcome) -> Array:
+    event = outcome.status == EVENT
+    events = outcome.time[event] if event.any() else outcome.time
     return np.unique(np.quantile(events, [0.25, 0.5, 0.75], method="lower"))
 
 

@@ -30,7 +30,8 @@ SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user
 FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
 DISTINCT_SHARE = 0.9  # of the rows; text with more distinct values is not a category
 # The reasons for leaving out a column that might yet name the subjects.
-IDENTIFIERS = ("an identifier", "an identifier or free text", "excluded")
+NAMED_ID = "an identifier"
+IDENTIFIERS = (NAMED_ID, "an identifier or free text", "excluded")
 
 Verdict = Feature | str  # a feature, or the reason why the column is left out
 
@@ -98,7 +99,7 @@ def _reason_in_name(table: Table, name: str) -> str | None:
         return "row names or no name"
     if SUBJECT_NAME.fullmatch(name) and cells.is_plain(table.column(name).type):
         enough = min(FEW_VALUES, len(table) / 2)
-        return "an identifier" if len(cells.levels(table, name).names) > enough else None
+        return NAMED_ID if len(cells.levels(table, name).names) > enough else None
     if name.casefold() in ("cens", "censor", "censored", "censoring", "cnsr", "is_censored"):
         return "part of the outcome"
     return None
@@ -206,9 +207,9 @@ def _judge_levels(
     if not categorical and cells.is_boolean(found.names):
         values[:] = read_booleans(table, name)
         return None
-    tally = np.bincount(found.code).tolist()
-    merged, counts = _commonest_spellings(found.names, tally), collections.Counter[str]()
-    for level, count in zip(merged, tally, strict=True):
+    sizes = np.bincount(found.code).tolist()
+    merged, counts = _commonest_spellings(found.names, sizes), collections.Counter[str]()
+    for level, count in zip(merged, sizes, strict=True):
         counts[level] += count
     if len(counts) == 1:
         return "empty" if "" in counts else "constant"

@@ -7,7 +7,7 @@ import numpy as np
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.fingerprints import hash_numbers
-from survforest_cli.features.kinds import IDENTIFIERS, Selection, select_features
+from survforest_cli.features.kinds import IDENTIFIERS, NAMED_ID, Selection, select_features
 from survforest_cli.features.leaks.search import find_leaks
 from survforest_cli.features.leaks.time import time_copies
 from survforest_cli.features.options import FeatureRoles
@@ -34,7 +34,7 @@ class Study:
     features: tuple[Feature, ...]
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reasons
     na: tuple[str, ...] = ()  # the user's own words for a missing value
-    columns: int | None = None  # how many the table has, apart from the outcome's
+    table_columns: int | None = None  # how many the table has, apart from the outcome's
     copies_grouped: bool = False  # whether rows that are copies of each other were made one subject
 
 
@@ -62,9 +62,9 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
         )
     places = {name: place for place, name in enumerate(table.header.names)}
     left_out = dict(sorted(found.left_out.items(), key=lambda item: places[item[0]]))
-    columns = len(table.header.names) - len(roles.columns)
+    table_columns = len(table.header.names) - len(roles.columns)
     cohort = cohort.with_copies_grouped() if copies else cohort
-    return Study(cohort, roles, found.features, left_out, table.header.na, columns, copies)
+    return Study(cohort, roles, found.features, left_out, table.header.na, table_columns, copies)
 
 
 def _find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
@@ -93,7 +93,7 @@ def _find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
             if not (copies or feature.missing):
                 return feature.name
     for name, key in keys.items():
-        if found.left_out[name] == IDENTIFIERS[0] and key.max() + 1 < key.size:
+        if found.left_out[name] == NAMED_ID and key.max() + 1 < key.size:
             log.warning(
                 f"Column {quoted(name)} repeats. If its rows belong together, name it in --id, "
                 "or out-of-bag accuracy will be too high."

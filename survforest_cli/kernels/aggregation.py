@@ -125,7 +125,7 @@ def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) ->
 
 @helper
 def entrants(trees: Trees, start: int, stop: int) -> float:
-    """A leaf's size: the total weight that ever joins its risk set."""
+    """A leaf's size: the sum of the rises in its risk set. With late entry, a lower bound."""
     size, previous = 1e-30, 0.0
     for tally in range(start, stop):
         size += max(trees.at_risk[tally] - previous, 0.0)
@@ -140,29 +140,33 @@ def fixed(value: float, scale: float) -> int:
 
 
 @kernel
-def fill_curves(plan: Plan, totals: Array, trees: Array, risk: Array, survival: Array) -> None:
+def fill_curves(
+    plan: Plan, totals: Array, tree_counts: Array, risk: Array, survival: Array
+) -> None:
     """Fill each row's cumulative incidence (`risk`) and chance of no event (`survival`).
 
-    Both are (rows, requested steps), and `totals` is (rows, slots). `trees` counts the trees that
-    took part for each row; with none, the row gets NaN.
+    Both are (rows, requested steps), and `totals` is (rows, slots). A row for which no tree took
+    part gets NaN.
     """
     for row in range(totals.shape[0]):
-        sums, unit = totals[row], 1 / (trees[row] * SCALE)
-        incidence, free = (0.0, 1.0) if trees[row] else (np.nan, np.nan)
+        sums, unit = totals[row], 1 / (tree_counts[row] * SCALE)
+        row_risk, row_survival = (0.0, 1.0) if tree_counts[row] else (np.nan, np.nan)
         position = events = competing = at_risk = 0
         for request in range(plan.reported.size):
             while position < plan.reported[request]:
                 slot = position * plan.channels
                 carried = plan.aggregate == HAZARDS
-                events = events * carried + sums[slot]
-                competing = competing * carried + (sums[slot + 1] if plan.causes > 1 else 0)
+                events = (events if carried else 0) + sums[slot]
+                added = sums[slot + 1] if plan.causes > 1 else 0
+                competing = (competing if carried else 0) + added
                 at_risk += sums[slot + plan.channels - 1]
                 mean_events, mean_competing = events * unit, competing * unit
                 event, other = hazards(plan, position, mean_events, mean_competing, at_risk * unit)
-                reached = 1.0 if plan.aggregate == SURVIVAL else free
-                incidence, free = incidence + reached * event, free - reached * (event + other)
+                reached = 1.0 if plan.aggregate == SURVIVAL else row_survival
+                row_risk += reached * event
+                row_survival -= reached * (event + other)
                 position += 1
-            risk[row, request], survival[row, request] = incidence, free
+            risk[row, request], survival[row, request] = row_risk, row_survival
 
 
 @helper

@@ -108,7 +108,8 @@ def grow_tree(
             trees.left[parent] = index - root
         node, split = Node(depth, work.rows[start:stop], first, last), Split(0.0, 0, 0)
         # The competing event goes first, so that only its statistic is discounted.
-        for cause in range(sample.causes if depth < rules.max_depth else 0, 0, -1):
+        causes = sample.causes if depth < rules.max_depth else 0  # so the deepest nodes are leaves
+        for cause in range(causes, 0, -1):
             split = Split(split.statistic * COMPETING_SHARE, split.threshold, split.terms)
             split = find_split(search, sample, rules, work, node, cause, split)
         record_split(work, split, trees, index)

@@ -47,7 +47,7 @@ class Rules(NamedTuple):
     mtry: int  # columns drawn at a node
     cuts: int  # random cuts compared along a direction; 0 for every cut
     tries: int  # directions that an oblique node draws before it becomes a leaf
-    threshold: float  # the log-rank statistic that a split must exceed
+    min_statistic: float  # the log-rank statistic that a split must exceed
     min_leaf: int  # rows, or person-periods in the discrete forest; so is min_split
     min_leaf_events: int
     min_split: int

@@ -61,7 +61,7 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         events=events,
         competing_events=competing_events,
         effective_size=round(outcome.effective_size, 1) if study.roles.weights else None,
-        columns=study.columns,
+        table_columns=study.table_columns,
         left_out=study.left_out,
         copies_grouped=study.copies_grouped,
         settings={name: value for name, value in used.items() if value is not None},

@@ -31,7 +31,7 @@ class Training:
     events: int
     competing_events: int
     effective_size: float | None  # Kish's, if there were weights
-    columns: int | None  # of the table, apart from the outcome's
+    table_columns: int | None  # of the table, apart from the outcome's
     left_out: dict[str, str]  # the reason for each column that is not a feature
     copies_grouped: bool  # whether rows that are copies were made one subject
     settings: dict[str, Any]  # the value that each of the method's options ended up with

@@ -15,8 +15,9 @@ from survforest_cli.methods.interface import read_in_blocks
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS, Forecast, ratio, score_steps
-from survforest_cli.survival.time_grid import TimeGrid
+from survforest_cli.survival.time_grid import ROUNDING, TimeGrid
 
+ON_AN_EDGE = 1e-9  # a time this small a share into an interval still belongs to the one before
 AT_HORIZONS = ("risk", "survival", "cumhaz", "hazard", "rmst")
 
 
@@ -118,7 +119,7 @@ class Outputs:
         end = np.where(unknown, self.grid.follow_up, end)
         if self.kind == "hazard":
             reached, following, share = self.grid.steps_around(end)
-            answer = forecast.hazard(np.where(share > 1e-9, following, reached))
+            answer = forecast.hazard(np.where(share > ON_AN_EDGE, following, reached))
         elif self.kind == "rmst":
             answer = ratio(forecast.area(start, end), alive)
         else:
@@ -130,4 +131,4 @@ class Outputs:
 
     def _followed(self, times: Array) -> Array:
         """NaN past follow-up."""
-        return np.where(times <= self.grid.follow_up * (1 + 1e-12), times, np.nan)
+        return np.where(times <= self.grid.follow_up * (1 + ROUNDING), times, np.nan)

@@ -20,6 +20,7 @@ from survforest_cli.survival.options import INTERVAL_FORMS
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.smoothing import Smoother
 
+ROUNDING = 1e-12  # relative slack on a time, which lets 0.1 + 0.7 reach 0.8
 TIME_POINTS = 1000  # event times that are kept by default
 REFERENCE_QUANTILES = (0.25, 0.5, 0.75, 0.95)  # of the event times
 PRIOR_SHARE = 0.02  # of the largest risk set
@@ -82,8 +83,8 @@ class TimeGrid:
         return np.arange(len(self) + 1)
 
     def steps_at(self, times: Any) -> Array:
-        """The last step that has ended by each time. The slack lets 0.1 + 0.7 reach 0.8."""
-        return np.searchsorted(self.times, np.multiply(times, 1 + 1e-12), "right")
+        """The last step that has ended by each time."""
+        return np.searchsorted(self.times, np.multiply(times, 1 + ROUNDING), "right")
 
     def steps_around(self, times: Array) -> tuple[Array, Array, Array]:
         """The steps before and after each time, and its share of the way between them.

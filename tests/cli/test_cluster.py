@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 from helpers import cohort, shell
 
-from survforest_cli.model import cluster as connection
+from survforest_cli.cli import cluster as connection
 
 
 @pytest.fixture(scope="module")

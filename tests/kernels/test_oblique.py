@@ -25,7 +25,7 @@ RULES = Rules(
     mtry=8,
     cuts=32,
     tries=1,
-    threshold=0.0,
+    min_statistic=0.0,
     min_leaf=20,
     min_leaf_events=0,
     min_split=2,
@@ -145,7 +145,7 @@ def test_wide_data_has_no_pull_toward_the_root():
 def test_a_node_gives_up_only_after_all_its_tries(tries):
     # Each try draws one of four columns, and only the first can pass the threshold.
     sample = simulated([2.0, 0, 0, 0])
-    trees = grow(sample, 2000, mtry=1, tries=tries, threshold=30.0)
+    trees = grow(sample, 2000, mtry=1, tries=tries, min_statistic=30.0)
     gave_up = np.diff(trees.node_start) == 1
     assert gave_up.mean() == pytest.approx((3 / 4) ** tries, abs=0.035)
 

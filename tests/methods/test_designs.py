@@ -187,6 +187,6 @@ def test_the_summarys_sample_does_not_favour_subjects_with_many_rows(monkeypatch
     frame = pd.DataFrame({"id": np.repeat(range(1000), [1, 19] * 500)})
     start = frame.groupby("id").cumcount()
     frame = frame.assign(start=start, time=start + 1, event=frame.id % 2 == 0, x=frame.id % 3)
-    monkeypatch.setattr("survforest_cli.evaluate.training.MOST_ROWS", 2000)
+    monkeypatch.setattr("survforest_cli.evaluate.fit_and_measure.MOST_ROWS", 2000)
     summary = SurvivalForest(id="id", entry="start", trees=20).fit(frame).summary()
     assert summary["out_of_bag"]["rows"] == pytest.approx(2000, rel=0.3)

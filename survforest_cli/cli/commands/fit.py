@@ -63,14 +63,14 @@ def fit(
                 lambda: read_table(data, reading, workers.jobs), method.load
             )
             from survforest_cli.cli.commands.inspect import give_summary
-            from survforest_cli.evaluate.training import train
+            from survforest_cli.evaluate.fit_and_measure import fit_and_measure
             from survforest_cli.features.study import read_study
             from survforest_cli.model.storage import save
 
             study = read_study(table, roles, choice, workers)
             del table
             pyarrow.default_memory_pool().release_unused()
-            model = train(study, settings, workers)
+            model = fit_and_measure(study, settings, workers)
             save(model, file, workers)
     give_summary(model, Output(json=output.json))
     log.info(f"Saved {path}")

@@ -43,6 +43,6 @@ def find_split(
         count = every_cut(work, size) if axis.exhaustive else random_cuts(work, size, rules.cuts)
         exact_logrank(work, count, totals, sample.delayed)
         statistic, threshold = best_cut(work.cuts, count, rules, totals)
-        if statistic > rules.threshold:
+        if statistic > rules.min_statistic:
             best = keep_better(work, size, best, Split(statistic, threshold, 1))
     return best

@@ -95,7 +95,7 @@ def find_split(
         statistic, threshold = best_cut(work.cuts, count, rules, totals)
         if not validated:
             statistic /= 1 + path.gamma * max(terms - sparsest, 0)
-        if statistic > rules.threshold:
+        if statistic > rules.min_statistic:
             best = keep_better(work, size, best, Split(statistic, threshold, terms))
     return best
 

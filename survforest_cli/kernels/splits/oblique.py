@@ -86,7 +86,7 @@ def find_split(
     cause: int,
     best: Split,
 ) -> Split:
-    """Draw up to `rules.tries` directions, until one has a cut that passes `rules.threshold`.
+    """Draw up to `rules.tries` directions, until one has a cut that passes `rules.min_statistic`.
 
     Cuts are scored by the approximate log-rank statistic. Returns that split if it beats `best`,
     and otherwise `best`.
@@ -118,7 +118,7 @@ def find_split(
         approximate_logrank(work.cuts, count, events)
         totals = Totals(size, times, events, failures)
         statistic, threshold = best_cut(work.cuts, count, rules, totals)
-        if statistic > rules.threshold:
+        if statistic > rules.min_statistic:
             return keep_better(work, size, best, Split(statistic, threshold, terms))
     return best
 

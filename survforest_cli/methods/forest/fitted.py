@@ -122,22 +122,22 @@ class ForestPredictor:
         altered = Curves(*(curve.reshape(features, len(x), -1).swapaxes(0, 1) for curve in flat))
         return self.finish(block.totals, block.trees).lookup(self.steps), altered.lookup(self.steps)
 
-    def sum_leaves(self, inputs: Inputs, totals: int) -> walking.Block:
-        """Walk the rows. `totals` is their number, or that times the trees to keep those apart."""
-        block = self._new_block(inputs, totals)
+    def sum_leaves(self, inputs: Inputs, total_rows: int) -> walking.Block:
+        """Walk the rows. `total_rows` is their number, or times the trees to keep those apart."""
+        block = self._new_block(inputs, total_rows)
         walker = walking.new_walker(self.shape, *inputs.x.shape)
         walking.sum_leaves(self.forest.trees, self.increments, self.forest.bagging, block, walker)
         return block
 
-    def finish(self, totals: Array, trees: Array) -> Curves:
+    def finish(self, totals: Array, tree_counts: Array) -> Curves:
         """The curves from each row's totals and its number of trees; NaN if that is none."""
         curves = np.empty((2, len(totals), self.steps.size))
-        aggregation.fill_curves(self.plan, totals, trees, curves[0], curves[1])
+        aggregation.fill_curves(self.plan, totals, tree_counts, curves[0], curves[1])
         return Curves(*np.clip(curves, 0, 1, out=curves))
 
-    def _new_block(self, inputs: Inputs, totals: int) -> walking.Block:
+    def _new_block(self, inputs: Inputs, total_rows: int) -> walking.Block:
         counts = np.zeros(len(inputs.x), "i4")
-        return walking.Block(*inputs, np.zeros((totals, self.row_cells), "i8"), counts)
+        return walking.Block(*inputs, np.zeros((total_rows, self.row_cells), "i8"), counts)
 
 
 def shape_of(trees: Trees) -> walking.Shape:

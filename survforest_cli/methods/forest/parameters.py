@@ -85,7 +85,7 @@ class ForestParameters(abc.ABC):
         """The parameters as the kernels take them."""
         alike = {name: getattr(self, name) for name in Rules._fields if hasattr(self, name)}
         leaves = LEAVES.get(self.aggregate, EVENT_TIMES)
-        return Rules(**alike, threshold=self.min_statistic, leaves=leaves)
+        return Rules(**alike, leaves=leaves)
 
 
 def why_none_held_out(sampling: str, sample_fraction: float, resample: str | None) -> str | None:

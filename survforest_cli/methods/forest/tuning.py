@@ -28,8 +28,11 @@ from survforest_cli.survival.time_grid import TimeGrid
 
 PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 12, 100  # for each half of a pilot
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the event times, at which pilots are scored
-STRETCH_RANGE = (0.8, 1.3)  # the boldness that recalibration can be trusted to correct
-FEWEST_OUT_OF_BAG = 30  # trees, to recalibrate; with fewer, their noise looks like boldness
+STRETCH_RANGE = (
+    0.8,
+    1.3,
+)  # the over- or underconfidence that recalibration can be trusted to correct
+FEWEST_OUT_OF_BAG = 30  # trees, to recalibrate; with fewer, their noise looks like overconfidence
 
 Changes = list[dict[str, Any]]  # each is tried by itself
 
@@ -93,7 +96,7 @@ def _tune(
     asked: Settings,
     best: ForestParameters,
     tuning: Tuning,
-    stretches: bool,
+    recalibrates: bool,
     workers: Workers,
 ) -> ForestParameters:
     """In each round, the best so far meets its changed forms."""
@@ -110,7 +113,7 @@ def _tune(
         pilots = [_pilot(candidate, trees, half) for candidate in new for half in (1, 2)]
         risks = list(workers.map(_out_of_bag_risk, trial, pilots, "Tuning"))
         for candidate, first, second in zip(new, risks[::2], risks[1::2], strict=True):
-            losses[candidate] = _loss(trial, first, second, stretches)
+            losses[candidate] = _loss(trial, first, second, recalibrates)
         compared = np.array([losses[candidate] for candidate in candidates])
         best = candidates[_winner(compared, trial.inputs.subject, tuning.evidence)]
     return best
@@ -131,12 +134,12 @@ def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
     return predictor.curves(trial.inputs)(trial.steps).risk
 
 
-def _loss(trial: Trial, first: Array, second: Array, stretches: bool) -> Array:
+def _loss(trial: Trial, first: Array, second: Array, recalibrates: bool) -> Array:
     """Each row's Brier score from a pilot's two halves, after any stretch by recalibration."""
     weight, overall = trial.weight, (trial.weight * trial.case).sum(0)
     outcome, first, second = (np.nan_to_num(x - overall) for x in (trial.case, first, second))
     stretch = 1.0
-    if stretches:
+    if recalibrates:
         signal = max((weight * first * second).sum(), 1e-12)
         stretch = np.clip((weight * outcome * (first + second) / 2).sum() / signal, *STRETCH_RANGE)
     return (weight * (outcome - stretch * first) * (outcome - stretch * second)).sum(1)

@@ -9,7 +9,7 @@ from survforest_cli.explain.grids import FeatureGrid
 from survforest_cli.kernels.types import Array
 from survforest_cli.present.plots import GREY, line_style, panels, shortened
 
-MOST_PANELS, MOST_HORIZONS, MOST_LINES, MOST_TICKS = 24, 4, 100, 500
+MOST_PANELS, MOST_HORIZONS, MOST_LINES, MOST_POINTS, MOST_TICKS = 24, 4, 100, 2000, 500
 
 
 def dependence_figure(results: list[Dependence]) -> Any:
@@ -69,6 +69,7 @@ def _curves(axes: Any, result: Dependence, horizons: list[int]) -> None:
 
 
 def _individuals(axes: Any, result: Dependence, risk: Array, x: Array, order: Array) -> None:
+    """A line for each row, or with --observed a point at its own value."""
     if not result.observed:
         stride = -(-risk.shape[1] // MOST_LINES)
         axes.plot(x, risk[order, ::stride], color=GREY, alpha=0.25, linewidth=0.6)
@@ -76,7 +77,7 @@ def _individuals(axes: Any, result: Dependence, risk: Array, x: Array, order: Ar
     grid, own = result.grids[0], result.own_values[0]
     if grid.feature.kind != "number":
         own = np.where(grid.nearest(own) < 0, np.nan, grid.nearest(own))
-    axes.plot(own[:2000], risk[0, :2000], ".", color=GREY, alpha=0.3, markersize=3)
+    axes.plot(own[:MOST_POINTS], risk[0, :MOST_POINTS], ".", color=GREY, alpha=0.3, markersize=3)
 
 
 def _label_axis(axes: Any, grid: FeatureGrid, own: Array) -> None:

@@ -19,7 +19,7 @@ MOST_ROWS = 100_000  # that are scored for the summary
 METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 
-def train(study: Study, asked: Settings, workers: Workers) -> Model:
+def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     """The model, with its accuracy recorded for the summary."""
     model, codes = fit(study, asked, workers)
     if model.training.why_none_held_out:
@@ -30,11 +30,12 @@ def train(study: Study, asked: Settings, workers: Workers) -> Model:
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:
     rows, subject = cohort.by_content
-    # Subjects with many rows tend to have low numbers, so the numbers are scrambled first.
+    # Keep about MOST_ROWS rows, in whole subjects. Those with many rows tend to have low numbers,
+    # so the numbers are scrambled first.
     rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
     inputs = model.inputs(cohort.values, codes, subject).take(rows)
     horizons = np.array(model.grid.default_horizons())
-    predicted = predict(model, inputs, horizons, horizons[:0], workers)
+    predicted = predict(model, inputs, horizons, np.empty(0), workers)
     scored = np.flatnonzero(~np.isnan(predicted.ranking[:, 0]))
     outcome = cohort.outcome.take(rows[scored])
     if not outcome.weight.any():
