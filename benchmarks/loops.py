@@ -14,7 +14,7 @@ from survforest_cli.kernels.runtime.jit import OPTIONS
 from survforest_cli.kernels.splits import cuts, oblique
 from survforest_cli.kernels.types import Sample
 from survforest_cli.kernels.workspace import new_workspace
-from survforest_cli.methods.forest.fitted import shape_of
+from survforest_cli.methods.trees import shape_of
 
 ROWS = 4_000_000  # far more than the caches hold
 

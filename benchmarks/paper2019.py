@@ -23,6 +23,7 @@ METHODS = {
     "rsf": {"method": "rsf", "trees": 1000, "cuts": 25, "aggregate": "cumhaz"},
     "lasso": {"method": "cox", "alpha": 0.9},
     "ridge": {"method": "cox", "alpha": 0.1},
+    "boosted": {"method": "boosted"},
     "oblique": {},
 }
 # Tables 1, 2, 4 and 5: concordance error, then integrated Brier score, for the first six above.

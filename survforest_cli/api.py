@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from survforest_cli.errors import InputError, listing
 from survforest_cli.evaluate import evaluation
-from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.fit_and_measure import fit_and_measure
+from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.explain.dependence import dependence
 from survforest_cli.explain.importance import rank_features
 from survforest_cli.explain.options import DependenceOptions, ImportanceOptions

@@ -47,7 +47,7 @@ def test_a_library_stays_in_its_place(library):
 
 def test_nothing_outside_the_methods_folder_imports_a_method():
     """The migration is excused, as it describes a format that knew them."""
-    own = {entry.file for entry in METHODS.values()} | {"forest"}
+    own = {entry.file for entry in METHODS.values()} | {"forest", "boosting"}
     for file in (f for f in FILES if not f.startswith(("methods/", "model/migration"))):
         assert not [name for name in imports(file) if name[1:2] == ["methods"] and name[2] in own]
 

@@ -14,13 +14,12 @@ from survforest_cli.features.fingerprints import (
     row_hashes,
 )
 from survforest_cli.features.level_scores import held_out_scores
-from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.residuals import Residuals
 
 ENCODING_BLOCK = 1 << 15  # rows in one task
-SPREAD_ROWS = 20_000  # enough to tune and recalibrate by
 NEW_SUBJECTS = np.empty(0, np.uint32)
 
 
@@ -84,8 +83,3 @@ class Cohort:
         when, order = 2 * placed.time + (placed.status == CENSORED), self.by_content[0]
         narrow = when.astype(np.min_scalar_type(when.max()))  # NumPy then sorts by radix
         return order[np.argsort(narrow[order], kind="stable")]
-
-
-def spread_rows(sample: Sample) -> Array:
-    """The rows of a small sample, or some of a large one's, spread evenly over time."""
-    return np.arange(0, sample.step.size, -(-sample.step.size // SPREAD_ROWS))

@@ -31,6 +31,11 @@ class Sample(NamedTuple):
     causes: int  # 2 with a competing event, otherwise 1
     delayed: bool  # whether any row enters late (left truncation)
 
+    def take(self, rows: Array) -> "Sample":
+        """Some of the rows, in the order given."""
+        parts: Any = (part[rows] if isinstance(part, np.ndarray) else part for part in self)
+        return Sample(*parts)
+
 
 class Bagging(NamedTuple):
     """How subjects are drawn into each tree's bag."""

@@ -11,7 +11,7 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.elastic_net import EXTREME, Problem, begin_path, continue_path, new_net
 from survforest_cli.kernels.runtime.lanes import padded
-from survforest_cli.kernels.runtime.random import mix
+from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Sample, within
 from survforest_cli.kernels.workspace import new_risk_sets
 from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS, Curves, CurvesAt, places
@@ -20,7 +20,7 @@ from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.life_table import sum_at_risk
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.time_grid import TIME_POINTS, TimeGrid, event_time_grid
+from survforest_cli.survival.time_grid import TimeGrid, event_time_grid
 
 ALPHA = 0.1  # mostly ridge, which predicts better than the lasso
 FOLDS = 5
@@ -107,7 +107,7 @@ class _Predictor:
         return self._from_log_risk(log_risk, fold), altered
 
     def _folds(self, subject: Array) -> Array:
-        return fold_of(subject, self.cox.seed) if subject.size else np.array([FOLDS])
+        return fold_of(subject, self.cox.seed, FOLDS) if subject.size else np.array([FOLDS])
 
     def _terms(self, x: Array, fold: Array) -> Array:
         """(causes, rows, columns). A matrix product's rounding would depend on the batch."""
@@ -151,7 +151,7 @@ class Path(NamedTuple):
 
 def time_grid(outcome: Outcome, asked: Settings) -> TimeGrid:
     """The event times, at which the baseline hazard has its jumps."""
-    return event_time_grid(outcome, *[asked.time_points or TIME_POINTS] * 2)
+    return event_time_grid(outcome, asked.time_points)
 
 
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
@@ -165,7 +165,7 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     spread[spread < 1e-12 * (1 + abs(centre))] = np.inf  # a constant column gets no slope
     z = np.zeros((design.shape[1], padded(len(design))), np.float32)
     np.divide(design.T, spread[:, None], out=z[:, : len(design)], casting="same_kind")
-    regression = Regression(sample, z, fold_of(sample.subject, asked.seed), alpha)
+    regression = Regression(sample, z, fold_of(sample.subject, asked.seed, FOLDS), alpha)
     chosen = [_choose(regression, cause + 1, workers) for cause in range(sample.causes)]
     penalty, slope = map(np.array, zip(*chosen, strict=True))
     slope /= spread
@@ -175,11 +175,6 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
         hazard[cause, fold] = _baseline(sample, design @ slope[cause, fold], cause + 1)
     cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty)
     return Result(cox, {"alpha": alpha})
-
-
-def fold_of(subject: Array, seed: int) -> Array:
-    """Each subject's fold, by a hash, so that nothing need be stored to find it again."""
-    return (mix(subject.astype(np.uint64) + mix(np.array([seed], np.uint64))) % FOLDS).astype(int)
 
 
 def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float, list[Array]]:

@@ -53,7 +53,7 @@ def time_grid(outcome: Outcome, asked: Settings) -> TimeGrid:
 
 
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
-    """Tuned and recalibrated, unless --no-tune or a node size asks for the paper's method."""
+    """Tuned and corrected, unless --no-tune or a node size asks for the paper's method."""
     # This forest tests nothing, so its weights need only keep the number of person-periods.
     weight = data.sample.weight / data.sample.weight.mean(dtype=float)
     sample = data.sample._replace(weight=weight.astype(np.float32))

@@ -36,6 +36,7 @@ class Result(NamedTuple):
     chosen: Mapping[str, Any]  # the value that each option ended up with
     tuned: list[str] | None = None  # the options that tuning changed, if it ran
     why_none_held_out: str | None = None  # if training rows have no honest predictions
+    remarks: Sequence[str] = ()  # plain lines about what happened
 
 
 class Method(Protocol):

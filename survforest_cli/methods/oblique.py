@@ -41,7 +41,7 @@ class Oblique(parameters.ForestParameters):
 
 
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
-    """The forest, tuned and recalibrated unless --no-tune was given."""
+    """The forest, tuned, recalibrated and corrected unless --no-tune was given."""
     parameters.refuse_every_cut(asked)
     sample, mtry = data.sample, math.ceil(2 * math.sqrt(data.sample.columns))
     # A direction with many terms fits noise, which only a larger leaf averages away.

@@ -11,11 +11,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from survforest_cli.errors import require
-from survforest_cli.features.cohort import Inputs, spread_rows
+from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import EVENT, Array, Sample
 from survforest_cli.methods.curves import Curves, CurvesAt, cumulative_hazard
 from survforest_cli.methods.interface import Description, Fitted, Predictor, Stored, read_in_blocks
+from survforest_cli.methods.trial import spread_rows
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.time_grid import TimeGrid
 

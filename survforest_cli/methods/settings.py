@@ -38,9 +38,7 @@ class Settings:
 
     method: str = option("oblique", "The kind of model.", choices=tuple(METHODS))
     trees: int | None = _count("The number of trees. Default: 500.", 1, limits.TREES, None)
-    tune: bool = option(
-        True, "Choose the settings that were left open, and recalibrate, by out-of-bag error."
-    )
+    tune: bool = option(True, "Tune the open settings, recalibrate and add a boosted correction.")
     seed: int = seed_option()
     mtry: int | None = _count("Columns drawn for each split.", 1)
     min_leaf: int | None = _count("The fewest rows, or person-periods, in a leaf.", 1)

@@ -29,6 +29,7 @@ METHODS = {
     "rsf": Entry("rsf", LOGRANK),
     "cif": Entry("cif", f"{CONTINUOUS} significance"),
     "discrete": Entry("discrete", f"{FOREST} tune cuts split resample intervals"),
+    "boosted": Entry("boosted", "time_points"),
     "cox": Entry("cox", "alpha time_points", True),
 }
 
@@ -36,6 +37,7 @@ METHODS = {
 KINDS = {
     "forest": "forest.fitted:Forest",
     "cox": "cox:Cox",
+    "boosted": "boosting.fitted:Boosted",
     "recalibrated": "recalibration:Recalibrated",
 }
 

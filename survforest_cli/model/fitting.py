@@ -67,4 +67,5 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         settings={name: value for name, value in used.items() if value is not None},
         tuned=result.tuned,
         why_none_held_out=result.why_none_held_out,
+        remarks=list(result.remarks),
     )

@@ -21,6 +21,7 @@ def from_version_1(old: Manifest) -> Manifest:
     fingerprint["sketch_sizes"] = old["arrays"]["fingerprint.sketch"]["shape"]
     bags = settings["sampling"], settings["sample_fraction"], settings["resample"]
     training |= {"effective_size": None, "table_columns": None, "copies_grouped": False}
+    training["remarks"] = []
     training["settings"] = {k: v for k, v in settings.items() if asked.applies(k) and v is not None}
     training["why_none_held_out"] = why_none_held_out(*bags)
     periods = settings["method"] == "discrete"

@@ -37,6 +37,7 @@ class Training:
     settings: dict[str, Any]  # the value that each of the method's options ended up with
     tuned: list[str] | None  # the options that tuning changed, if it ran
     why_none_held_out: str | None  # if training rows have no honest predictions
+    remarks: list[str]  # plain lines about what happened while fitting
     accuracy: Accuracy | None = None
 
 

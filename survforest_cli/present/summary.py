@@ -21,6 +21,7 @@ def summary_document(model: Model) -> dict[str, Any]:
     sometimes = {
         "effective_sample_size": training.effective_size,
         "na": model.na,
+        "remarks": training.remarks,
         "out_of_bag_unavailable": None if training.accuracy else _why_no_accuracy(model),
         "periods": grid.periods and grid.times.tolist(),
     }
@@ -116,7 +117,7 @@ def show_summary(model: Model) -> None:
     if training.tuned is not None:
         say(f"Tuning chose: {_as_options(_tuned(model)) or 'the defaults'}")
     _, lines, tables = model.fitted.describe(model.encoding)
-    for line in lines:
+    for line in (*lines, *training.remarks):
         say(line)
     for *heads, rows in tables:
         show(heads, [(cell(name), cell(value)) for name, value in list(rows.items())[:MOST_LISTED]])

@@ -124,8 +124,9 @@ def _rounded_up(time: float, digits: int) -> float:
     return float(f"{nearest + 10 ** (math.floor(math.log10(time)) + 1 - digits):.{digits}g}")
 
 
-def event_time_grid(outcome: Outcome, most: int, thinned: int) -> TimeGrid:
-    """The distinct event times, or `thinned` of them if there are more than `most`."""
+def event_time_grid(outcome: Outcome, points: int | None, if_many: int = TIME_POINTS) -> TimeGrid:
+    """The distinct event times, or `if_many` of them. The user's `points` set both limits."""
+    most, thinned = points or TIME_POINTS, points or if_many
     times, repeats = np.unique(outcome.time[outcome.status != CENSORED], return_counts=True)
     if times.size <= most:
         return _new_grid(outcome, times)

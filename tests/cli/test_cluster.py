@@ -31,7 +31,7 @@ def on_cluster(client, line):
     return done.stdout.decode()
 
 
-@pytest.mark.parametrize("method", ["oblique", "cox"])
+@pytest.mark.parametrize("method", ["oblique", "boosted", "cox"])
 def test_a_cluster_gives_the_local_results(sf, client, method):
     cohort(5000).to_csv("d.csv", index=False)
     before = tasks_done(client)

@@ -13,8 +13,9 @@ from survforest_cli.kernels.growing import draw_bag
 from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.workspace import NONE_ALIKE
 from survforest_cli.methods.discrete import Discrete
-from survforest_cli.methods.forest.growing import Batch, grow_batch, join
+from survforest_cli.methods.forest.growing import Batch, grow_batch
 from survforest_cli.methods.rsf import Rsf
+from survforest_cli.methods.trees import join
 from survforest_cli.parallel import Workers
 
 ALL = np.array([2, 5, 9])  # some steps

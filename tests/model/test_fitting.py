@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FRAME, METHODS, censored, cohort, fit, noise, sample_of
+from helpers import FRAME, METHODS, censored, cohort, fit, noise, sample_of, small
 
 from survforest_cli import SurvivalForest
 from survforest_cli.methods.forest.parameters import continuous_defaults
@@ -81,9 +81,8 @@ def test_the_model_depends_on_neither_jobs_nor_format_nor_order(sf, method):
     frame = cohort(2500).assign(id=lambda d: "MARKER" + d.id)
     frame.to_csv("d.csv", index=False)
     frame.sample(frac=1, random_state=0).to_parquet("d.parquet", index=False)
-    line = f"--id id --method {method} " + (
-        "" if method == "cox" else "--trees 400" if method == "oblique" else "--trees 90"
-    )
+    trees = f"--trees {400 if method == 'oblique' else 90}" if "trees" in small(method) else ""
+    line = f"--id id --method {method} {trees}"
     sf(f"fit d.csv --jobs 1 -o one.sforest {line}")
     sf(f"fit d.parquet --jobs 2 -o two.sforest {line}")
     sf(f"fit d.csv --seed 5 -o other.sforest {line}")

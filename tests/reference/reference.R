@@ -69,6 +69,10 @@ out$efron <- list(
   all = unname(coef(coxph(Surv(entry, time, event) ~ x1 + x2 + x3 + x4, d, weights = weight)))
 )
 
+# A discrete hazard with one flag
+periods <- survSplit(Surv(time, event) ~ left, d, cut = 1:max(d$time))
+out$cloglog <- unname(coef(glm(event ~ left, binomial("cloglog"), periods)))
+
 # Metrics
 c_of <- function(formula, ...) concordance(formula, d, reverse = TRUE, ...)$concordance
 out$harrell <- list(

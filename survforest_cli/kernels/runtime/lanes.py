@@ -128,6 +128,21 @@ def dot(typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any)
     return types.int32(left, types.intp, right, types.intp), generate
 
 
+@intrinsic
+def add_pair(typing: Any, array: Any, offset: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbours in a float32 array at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair = ir.Constant(ir.VectorType(ir.FloatType(), 2), None)
+        for place, amount in enumerate(arguments[2:]):
+            pair = builder.insert_element(pair, amount, INT32(place))
+        address = _address(context, builder, array, *arguments[:2])
+        address = builder.bitcast(address, pair.type.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=4), pair), address, align=4)
+
+    return types.void(array, types.intp, types.float32, types.float32), generate
+
+
 def _define(symbol: Any, instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:

@@ -70,6 +70,11 @@ def times_drawn(bagging: Bagging, left_out: float, key: Any) -> int:
     return count
 
 
+def fold_of(subject: Array, seed: int, folds: int) -> Array:
+    """Each subject's fold, by a hash, so that nothing need be stored to find it again."""
+    return (mix(subject.astype(np.uint64) + mix(np.array([seed], np.uint64))) % folds).astype(int)
+
+
 def left_out_by_tree(bagging: Bagging, trees: int, subject: Array) -> Array:
     """(trees, subjects): whether each is out of bag. NumPy code that agrees with the kernels."""
     with np.errstate(over="ignore"):

@@ -14,17 +14,14 @@ from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.runtime.random import left_out_by_tree
 from survforest_cli.kernels.types import (
-    TREE_LAYOUT,
     Array,
     Bagging,
     Trees,
-    are_offsets,
-    tree_array_length,
-    tree_sizes,
     within,
 )
 from survforest_cli.methods.curves import BLOCK_ROWS, Curves, CurvesAt
 from survforest_cli.methods.interface import Description, Predictor, Stored
+from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, count_of, shape_of
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -36,7 +33,7 @@ class Forest:
     """Trees, the rule that drew their bags, and the way in which they are combined."""
 
     kind: ClassVar = "forest"
-    array_types: ClassVar = {name: kind for name, (kind, _) in TREE_LAYOUT.items()}
+    array_types: ClassVar = ARRAY_TYPES
 
     trees: Trees
     bagging: Bagging
@@ -51,7 +48,7 @@ class Forest:
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         if grid.periods or grid.prior:  # a leaf of some periods, or of late entrants, has no curve
             return None
-        count, rows = self.trees.node_start.size - 1, len(inputs.x)
+        count, rows = count_of(self.trees), len(inputs.x)
         by_leaf = dataclasses.replace(self, aggregate="survival")
         predictor = ForestPredictor(by_leaf, grid, steps, Workers(1))
         totals = predictor.sum_leaves(inputs, count * rows).totals
@@ -71,22 +68,14 @@ class Forest:
         return cls(Trees(**stored.arrays), bagging, stored.fields["aggregate"])
 
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
-        trees, count = self.trees, self.trees.node_start.size - 1
+        trees = self.trees
         require(self.aggregate in AGGREGATES and 0 < self.bagging.fraction <= 1, "the forest")
-        require(0 < count <= limits.TREES and are_offsets(trees.node_start, 1), "nodes")
-        require(are_offsets(trees.term_start) and are_offsets(trees.tally_start), "offsets")
-        sizes = tree_sizes(trees, count)
-        for name, array in trees._asdict().items():
-            require(array.shape == (tree_array_length(name, sizes),), f"the size of {name}")
+        require(0 < count_of(trees) <= limits.TREES, "the number of trees")
+        check_trees(trees, encoding.columns, len(grid) if self.aggregate == "hazard" else 1)
         require(trees.competing.size == trees.step.size * (grid.causes > 1), "competing events")
-        require(within(trees.column, 0, encoding.columns - 1), "split columns")
         require(within(trees.step, 1, len(grid)), "leaf times")
         require(within(trees.events, 0) and within(trees.competing, 0), "events")
         require((trees.events <= trees.at_risk).all(), "numbers at risk")
-        forks = (trees.left > 0) & (np.diff(trees.term_start) == 0)
-        require((trees.threshold[forks] < 0).all(), "period splits")
-        require(self.aggregate == "hazard" or not forks.any(), "splits with no terms")
-        require(1 <= shape_of(trees).fan <= len(grid), "links between nodes")
 
 
 class ForestPredictor:
@@ -138,14 +127,6 @@ class ForestPredictor:
     def _new_block(self, inputs: Inputs, total_rows: int) -> walking.Block:
         counts = np.zeros(len(inputs.x), "i4")
         return walking.Block(*inputs, np.zeros((total_rows, self.row_cells), "i8"), counts)
-
-
-def shape_of(trees: Trees) -> walking.Shape:
-    """What a walker must have room for. Its fan is -1 if the nodes are not linked as trees."""
-    nodes = int(np.diff(trees.node_start).max())
-    fan = walking.widest_fan(trees, np.empty((nodes, 2), np.int64))
-    splits = (trees.left.size - trees.node_start.size + 1) // 2
-    return walking.Shape(nodes, fan, trees.column.size / max(splits, 1))
 
 
 def _plan(aggregate: str, grid: TimeGrid, steps: Array) -> aggregation.Plan:

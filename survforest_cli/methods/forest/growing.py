@@ -1,25 +1,22 @@
-"""Grow a forest in batches of trees, and join them as they arrive so that none is held twice."""
+"""Grow a forest in batches of trees, which are joined as they arrive."""
 
 import contextlib
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from survforest_cli.errors import log
 from survforest_cli.kernels.growing import grow_trees
-from survforest_cli.kernels.types import TREE_LAYOUT, Sample, Trees, tree_array_length, tree_sizes
+from survforest_cli.kernels.types import Sample, Trees
 from survforest_cli.methods.forest.fitted import Forest
 from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
 from survforest_cli.methods.interface import Result
+from survforest_cli.methods.trees import empty_trees, first_trees, join
 from survforest_cli.parallel import Workers, slices
 
 BATCH_EFFORT = 400_000  # rows; a batch then takes about a tenth of a second
 COLUMNS_PER_EFFORT = 16  # drawn columns that cost as much as all the rest of a row's work
 FIRST_ROOM = 100_000  # nodes
 TERMS_PER_NODE, TALLIES_PER_NODE = 8, 4  # a first guess
-SPARE_ROOM = 1.25  # beyond what the trees so far foretell; memory that is never touched is free
 
 
 class Batch(NamedTuple):
@@ -69,44 +66,3 @@ def _grow_parts(sample: Sample, batch: Batch) -> Iterator[Trees]:
         if grown := grow_trees(search, sample, parameters.rules, work, first, trees):
             yield first_trees(trees, grown)
         first, room = first + grown, 2 * room
-
-
-def empty_trees(sizes: dict[str, int]) -> Trees:
-    """Room for so many trees, nodes, terms and tallies."""
-    layout = TREE_LAYOUT.items()
-    return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
-
-
-def first_trees(trees: Trees, count: int) -> Trees:
-    """A view of the first `count` trees."""
-    sizes = tree_sizes(trees, count)
-    return Trees(*(a[: tree_array_length(name, sizes)] for name, a in trees._asdict().items()))
-
-
-def join(parts: Iterable[Trees], count: int) -> Trees:
-    """One forest from parts that hold `count` trees in all."""
-    parts = iter(parts)
-    forest = next(parts)
-    held = room = _sizes(forest)
-    for part in parts:
-        needed = {kind: held[kind] + size for kind, size in _sizes(part).items()}
-        if any(needed[kind] > room[kind] for kind in room):
-            growth = SPARE_ROOM * count / needed["trees"]
-            room = {kind: math.ceil(size * growth) for kind, size in needed.items()}
-            earlier, forest = first_trees(forest, held["trees"]), empty_trees(room)
-            for source, target in zip(earlier, forest, strict=True):
-                target[: source.size] = source
-        _append(forest, held, part)
-        held = needed
-    return first_trees(forest, count)
-
-
-def _sizes(trees: Trees) -> dict[str, int]:
-    return tree_sizes(trees, trees.node_start.size - 1)
-
-
-def _append(forest: Trees, held: dict[str, int], part: Trees) -> None:
-    for name, source, target in zip(Trees._fields, part, forest, strict=True):
-        end = tree_array_length(name, held)
-        items = source[1:] + target[end - 1] if name.endswith("_start") else source
-        target[end : end + items.size] = items

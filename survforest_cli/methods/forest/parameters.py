@@ -100,8 +100,7 @@ def why_none_held_out(sampling: str, sample_fraction: float, resample: str | Non
 def time_grid(outcome: Outcome, asked: Settings, pools: bool = False) -> TimeGrid:
     """The grid of a continuous-time forest. It is coarser if the trees' counts are pooled."""
     pools = pools or outcome.entry is not None or _is_case_control(outcome.weight, outcome.status)
-    thinned = asked.time_points or (POOLED_TIME_POINTS if pools else TIME_POINTS)
-    return event_time_grid(outcome, asked.time_points or TIME_POINTS, thinned)
+    return event_time_grid(outcome, asked.time_points, POOLED_TIME_POINTS if pools else TIME_POINTS)
 
 
 def bag_defaults(

@@ -12,27 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.features.cohort import Inputs, spread_rows
 from survforest_cli.kernels.runtime.random import chance_left_out
-from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.kernels.types import Array
+from survforest_cli.methods.boosting.fitting import correct
 from survforest_cli.methods.forest.fitted import Forest
 from survforest_cli.methods.forest.growing import Batch, fit_forest, grow_batch, tree_effort
 from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
 from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.recalibration import recalibrate
 from survforest_cli.methods.settings import Settings
+from survforest_cli.methods.trial import Trial, new_trial
 from survforest_cli.parallel import Workers
-from survforest_cli.survival.censoring import CensoringWeights
-from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.time_grid import TimeGrid
 
 PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 12, 100  # for each half of a pilot
-QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the event times, at which pilots are scored
 STRETCH_RANGE = (
     0.8,
     1.3,
 )  # the over- or underconfidence that recalibration can be trusted to correct
-FEWEST_OUT_OF_BAG = 30  # trees, to recalibrate; with fewer, their noise looks like overconfidence
+# Out-of-bag trees for each row. With fewer, their noise looks like overconfidence.
+TREES_TO_RECALIBRATE, TREES_TO_CORRECT = 30, 10
 
 Changes = list[dict[str, Any]]  # each is tried by itself
 
@@ -45,17 +43,6 @@ class Tuning(NamedTuple):
     fewest_events: int  # below which nothing can be learned
 
 
-class Trial(NamedTuple):
-    """The rows and steps on which pilot forests are scored."""
-
-    sample: Sample
-    grid: TimeGrid
-    inputs: Inputs
-    steps: Array
-    case: Array  # (rows, steps): whether the event had happened
-    weight: Array  # (rows, steps): censoring weights; each column adds up to 1
-
-
 def fit_tuned(
     data: TrainingData,
     asked: Settings,
@@ -63,32 +50,24 @@ def fit_tuned(
     tuning: Tuning,
     workers: Workers,
 ) -> Result:
-    """Tune, grow and recalibrate a forest, as far as the data allows."""
-    sample, parameters, tuned = data.sample, defaults, None
+    """Tune, grow, recalibrate and correct a forest, as far as the data allows."""
+    sample, grid, parameters, tuned = data.sample, data.grid, defaults, None
+    by_subject = defaults.resample == "subjects"
+    out_of_bag = defaults.trees * chance_left_out(defaults.bagging) if by_subject else 0
     # Scaling one hazard by itself is not sound beside a competing one.
-    recalibrates = sample.causes == 1 and defaults.resample != "periods"
-    recalibrates &= defaults.trees * chance_left_out(defaults.bagging) >= FEWEST_OUT_OF_BAG
+    recalibrates = sample.causes == 1 and out_of_bag >= TREES_TO_RECALIBRATE
     if not data.cohort.outcome.start_stop:  # such a subject has no single curve to score
-        trial = _new_trial(sample, data.grid)
+        trial = new_trial(sample, grid)
         if trial.case[:, -1].sum() >= tuning.fewest_events:
             parameters = _tune(trial, asked, defaults, tuning, recalibrates, workers)
             tuned = [n for n in vars(asked) if getattr(parameters, n, 0) != getattr(defaults, n, 0)]
     result = fit_forest(sample, parameters, workers)._replace(tuned=tuned)
     assert isinstance(result.fitted, Forest)
-    if recalibrates and result.fitted.trees.left.any():
-        return result._replace(fitted=recalibrate(result.fitted, sample, data.grid, workers))
-    return result
-
-
-def _new_trial(sample: Sample, grid: TimeGrid) -> Trial:
-    rows, steps = spread_rows(sample), np.unique(grid.steps_reaching(QUANTILES))
-    # Censoring at a step comes after it, so those rows are known to be event-free there.
-    time = sample.step + 0.5 * (sample.status == CENSORED)
-    entry = sample.entry.astype(float) if sample.delayed else None
-    outcome = Outcome(time, sample.status, sample.weight.astype(float), sample.subject, entry)
-    known = list(map(CensoringWeights(outcome.take(rows)).known_at, steps))
-    case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
-    return Trial(sample, grid, Inputs(sample.x[rows], sample.subject[rows]), steps, case, weight)
+    if out_of_bag < TREES_TO_CORRECT or not result.fitted.trees.left.any():
+        return result
+    if recalibrates:
+        result = result._replace(fitted=recalibrate(result.fitted, sample, grid, workers))
+    return correct(result, sample, grid, asked.seed, workers)
 
 
 def _tune(

@@ -1,0 +1,1 @@
+"""Gradient boosting of a hazard: its trees, their splits and their leaves."""

@@ -1,0 +1,1 @@
+"""The booster, alone or as a correction to a forest."""

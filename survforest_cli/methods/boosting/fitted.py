@@ -1,0 +1,175 @@
+"""A boosted model, and its curves.
+
+For each cause, a row's hazard in period k is
+
+    the whole sample's hazard * exp(power * the forest's log ratio to it + shift[k] + g(x, k)).
+
+g adds up the leaves of the boosted trees. Each fold of the subjects has trees that were grown
+without it. A training row uses those, and any other row the mean over the folds.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+import numpy as np
+
+from survforest_cli.errors import require
+from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
+from survforest_cli.features.encoding import Encoding
+from survforest_cli.kernels import walking
+from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
+from survforest_cli.kernels.runtime.random import fold_of
+from survforest_cli.kernels.types import Array, Bagging, Trees, are_offsets, within
+from survforest_cli.methods.boosting.periods import Periods
+from survforest_cli.methods.curves import BLOCK_ROWS, CurvesAt
+from survforest_cli.methods.interface import Description, Fitted, Predictor, Stored
+from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, shape_of
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.time_grid import TimeGrid
+
+FOLDS = 4
+SCALE = 2.0**30  # leaves are added in fixed point, as a forest's are
+NO_BAGS = Bagging(0, 1.0, False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Boosted:
+    """A forest with a boosted correction, or with no forest the booster alone."""
+
+    kind: ClassVar = "boosted"
+    array_types: ClassVar = ARRAY_TYPES | {"knots": "i8", "shift": "f8", "fold_start": "i8"}
+
+    forest: Fitted | None
+    seed: int  # of the folds
+    power: list[float]  # by cause
+    knots: Array  # step 0, and the steps at which periods end
+    shift: Array  # (causes, periods)
+    # In a leaf's tally, `step` is a period, and `events` is how much g rises from there on.
+    trees: Trees
+    fold_start: Array  # where each fold's trees begin, for one cause after the other
+
+    def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
+        return codes
+
+    def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
+        return _Predictor(self, grid, steps, workers)
+
+    def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
+        return None
+
+    def describe(self, encoding: Encoding) -> Description:
+        inner = self.forest.describe(encoding) if self.forest else Description({})
+        own = {"trees": int(self.fold_start[-1]), "periods": self.knots.size - 1}
+        return inner._replace(
+            fields=inner.fields | {"boosting": own | {"forest_power": self.power}}
+        )
+
+    def stored(self) -> Stored:
+        arrays = {"knots": self.knots, "shift": self.shift, "fold_start": self.fold_start}
+        fields, parts = (
+            {"seed": self.seed, "power": self.power},
+            [self.forest] if self.forest else [],
+        )
+        return Stored(fields, arrays | self.trees._asdict(), parts)
+
+    @classmethod
+    def restored(cls, stored: Stored) -> Self:
+        fields, arrays, parts = stored
+        trees, power = Trees(*map(arrays.pop, Trees._fields)), [*map(float, fields["power"])]
+        return cls(parts[0] if parts else None, int(fields["seed"]), power, trees=trees, **arrays)
+
+    def check(self, encoding: Encoding, grid: TimeGrid) -> None:
+        knots, start = self.knots, self.fold_start
+        require(are_offsets(knots, 1) and (knots[0], knots[-1]) == (0, len(grid)), "periods")
+        require(self.shift.shape == (len(self.power), knots.size - 1), "shifts")
+        require(len(self.power) == grid.causes and within(np.array(self.power), 0, 1), "powers")
+        require(are_offsets(start) and start.size == grid.causes * FOLDS + 1, "folds")
+        require(start[-1] == self.trees.node_start.size - 1, "the number of boosted trees")
+        require(within(self.trees.step, 0, knots.size - 2), "leaf periods")
+        check_trees(self.trees, encoding.columns, most_leaves=1)
+        if self.forest:
+            require(self.forest.kind != "cox", "a correction of a model that reads other inputs")
+            self.forest.check(encoding, grid)
+
+
+class TreeSums:
+    """g(x, period) of some boosted trees, which are in groups of one for each fold."""
+
+    def __init__(self, trees: Trees, fold_start: Array, periods: int, seed: int) -> None:
+        self.trees, self.fold_start, self.periods, self.seed = trees, fold_start, periods, seed
+        self.shape = shape_of(trees)
+        span = np.column_stack([trees.tally_start[:-1], trees.tally_start[1:]])
+        amount = np.rint(trees.events * SCALE).astype("i8")
+        self.increments = walking.Increments(span, trees.step.astype("u4"), amount)
+
+    def logs(self, group: int, inputs: Inputs) -> Array:
+        """(rows, periods)"""
+        totals = np.zeros((len(inputs.x), self.periods), "i8")
+        for rows, trees, block, walker in self._walks(group, inputs):
+            walking.sum_leaves(trees, self.increments, NO_BAGS, block, walker)
+            totals[rows] = block.totals
+        return self._mean(totals, inputs)
+
+    def altered(self, group: int, inputs: Inputs, other: Array, encoding: Encoding) -> Array:
+        """(rows, features, periods), with one feature taken from `other`."""
+        features, columns = len(encoding.features), (encoding.bins.source, encoding.column_start)
+        totals = np.zeros((len(inputs.x), features, self.periods), "i8")
+        for rows, trees, block, walker in self._walks(group, inputs):
+            alteration = new_alteration(block.x, other[rows], *columns, self.periods)
+            trail = new_trail(rows.size, features, fan=1)
+            sum_changes(trees, self.increments, NO_BAGS, block, walker, alteration, trail)
+            totals[rows] = (alteration.changes + block.totals).swapaxes(0, 1)
+        return self._mean(totals, inputs)
+
+    def _walks(
+        self, group: int, inputs: Inputs
+    ) -> Iterator[tuple[Array, Trees, walking.Block, walking.Walker]]:
+        """Each set of rows with the trees that it may use: its own fold's, or those of all."""
+        start = self.fold_start[group * FOLDS :]
+        sets = [(np.arange(len(inputs.x)), start[0], start[FOLDS])]
+        if inputs.subject.size:
+            fold = fold_of(inputs.subject, self.seed, FOLDS)
+            sets = [(np.flatnonzero(fold == k), start[k], start[k + 1]) for k in range(FOLDS)]
+        for rows, first, stop in sets:
+            trees = self.trees._replace(node_start=self.trees.node_start[first : stop + 1])
+            totals, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
+            block = walking.Block(inputs.x[rows], NEW_SUBJECTS, totals, counts)
+            yield rows, trees, block, walking.new_walker(self.shape, *block.x.shape)
+
+    def _mean(self, rises: Array, inputs: Inputs) -> Array:
+        return np.cumsum(rises, axis=-1) / (SCALE * (1 if inputs.subject.size else FOLDS))
+
+
+class _Predictor:
+    """The forest is only ever read at the knots, whatever the horizons."""
+
+    def __init__(self, model: Boosted, grid: TimeGrid, steps: Array, workers: Workers) -> None:
+        self.model, self.periods = model, Periods(grid, model.knots)
+        self.sums = TreeSums(model.trees, model.fold_start, self.periods.count, model.seed)
+        self.forest = model.forest and model.forest.predictor(grid, model.knots, workers)
+        self.block_rows = self.forest.block_rows if self.forest else BLOCK_ROWS
+        forest_cells = self.forest.row_cells if self.forest else 0
+        self.row_cells = max(forest_cells, self.periods.count * grid.causes, steps.size)
+
+    def curves(self, inputs: Inputs) -> CurvesAt:
+        boosts = [self.sums.logs(cause, inputs) for cause in range(len(self.model.power))]
+        return self._combined(self.forest.curves(inputs) if self.forest else None, boosts)
+
+    def altered(
+        self, inputs: Inputs, other: Array, encoding: Encoding
+    ) -> tuple[CurvesAt, CurvesAt]:
+        causes = range(len(self.model.power))
+        own, altered = self.forest.altered(inputs, other, encoding) if self.forest else (None, None)
+        return (
+            self._combined(own, [self.sums.logs(cause, inputs) for cause in causes]),
+            self._combined(
+                altered, [self.sums.altered(c, inputs, other, encoding) for c in causes]
+            ),
+        )
+
+    def _combined(self, forest: CurvesAt | None, boosts: list[Array]) -> CurvesAt:
+        logs = [boost + shift for boost, shift in zip(boosts, self.model.shift, strict=True)]
+        for cause, ratios in enumerate(self.periods.log_ratios(forest) if forest else ()):
+            logs[cause] += self.model.power[cause] * ratios
+        return self.periods.curves(logs)

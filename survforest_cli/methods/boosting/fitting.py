@@ -1,0 +1,152 @@
+"""Fit the booster alone, or as a correction to a forest.
+
+A correction has two boosters. A fresh one starts from the whole sample's hazard, and finds what a
+poor forest would hide. A residual one starts from the forest's out-of-bag hazard. Their held-out
+predictions say how to blend the two with the forest, and whether that helps at all.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.features.cohort import Inputs
+from survforest_cli.kernels.runtime.random import mix
+from survforest_cli.kernels.types import EVENT, Array, Sample, Trees
+from survforest_cli.methods.boosting.blending import balance, blend
+from survforest_cli.methods.boosting.fitted import Boosted, TreeSums
+from survforest_cli.methods.boosting.folds import Problem, grow_boosters
+from survforest_cli.methods.boosting.periods import Periods, choose_knots
+from survforest_cli.methods.boosting.rare_flags import strong_flags, stumps
+from survforest_cli.methods.curves import CurvesAt
+from survforest_cli.methods.interface import Fitted, Result, read_in_blocks
+from survforest_cli.methods.trees import count_of, first_trees, join
+from survforest_cli.methods.trial import new_trial, spread_rows
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.time_grid import TimeGrid
+
+FEWEST_EVENTS = 100  # with fewer, stopping early flatters a booster too much to judge it
+MOST_ROWS = 250_000  # that are boosted, which bounds its time and memory
+
+
+class Correction(NamedTuple):
+    """One cause's part of a `Boosted` model, while it is being fitted."""
+
+    power: float
+    shift: Array  # by period
+    folds: list[Trees]
+    helps: bool
+    logs: Array  # (spread rows, periods): the held-out log ratios that result
+
+
+def boost_alone(sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> Boosted:
+    """One fresh booster for each cause."""
+    problem = Problem(_thinned(sample), Periods(grid, choose_knots(grid)), [], seed)
+    boosters = grow_boosters(problem, [(cause, False) for cause in range(grid.causes)], workers)
+    rows, corrections = spread_rows(problem.sample), []
+    for cause, folds in enumerate(boosters):
+        correction = Correction(0.0, np.zeros(1), folds, True, _held_out(problem, folds, rows))
+        corrections.append(_finished(problem, cause, correction))
+    return _model(problem, None, corrections)
+
+
+def correct(result: Result, sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> Result:
+    """Add a correction to a forest, unless held-out rows show that it would add nothing."""
+    if np.count_nonzero(sample.weight[sample.status == EVENT]) < FEWEST_EVENTS:
+        return result
+    sample, periods = _thinned(sample), Periods(grid, choose_knots(grid))
+    forest = _out_of_bag(result.fitted, sample, grid, periods, workers)
+    problem, causes = Problem(sample, periods, forest, seed), range(grid.causes)
+    boosters = grow_boosters(
+        problem, [(c, start) for c in causes for start in (False, True)], workers
+    )
+    blended = (_blended(problem, cause, *boosters[2 * cause : 2 * cause + 2]) for cause in causes)
+    corrections = [_finished(problem, *numbered) for numbered in enumerate(blended)]
+    if not any(correction.helps for correction in corrections):
+        return result._replace(remarks=["Boosting added nothing, so the forest stands alone."])
+    trial, rows = new_trial(sample, grid), spread_rows(sample)
+    before, after = (
+        trial.scaled_brier(periods.curves(logs)(trial.steps).risk)
+        for logs in ([ratios[rows] for ratios in forest], [c.logs for c in corrections])
+    )
+    remark = (
+        f"A boosted correction took the out-of-bag scaled Brier from {before:.3f} to {after:.3f}."
+    )
+    return result._replace(fitted=_model(problem, result.fitted, corrections), remarks=[remark])
+
+
+def _thinned(sample: Sample) -> Sample:
+    """About MOST_ROWS rows at most, in whole subjects."""
+    return sample.take(mix(sample.subject.astype("u8")) % np.uint64(sample.step.size) < MOST_ROWS)
+
+
+def _out_of_bag(
+    forest: Fitted, sample: Sample, grid: TimeGrid, periods: Periods, workers: Workers
+) -> list[Array]:
+    """The forest's log ratios. A row that is in every bag gets the whole sample's hazard."""
+
+    def read(curves_at: CurvesAt, _: slice) -> Array:
+        return np.nan_to_num(np.hstack(periods.log_ratios(curves_at)))
+
+    predictor, inputs = (
+        forest.predictor(grid, periods.knots, workers),
+        Inputs(sample.x, sample.subject),
+    )
+    logs = read_in_blocks(predictor, inputs, read, grid.causes * periods.count, workers)
+    return [np.ascontiguousarray(part, "f4") for part in np.hsplit(logs, grid.causes)]
+
+
+def _held_out(problem: Problem, folds: list[Trees], rows: Array) -> Array:
+    """(rows, periods): each row's sum over the trees that left out its fold."""
+    sums = TreeSums(*_joined(folds), problem.periods.count, problem.seed)
+    return sums.logs(0, Inputs(problem.sample.x[rows], problem.sample.subject[rows]))
+
+
+def _blended(problem: Problem, cause: int, fresh: list[Trees], residual: list[Trees]) -> Correction:
+    """Both boosters become one list of trees for each fold, with their leaves scaled."""
+    rows = spread_rows(problem.sample)
+    forest, logs = (
+        problem.forest[cause][rows],
+        [_held_out(problem, b, rows) for b in (fresh, residual)],
+    )
+    found = blend(problem.periods.exposure(problem.sample.take(rows), cause, forest), forest, *logs)
+
+    def scaled(trees: Trees, scale: float) -> Trees:
+        kept = first_trees(trees, count_of(trees) if scale else 0)
+        return kept._replace(events=kept.events * np.float32(scale))
+
+    pairs = zip(fresh, residual, strict=True)
+    folds = [_joined([scaled(f, found.fresh), scaled(r, found.residual)])[0] for f, r in pairs]
+    total = found.shift + found.power * forest + found.fresh * logs[0] + found.residual * logs[1]
+    return Correction(found.power, np.array([found.shift]), folds, found.helps, total)
+
+
+def _finished(problem: Problem, cause: int, correction: Correction) -> Correction:
+    """Balance each period's expected events, and then finish the effects of rare flags."""
+    sample, periods, (power, shift, folds, helps, logs) = (
+        problem.sample,
+        problem.periods,
+        correction,
+    )
+    extra = balance(periods.exposure(sample.take(spread_rows(sample)), cause, logs), periods.count)
+    shift, logs = shift + extra, logs + extra
+    passed = periods.passed(np.arange(sample.steps + 1)) @ periods.hazard[cause]
+    expected = sample.weight * (passed[sample.step] - passed[sample.entry])
+    if flags := strong_flags(sample, sample.weight * (sample.status == cause + 1), expected):
+        whole = _held_out(problem, folds, np.arange(sample.step.size)) + shift
+        whole += power * problem.forest[cause] if power else 0
+        added = stumps(flags, periods.exposure(sample, cause, whole))
+        folds, helps = [_joined([trees, *added])[0] for trees in folds], helps or bool(added)
+    return Correction(power, shift, folds, helps, logs)
+
+
+def _joined(parts: list[Trees]) -> tuple[Trees, Array]:
+    """All the trees, and where each part's begin."""
+    start = np.cumsum([0, *map(count_of, parts)])
+    return join(parts, int(start[-1])), start
+
+
+def _model(problem: Problem, forest: Fitted | None, corrections: list[Correction]) -> Boosted:
+    power, shift = [c.power for c in corrections], np.array([c.shift for c in corrections])
+    trees, fold_start = _joined([trees for c in corrections for trees in c.folds])
+    forest = forest if any(power) else None  # a forest with no say would only slow predictions
+    return Boosted(forest, problem.seed, power, problem.periods.knots, shift, trees, fold_start)

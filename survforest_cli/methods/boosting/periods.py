@@ -1,0 +1,117 @@
+"""The booster's periods: runs of steps, within each of which a row has one hazard ratio."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from survforest_cli.kernels.boosting.multipliers import Exposure
+from survforest_cli.kernels.runtime.lanes import padded
+from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.methods.curves import Curves, CurvesAt, cumulative_hazard, pick
+from survforest_cli.survival.time_grid import TimeGrid
+
+PERIODS = 20  # in continuous time
+MOST_OWN_PERIODS = 96  # up to this many, a discrete model's periods are kept as they are
+TAIL = 0.99  # the share of events after which the last period begins
+CUSHION = 0.02  # of the sample's hazard is added to a forest's, which may be zero
+LARGEST_RATIO, LARGEST_LOG = 1e4, 30.0  # of a forest's hazard; of any, short of overflow
+LEAST_HAZARD = 1e-12
+
+
+def choose_knots(grid: TimeGrid) -> Array:
+    """Step 0, and the steps at which periods end: quantiles of the events.
+
+    A step with a whole period's worth of events, such as a renewal day, is a period by itself.
+    """
+    mass = sum(count / count.sum() for count in (grid.events, grid.competing)[: grid.causes])
+    running, periods = np.cumsum(mass) / grid.causes, MOST_OWN_PERIODS if grid.periods else PERIODS
+    ends = eventful = np.flatnonzero(mass)
+    if eventful.size > periods:
+        shares = np.r_[np.arange(1, periods) / periods, TAIL] * (1 - 1e-9)
+        before_spikes = np.flatnonzero(np.diff(running[eventful]) >= 1 / periods)
+        ends = np.r_[np.searchsorted(running, shares), eventful[before_spikes]]
+    return np.unique(np.r_[0, ends[ends < eventful[-1]] + 1, len(grid)])
+
+
+class Periods:
+    """The whole sample's hazard, cut at the knots. A row's is that times a ratio in each period."""
+
+    def __init__(self, grid: TimeGrid, knots: Array) -> None:
+        counts = np.array([grid.events, grid.competing][: grid.causes])
+        failures = counts.sum(0)
+        # Half a row survives a step that ends everyone, which keeps the hazard finite.
+        most = np.maximum(grid.at_risk / (grid.at_risk + 0.5), 0.5)
+        jumps = -np.log1p(-np.minimum(failures * grid.life_table.share, most))
+        by_cause = jumps * counts / np.maximum(failures, 1e-300)
+        self.knots, self.count = knots, knots.size - 1
+        # (causes, periods)
+        self.hazard = np.maximum(np.add.reduceat(by_cause, knots[:-1], axis=1), LEAST_HAZARD)
+        # By step: its period, and the share of that period's hazard that is past by its end
+        self.period = np.maximum(np.searchsorted(knots, grid.every_step()) - 1, 0)
+        passed = np.r_[0, np.cumsum(jumps)]
+        start, stop = passed[knots[self.period]], passed[knots[self.period + 1]]
+        self.share = (passed - start) / np.maximum(stop - start, 1e-300)
+
+    def log_ratios(self, curves_at: CurvesAt) -> list[Array]:
+        """For each cause, (rows, periods): the log of these curves' hazard over the sample's."""
+        risk, survival = curves_at(self.knots)
+        hazards = [np.maximum(np.diff(cumulative_hazard(survival)), 0)]
+        if len(self.hazard) > 1:
+            event_share = np.clip(np.diff(risk) / np.maximum(-np.diff(survival), 1e-300), 0, 1)
+            hazards = [hazards[0] * event_share, hazards[0] * (1 - event_share)]
+        ratios = (own / whole for own, whole in zip(hazards, self.hazard, strict=True))
+        return [np.log((np.minimum(r, LARGEST_RATIO) + CUSHION) / (1 + CUSHION)) for r in ratios]
+
+    def curves(self, log_ratios: Sequence[Array]) -> CurvesAt:
+        """The reverse of `log_ratios`. Within a period, a row's hazard follows the sample's."""
+        hazards = [
+            whole * np.exp(np.clip(logs, -LARGEST_LOG, LARGEST_LOG))
+            for whole, logs in zip(self.hazard, log_ratios, strict=True)
+        ]
+        total = hazards[0] + hazards[1] if len(hazards) > 1 else hazards[0]
+        before = _sums_before(total)
+
+        def one_cause(steps: Array) -> Curves:
+            period = self.period[steps]
+            survival = np.exp(-(pick(before, period) + pick(total, period) * self.share[steps]))
+            return Curves(1 - survival, survival)
+
+        if len(hazards) == 1:
+            return one_cause
+        reached, event_share = np.exp(-before), hazards[0] / total
+        earlier_risk = _sums_before(event_share * (reached - np.exp(-(before + total))))
+
+        def two_causes(steps: Array) -> Curves:
+            period, survival = self.period[steps], one_cause(steps).survival
+            rise = pick(event_share, period) * (pick(reached, period) - survival)
+            return Curves(pick(earlier_risk, period) + rise, survival)
+
+        return two_causes
+
+    def passed(self, step: Array) -> Array:
+        """(rows, periods): the share of each period's hazard that is past at these steps."""
+        position = (self.period + self.share).astype("f4")
+        return np.clip(position[step, None] - np.arange(self.count, dtype="f4"), 0, 1)
+
+    def exposure(self, sample: Sample, cause: int, log_ratios: Array | None) -> Exposure:
+        """The hazard that each row lived through, if it had these ratios. `cause` is from 0."""
+        step, period = sample.step.astype(int), self.period[sample.step]
+        earlier, fails = step - (sample.status != CENSORED), sample.status == cause + 1
+        rows, lived = np.arange(step.size), self.passed(earlier)
+        last = self.share[step] - np.where(self.period[earlier] == period, self.share[earlier], 0)
+        if sample.delayed:
+            lived -= self.passed(sample.entry)
+        if sample.causes > 1:  # a row that ends by the other cause lives through half of that step
+            lived[rows, period] += np.where(fails, 0, last / 2)
+        whole = self.hazard[cause].astype("f4")
+        hazard = np.broadcast_to(
+            whole if log_ratios is None else whole * np.exp(log_ratios), lived.shape
+        )
+        survived = np.zeros((step.size, padded(self.count)), "f4")
+        np.multiply(lived * sample.weight[:, None], hazard, out=survived[:, : self.count])
+        fatal = np.maximum(last * hazard[rows, period], LEAST_HAZARD).astype("f4")
+        return Exposure(survived, fatal, period.astype("u2"), sample.weight * fails)
+
+
+def _sums_before(amounts: Array) -> Array:
+    return np.insert(np.cumsum(amounts[..., :-1], axis=-1), 0, 0, axis=-1)

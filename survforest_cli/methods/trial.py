@@ -1,0 +1,48 @@
+"""The training rows and steps on which out-of-bag predictions are scored while fitting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.features.cohort import Inputs
+from survforest_cli.kernels.types import CENSORED, Array, Sample
+from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.time_grid import TimeGrid
+
+MOST_ROWS = 20_000  # enough to tune, recalibrate and blend by
+QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the event times
+
+
+class Trial(NamedTuple):
+    """Some of a sample's rows, and what is known of them at a few steps."""
+
+    sample: Sample  # the whole of it
+    grid: TimeGrid
+    inputs: Inputs  # of its `spread_rows`
+    steps: Array
+    case: Array  # (rows, steps): whether the event had happened
+    weight: Array  # (rows, steps): censoring weights; each column adds up to 1
+
+    def scaled_brier(self, risk: Array) -> float:
+        """Of (rows, steps) of risks, over the steps together."""
+        errors = self.case - risk, self.case - (self.weight * self.case).sum(0)
+        own, null = ((self.weight * np.square(error)).sum() for error in errors)
+        return float(1 - own / max(null, 1e-300))
+
+
+def spread_rows(sample: Sample) -> Array:
+    """The rows of a small sample, or some of a large one's, spread evenly over time."""
+    return np.arange(0, sample.step.size, -(-sample.step.size // MOST_ROWS))
+
+
+def new_trial(sample: Sample, grid: TimeGrid) -> Trial:
+    """A trial on the `spread_rows`, at five quantiles of the event times."""
+    rows, steps = sample.take(spread_rows(sample)), np.unique(grid.steps_reaching(QUANTILES))
+    # Censoring at a step comes after it, so those rows are known to be event-free there.
+    time = rows.step + 0.5 * (rows.status == CENSORED)
+    entry = rows.entry.astype(float) if rows.delayed else None
+    outcome = Outcome(time, rows.status, rows.weight.astype(float), rows.subject, entry)
+    known = list(map(CensoringWeights(outcome).known_at, steps))
+    case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
+    return Trial(sample, grid, Inputs(rows.x, rows.subject), steps, case, weight)
