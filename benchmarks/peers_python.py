@@ -57,6 +57,58 @@ class Sksurv:
         self.joblib.Parallel(self.threads, "threading")(map(self.joblib.delayed(path), range(6)))
 
 
+class Lightgbm:
+    """A discrete hazard model on person-period rows, stopped early on a fifth of the subjects."""
+
+    def __init__(self, threads):
+        import lightgbm
+
+        self.package = lightgbm
+        self.params = {"objective": "binary", "num_leaves": 31, "learning_rate": 0.05}
+        self.params |= {"lambda_l2": 10, "num_threads": threads, "verbose": -1}
+
+    def fit(self, x, data):
+        time, event = data.time.to_numpy(), data.event.to_numpy() == 1
+        self.ends = np.unique(np.quantile(time[event], np.arange(1, 21) / 20))
+        last = np.searchsorted(self.ends, time)
+        # A censored row counts in its last period if it got through half of it.
+        middles = np.r_[(self.ends + np.r_[0, self.ends[:-1]]) / 2, np.inf]
+        periods = last + (event | (time > middles[last]))
+        row = np.repeat(np.arange(len(x)), periods)
+        period = np.arange(row.size) - np.repeat(np.cumsum(periods) - periods, periods)
+        rows, failed = np.c_[x[row], period].astype("f4"), event[row] & (period == last[row])
+        held, lgb = row % 5 == 0, self.package
+        train = lgb.Dataset(rows[~held], failed[~held])
+        judge, stop = (
+            train.create_valid(rows[held], failed[held]),
+            lgb.early_stopping(30, verbose=False),
+        )
+        self.model = lgb.train(self.params, train, 3000, [judge], callbacks=[stop])
+
+    def predict(self, x, at):
+        needed = min(np.searchsorted(self.ends, at.max()) + 1, self.ends.size)
+        hazards = [self.model.predict(np.c_[x, np.full(len(x), k)]) for k in range(needed)]
+        knots = np.r_[0, self.ends[:needed]]
+        passed = np.clip((at[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+        return -np.expm1(passed @ np.log1p(-np.array(hazards))).T
+
+
+class SurvivalBoost:
+    def __init__(self, threads):
+        import hazardous
+
+        self.model = hazardous.SurvivalBoost(show_progressbar=False, random_state=1)
+
+    def fit(self, x, data):
+        self.model.fit(x, pd.DataFrame({"event": data.event, "duration": data.time}))
+
+    def predict(self, x, at):
+        return 1 - self.model.predict_survival_function(x, at)
+
+
+PEERS = {"rftvc": Rftvc, "sksurv": Sksurv, "lightgbm": Lightgbm, "hazardous": SurvivalBoost}
+
+
 @contextlib.contextmanager
 def timed(name):
     print("begin", os.getpid(), name, flush=True)
@@ -109,7 +161,7 @@ def run(peer, task, train):
 
 
 def main(request):
-    peer, train = {"rftvc": Rftvc, "sksurv": Sksurv}[request["peer"]](request["threads"]), None
+    peer, train = PEERS[request["peer"]](request["threads"]), None
     for job in request["jobs"]:
         if "train" in job:
             train = pd.read_csv(job["train"])

@@ -104,3 +104,48 @@ def time_varying(subjects, seed):
         alive = alive[wait >= 2]
         x[:, 0] = 0.5 * x[:, 0] + np.sqrt(0.75) * rng.standard_normal(subjects)
     return pd.concat(spans).sort_values(["id", "entry"], ignore_index=True)
+
+
+def _table(x):
+    return pd.DataFrame(x.round(4)).add_prefix("x")
+
+
+def _paper(name):
+    def draw(rng, rows):
+        x = correlated_normals(rng, rows, 25)
+        return _table(x), hazard_rate(x, name), 1.0
+
+    return draw
+
+
+def _rules(rng, rows):
+    """Thresholds, a category of 40 levels, and hazards that cross."""
+    x = rng.standard_normal((rows, 30))
+    region, plan = rng.integers(40, size=rows), rng.integers(3, size=rows)
+    effect = 1.2 * (x[:, 0] > 1) - 0.9 * (abs(x[:, 1]) < 0.4) + (x[:, 2] > 0) * (x[:, 3] < -0.3)
+    effect += 0.5 * np.sin(3 * x[:, 4]) + 0.4 * x[:, 5] * (plan == 0)
+    effect += np.random.default_rng(9).normal(0, 0.4, 40)[region]
+    table = _table(x).assign(region=[f"r{i}" for i in region], plan=[f"p{i}" for i in plan])
+    return table, np.exp(effect) / 25, np.array([0.6, 1, 1.8])[plan]
+
+
+def _sparse(rng, rows):
+    """Three columns of 200 matter."""
+    x = rng.standard_normal((rows, 200))
+    return _table(x), np.exp(0.9 * x[:, 0] - 0.6 * (x[:, 1] ** 2 - 1) + (x[:, 2] > 0.5)) / 20, 1.0
+
+
+def _additive(rng, rows):
+    x = rng.standard_normal((rows, 20))
+    effect = 0.5 * x[:, 0] + 0.35 * (x[:, 1] ** 2 - 1) + 0.6 * np.tanh(2 * x[:, 2])
+    return _table(x), np.exp(effect + 0.5 * abs(x[:, 3]) + 0.15 * x[:, 4:12].sum(1)) / 25, 1.0
+
+
+# Each gives the features, and the rate and shape of every row's Weibull time.
+RUGGED = {
+    "B": _paper("B"),
+    "C": _paper("C"),
+    "rules": _rules,
+    "sparse": _sparse,
+    "additive": _additive,
+}

@@ -92,6 +92,16 @@ def main_job():
     print(f"\nThe model takes {Path(model()).stat().st_size / 1e6:.1f} MB.")
 
 
+def boosting():
+    print_head("The default beside boosting", *COLUMNS)
+    for rows in (10_000, 100_000):
+        peers = {"lightgbm": peer("lightgbm", table(rows), task("predict", table(100_000), AT))}
+        compare(f"fit {rows:,} rows", ours(f"fit {table(rows)} -o b.sforest"), peers)
+        scoring = ours(f"predict b.sforest {table(100_000)} {HORIZONS}")
+        compare("its predictions for 100,000 rows", scoring, peers, "predict")
+        compare("fit, boosted", ours(f"fit {table(rows)} --method boosted"), peers)
+
+
 def start_up():
     print_head("Start-up", "Job", "Seconds", "Against a script that runs one cached function")
     Path("bare.py").write_text("import numba\n@numba.njit(cache=True)\ndef f(x): return x\nf(1)\n")
@@ -245,6 +255,7 @@ if __name__ == "__main__":
     in_scratch_folder(
         {
             "main": main_job,
+            "boosting": boosting,
             "start": start_up,
             "methods": methods,
             "large": large,

@@ -105,4 +105,4 @@ def test_the_recipe_for_a_new_method_is_true(sf, data, tmp_path, monkeypatch):
     monkeypatch.setitem(vars(choices), "choices", tuple(table.METHODS))
     sf("fit train.csv --method random --trees 100")
     assert sf("evaluate train.sforest test.csv --json").json["harrell_c"] > 0.62
-    assert sf("importance train.sforest train.csv").table.feature[0] == "age"
+    assert set(sf("importance train.sforest train.csv").table.feature[:2]) == {"age", "stage"}

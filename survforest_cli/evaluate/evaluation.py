@@ -132,9 +132,27 @@ def _evaluate(
             add_intervals(report, outcome, predicted, options, workers)
         return report
 
+    _warn_of_dependent_entry(outcome, predicted.ranking[:, 0])
     subgroups = _subgroups(table, outcome, options.by) if options.by else ()
     groups = {name: report_of(outcome.take(rows), predicted.take(rows)) for name, rows in subgroups}
     return Evaluation(sample, report_of(outcome, predicted), groups, options, outcome, predicted)
+
+
+def _warn_of_dependent_entry(outcome: Outcome, score: Array) -> None:
+    """Censoring weights let early entrants stand in for late ones, so the two must be alike."""
+    if outcome.entry is None or outcome.start_stop:
+        return
+    # Among those at risk at one moment, independent entry says nothing of the risk.
+    moment = np.quantile(outcome.entry, 0.75)
+    rows = (outcome.entry <= moment) & (moment < outcome.time)
+    if rows.any() and np.ptp(outcome.entry[rows]) and np.ptp(score[rows]):
+        correlation = np.corrcoef(outcome.entry[rows], score[rows])[0, 1]
+        if abs(correlation) > max(0.2, 4 / np.sqrt(rows.sum())):
+            log.warning(
+                f"Entry depends on the risk (correlation {correlation:.2f}), which biases AUC, "
+                "Brier scores and calibration. Trust Harrell's C, or use --by with groups that "
+                "enter alike."
+            )
 
 
 def _subgroups(table: Table, outcome: Outcome, by: str) -> Iterator[tuple[str, Array]]:

@@ -2,26 +2,19 @@
 
 import dataclasses
 
-import numpy as np
-
-from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.cohort import Cohort
-from survforest_cli.features.fingerprints import hash_numbers
-from survforest_cli.features.kinds import IDENTIFIERS, NAMED_ID, Selection, select_features
+from survforest_cli.features.keys import find_key, has_copies, refuse_repeats
+from survforest_cli.features.kinds import Selection, select_features
 from survforest_cli.features.leaks.search import find_leaks
-from survforest_cli.features.leaks.time import time_copies
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature
-from survforest_cli.io import cells
 from survforest_cli.io.table import Table
 from survforest_cli.parallel import Workers
-from survforest_cli.survival.lifetimes import is_subject_key
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import locate, read_outcome
 
-MOST_KEYS = 100  # columns that are tried as the subject key, text first
-FEWEST_SUBJECTS = 12
 LOW_EFFECTIVE_SHARE = 0.1  # of the rows; ordinary survey weights leave far more
 
 
@@ -42,7 +35,7 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
     """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
     table, outcome, roles = read_outcome(table, locate(table.header, roles))
     found = select_features(table, choice, roles.columns, outcome, workers)
-    if not roles.id and (key := _find_key(table, found, outcome)):
+    if not roles.id and (key := find_key(table, found, outcome)):
         log.warning(
             f"Rows that share a value of {quoted(key)} are one lifetime, so it is used as --id."
         )
@@ -51,7 +44,9 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
         return read_study(table, dataclasses.replace(roles, id=key), choice, workers)
     found = _without_leaks(found, outcome, table.header.source)
     cohort = Cohort(found.values, outcome)
-    copies = not roles.id and _has_copies(cohort)
+    copies = not roles.id and has_copies(cohort)
+    if not (roles.id or found.named):
+        refuse_repeats(found, outcome, table.header.source)
     if copies:
         log.info("Some rows are copies of others. They all count, but are resampled together.")
     if outcome.effective_size < LOW_EFFECTIVE_SHARE * len(outcome):
@@ -67,49 +62,16 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
     return Study(cohort, roles, found.features, left_out, table.header.na, table_columns, copies)
 
 
-def _find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
-    """The column that names the subjects, where some have several rows."""
-    labels = [
-        name
-        for name, why in found.left_out.items()
-        if why in IDENTIFIERS and cells.is_plain(table.column(name).type)
-    ]
-    keys = {name: cells.levels(table, name).code for name in labels[:MOST_KEYS]}
-    whole = ~(found.values[:, :16] % 1 > 0).any(1)  # a few rows rule out most measurements
-    many = [
-        at
-        for at in np.flatnonzero(whole).tolist()
-        if (feature := found.features[at]).high - feature.low >= FEWEST_SUBJECTS
-        and feature.name not in found.asked
-    ]
-    many = sorted(many, key=lambda at: found.features[at].kind != "category")[:MOST_KEYS]
-    for name, key in keys.items():
-        if is_subject_key(key, outcome):
-            return name
-    for at in many:
-        feature, values = found.features[at], found.values[at]
-        if is_subject_key(values, outcome):
-            copies = any(time_copies([feature], values[None], outcome))
-            if not (copies or feature.missing):
-                return feature.name
-    for name, key in keys.items():
-        if found.left_out[name] == NAMED_ID and key.max() + 1 < key.size:
-            log.warning(
-                f"Column {quoted(name)} repeats. If its rows belong together, name it in --id, "
-                "or out-of-bag accuracy will be too high."
-            )
-    return None
-
-
 def _without_leaks(found: Selection, outcome: Outcome, source: str) -> Selection:
     """Leave out the certain leaks, and warn of the doubtful. A feature asked for by name stays."""
     leaks = {} if found.named else find_leaks(found.features, found.values, outcome)
-    for name, leak in leaks.items():
+    for leak in dict.fromkeys(leaks.values()):
+        names = listing(name for name in leaks if leaks[name] == leak)
         if leak.certain:
-            log.warning(f"Left out {quoted(name)}: {leak.evidence}. --features brings it back.")
+            log.warning(f"Left out {names}: {leak.evidence}. --features brings it back.")
         else:
             log.warning(
-                f"Column {quoted(name)} may give the outcome away: {leak.evidence}. If it was "
+                f"Column {names} may give the outcome away: {leak.evidence}. If it was "
                 "recorded after follow-up began, use --exclude. If not, list it in --features."
             )
     found = found.without({name: leak.evidence for name, leak in leaks.items() if leak.certain})
@@ -117,10 +79,3 @@ def _without_leaks(found: Selection, outcome: Outcome, source: str) -> Selection
         reasons = (f"\n{quoted(name)}: {why}" for name, why in list(found.left_out.items())[:10])
         raise InputError(f"{source} has no usable feature.{''.join(reasons)}")
     return found
-
-
-def _has_copies(cohort: Cohort) -> bool:
-    """Whether whole rows repeat, as after a bad join or upsampling, and not just by chance."""
-    ascending = np.sort(cohort.hashes)
-    repeats = bool((ascending[1:] == ascending[:-1]).any())
-    return repeats and is_subject_key(hash_numbers(cohort.values), cohort.outcome)

@@ -13,7 +13,9 @@ from survforest_cli.kernels.types import CENSORED, COMPETING, EVENT, Array
 from survforest_cli.survival.options import OutcomeRoles
 
 # In a column of such a name, as in CDISC's CNSR, 1 often means that there was no event.
-CENSORING_NAME = re.compile(r"(?i)^cens|cnsr|censor")
+CENSORING_NAME = re.compile(
+    r"(?i)^cens|cnsr|censor|cens$|^(is|still)?[_. ]?(alive|survived|active|retained)$"
+)
 
 
 def missing_events(found: cells.Levels, roles: OutcomeRoles) -> Array:

@@ -96,7 +96,8 @@ def _from_periods(
     """Give entry times to rows that are periods 1, 2, 3 and so on of their subject."""
     entry, width = np.zeros(len(outcome)), outcome.time.min()
     entry[pairs.later] = outcome.time[pairs.earlier]
-    if width > 0 and np.allclose(outcome.time - entry, width, rtol=ROUNDING * 100, atol=0):
+    # Months may be written as rounded years, and a few rows may be absent.
+    if width > 0 and (abs(outcome.time - entry - width) < width / 4).mean() >= NEARLY_ALL:
         log.info(f"Each row is one period of its {quoted(roles.id)}, from the row before it.")
         status = outcome.status.copy()
         if np.array_equal(status[pairs.earlier], status[pairs.later]):
@@ -106,7 +107,8 @@ def _from_periods(
         raise InputError(
             f"{table.header.source}: an event is only ever on the last row of a "
             f"{quoted(roles.id)}, so its rows are parts of one lifetime.\n"
-            "Name the column of the times at which they start in --entry."
+            "Name the column of the times at which they start in --entry. Without one, each time "
+            "must be the end of a period, so number periods from 1."
         )
     return outcome
 
@@ -126,7 +128,8 @@ def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neig
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
     entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
-    joined = abs(gap) <= ROUNDING * previous_end
+    # Starts and ends may have been rounded to different places. A whole unit is never rounding.
+    joined = abs(gap) <= ROUNDING * previous_end + min(np.median(outcome.time - entry) / 100, 0.5)
     if (gap == 1).mean() >= NEARLY_ALL:
         log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
         joined |= gap == 1
@@ -139,7 +142,8 @@ def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neig
         if wrong.any():
             at = wrong.argmax()
             cause = f"this span of the subject {cause} row {table.rows[pairs.earlier[at]]}"
-            remedy = "A subject's spans must follow one another, and end at its first event."
+            remedy = "A subject's spans must follow one another, and end at its first event. "
+            remedy += "If the event can recur, delete the rows after the first."
             raise table.error(pairs.later[at], roles.entry or roles.time or "", cause, remedy)
     if gaps := np.unique(outcome.subject[pairs.later[~joined]]).size:
         log.warning(
@@ -183,7 +187,8 @@ def is_subject_key(key: Array, outcome: Outcome) -> bool:
     """Whether the rows that share a value of `key` are one lifetime, beyond any coincidence."""
     if not _may_be_key(key[:FIRST_ROWS], outcome.take(slice(FIRST_ROWS))):
         return False
-    outcome = dataclasses.replace(outcome, subject=np.unique(key, return_inverse=True)[1])
+    subject = np.unique(key, return_inverse=True, equal_nan=False)[1]
+    outcome = dataclasses.replace(outcome, subject=subject)
     pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
     if pairs.later.size == 0 or not _may_be_key(key, outcome):
         return False
@@ -191,17 +196,20 @@ def is_subject_key(key: Array, outcome: Outcome) -> bool:
         ends = outcome.time[pairs.earlier] * (1 - ROUNDING)
         apart = outcome.entry is None or bool((outcome.entry[pairs.later] >= ends).all())
         return apart and _evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_KEY
-    # A date of enrolment fixes the time of censoring, so only events are evidence.
-    failed = pairs.later[outcome.status[pairs.later] != CENSORED]
-    one_each = failed[np.unique(outcome.subject[failed], return_index=True)[1]]
     _, which, ties = np.unique(outcome.time, return_inverse=True, return_counts=True)
-    return bool(-np.log(ties[which[one_each]] / len(outcome)).sum() > EVIDENCE_FOR_KEY)
+    one_each = pairs.later[np.unique(outcome.subject[pairs.later], return_index=True)[1]]
+    evidence = -np.log(ties[which[one_each]] / len(outcome))
+    failed = np.bincount(outcome.subject, outcome.status)[outcome.subject[one_each]] > 0
+    # A date of enrolment fixes the time of censoring, so some of the evidence must be events.
+    return bool(evidence[failed].sum() > EVIDENCE_FOR_LAYOUT and evidence.sum() > EVIDENCE_FOR_KEY)
 
 
 def _may_be_key(key: Array, outcome: Outcome) -> bool:
-    """Rows with one key share their whole outcome, or else no event comes before the last."""
+    """Rows with one key share their outcome, or else no event comes before the last."""
     earlier, later = Neighbours.of(key, outcome.time, outcome.status)
     same_time = outcome.time[earlier] == outcome.time[later]
-    differs = ~same_time | (outcome.status[earlier] != outcome.status[later])
+    differs = ~same_time
+    if outcome.status[earlier].any():  # unless the event is marked on one row alone
+        differs |= outcome.status[earlier] != outcome.status[later]
     shares_outcome = differs.sum() <= later.size / 50  # one pair in 50 may be a typing mistake
     return bool(shares_outcome or not (same_time.any() or outcome.status[earlier].any()))

@@ -16,7 +16,8 @@ from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 
 USUAL_NAMES = {"time": ("time", "duration"), "event": ("event", "status")}
-FEWEST_ALIKE = 5  # blank times that must fill a whole event value before that is a pattern
+# Blank times are a pattern if one event value has this many, and this much more than its share.
+FEWEST_ALIKE, EXCESS_SHARE = 5, 0.2
 
 
 def locate(header: Header, roles: OutcomeRoles) -> OutcomeRoles:
@@ -73,7 +74,8 @@ def _check_incomplete(
     for at, level in enumerate(events.names):
         rows = (events.code == at) & ~no_event
         blank = (no_time & rows).sum()
-        if blank >= max(FEWEST_ALIKE, NEARLY_ALL * rows.sum()) and not no_time.all():
+        usual = no_time[~rows].sum() / max((~rows).sum(), 1)
+        if blank >= max(FEWEST_ALIKE, (usual + EXCESS_SHARE) * rows.sum()) and not no_time.all():
             cause = (
                 f"the time is missing in {blank:,} of the {rows.sum():,} rows "
                 f"where {quoted(roles.event)} is {quoted(level)}"
@@ -83,6 +85,10 @@ def _check_incomplete(
             remedy += f"It seems to be in {quoted(elsewhere)}; merge the two. " if elsewhere else ""
             remedy += "Dropping these rows would bias every risk."
             raise table.error((no_time & rows).argmax(), roles.time or "", cause, remedy)
+    if no_event.sum() >= FEWEST_ALIKE and np.unique(events.code[~no_event]).size == 1:
+        cause = f"the event is missing in {counted(int(no_event.sum()), 'row')}, and the rest agree"
+        remedy = "If these rows are censored, fill in a value that says so, such as 0."
+        raise table.error(no_event.argmax(), roles.event or "", cause, remedy)
     if not roles.drop_incomplete or incomplete.all():
         cause = f"the {noun} is missing; in all, {counted(count, 'row')} without a time or an event"
         raise table.error(first, name, cause, "Fill them in, or add --drop-incomplete.")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import FRAME, METHODS, cohort, fit, noise, options, small
@@ -117,3 +118,13 @@ def test_an_option_does_what_it_says_or_is_refused(sf, data, refused):
     sf("fit train.csv --method discrete --trees 9")
     sf("predict train.sforest test.csv --type hazard --plot p.svg")
     assert "Predicted hazard" in Path("p.svg").read_text()
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_entry_that_depends_on_the_risk_is_named(sf, dependent):
+    rng = np.random.default_rng(0)
+    rate = np.exp(rng.normal(size=3000)) / 10
+    entry = rng.uniform(0, 2, 3000) + 2 * dependent * (rate > 0.1)
+    table = pd.DataFrame({"time": rng.exponential(1 / rate), "event": 1, "entry": entry})
+    table.assign(risk_5=-np.expm1(-5 * rate)).query("entry < time").to_csv("s.csv", index=False)
+    assert ("Entry depends on the risk" in sf("evaluate s.csv --entry entry").err) == dependent

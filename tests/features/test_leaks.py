@@ -37,6 +37,10 @@ LEAKS = {
     },
     "recoded as numbers": lambda d, rng: {"a": d.event + 2 * rng.integers(0, 2, ROWS)},
     "recoded with slips": lambda d, rng: {"a": np.where(d.index < 2, 1 - d.event, d.event)},
+    "recoded as wide codes": lambda d, rng: {"a": 10 * d.event + 20 * rng.integers(0, 4, ROWS)},
+    "recoded with blanks": lambda d, rng: {"a": d.event.where(rng.random(ROWS) < 0.9)},
+    "recorded twice": lambda d, rng: {"a": np.where(d.index < 16, 1 - d.event, d.event)},
+    "blank after the end": lambda d, rng: {"a": d.year.where(d.time > 10)},
     "an amount only for events": lambda d, rng: {"a": d.event * rng.uniform(1, 99, ROWS)},
     "a threshold": lambda d, rng: {"a": 30 * d.event + rng.uniform(0, 29, ROWS)},
     "filled for events": lambda d, rng: {"a": np.where(d.event, rng.normal(size=ROWS), np.nan)},
@@ -112,3 +116,11 @@ def test_honest_features_raise_no_alarm(sf, seed):
 def test_a_yes_no_column_is_a_feature_whatever_its_name(sf):
     summary, notes = fit(sf, honest().assign(PID=["yes", "no"] * (ROWS // 2)))
     assert summary["features"][-1]["name"] == "PID" and "warning" not in notes
+
+
+@pytest.mark.parametrize("end", [40, np.inf])
+def test_a_near_copy_of_the_time_is_found_with_no_dropouts(sf, end):
+    rng = np.random.default_rng(2)
+    frame = honest().assign(**censored(rng, rng.exponential(30, ROWS), np.full(ROWS, end)))
+    summary, _ = fit(sf, frame.assign(days=30 * frame.time + rng.integers(-2, 3, ROWS)))
+    assert [item["name"] for item in summary["left_out"]] == ["days"]

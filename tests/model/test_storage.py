@@ -135,4 +135,5 @@ def test_a_model_can_be_recalibrated_after_the_fact_and_again(path):
     forest.model_ = dataclasses.replace(forest.model_, fitted=twice)
     forest.save(path)
     after = load(path).predict(NEW.assign(site="a"), at=5, type="cumhaz")
-    assert after.cumhaz_5.tolist() == pytest.approx((3 * before.cumhaz_5).tolist(), abs=1e-5)
+    alive = before.cumhaz_5 < 5  # three times a larger one leaves no survival to take the log of
+    assert after.cumhaz_5[alive].tolist() == pytest.approx([*3 * before.cumhaz_5[alive]], abs=1e-5)

@@ -139,3 +139,28 @@ def test_a_censoring_flag_is_refused_until_its_meaning_is_given(sf, name):
 def test_unmatched_letters_in_the_event_column_stay_apart(sf):
     frame = PEOPLE.assign(event=np.where(PEOPLE.event, "F", "N"))
     assert fit(sf, frame, "--event-value F").json["events"] == PEOPLE.event.sum()
+
+
+def test_a_key_is_found_when_only_the_last_row_marks_the_event(sf):
+    rows = repeated(PEOPLE).rename(columns={"id": "account"})
+    rows = rows.assign(
+        account=rows.index * 7919 % 1009, event=rows.event * ~rows.index.duplicated("last")
+    )
+    summary = fit(sf, rows).json
+    assert (summary["rows"], summary["events"]) == (300, PEOPLE.event.sum())
+
+
+def test_repeats_are_refused_if_no_column_names_every_subject(sf, refused):
+    rows = repeated(noise(300, 2).assign(key=[f"K-{n}" for n in range(300)]))
+    rows = rows.assign(lab=np.random.default_rng(0).normal(size=len(rows)))
+    rows.drop(columns="key").to_csv("unnamed.csv", index=False)
+    refused("fit unnamed.csv", "repeat one subject", "--id")
+    rows.assign(key=["", *rows.key[1:]]).to_csv("blank.csv", index=False)
+    refused("fit blank.csv", "'key'", "the ID is missing")
+
+
+def test_periods_may_be_rounded(sf):
+    rows = periods().drop(columns="start")
+    summary = fit(sf, rows.assign(time=(rows.time / 12).round(2)), "--id id").json
+    exact = fit(sf, rows, "--id id").json["out_of_bag"]["harrell_c"]
+    assert summary["out_of_bag"]["harrell_c"] == pytest.approx(exact, abs=0.01)

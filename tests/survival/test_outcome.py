@@ -46,3 +46,12 @@ def test_time_zero_is_accepted(sf, method):
 def test_start_stop_rows_without_entry_are_refused(sf):
     frame = pd.concat([cohort(50).assign(start=0, time=1, event=0), cohort(50).assign(start=0.5)])
     assert "--entry" in fit(sf, frame, "--id id", status=2).err
+
+
+def test_blanks_that_belong_to_the_censored_are_never_dropped(sf, refused):
+    frame = cohort(300)
+    frame.assign(event=frame.event.where(frame.event == 1)).to_csv("events.csv", index=False)
+    refused("fit events.csv --drop-incomplete", "If these rows are censored")
+    blank = (frame.event == 0) & (frame.index % 2 == 0)
+    frame.assign(time=frame.time.mask(blank)).to_csv("times.csv", index=False)
+    refused("fit times.csv --drop-incomplete", "would bias")

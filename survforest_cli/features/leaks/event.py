@@ -13,6 +13,7 @@ Finding = tuple[int, str, bool]  # the feature's position, the evidence, and whe
 
 EVIDENCE = 14.0  # -log of the chance of a coincidence: about one table in a million
 SLIPS = 0.02  # the share of rows that may break a pattern, as mistakes in typing do
+DISAGREEMENTS = 0.15  # the share by which two records of one event may differ
 MOST_ROWS, FIRST_ROWS = 50_000, 64
 # A column's values are sorted into groups. Few values get a group each. Of many, the smallest
 # and largest do, since "none" is usually one of those, and the rest share one.
@@ -24,8 +25,10 @@ def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) ->
     """The features whose values tell the rows with an event from the rest too well."""
     rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
     values, outcome = values[:, rows], outcome.take(rows)
-    columns, group, one_each = _grouped(features, values)
+    columns, group = _grouped(features, values)
     needed = EVIDENCE + math.log(len(features))
+    for at in _blank_after_the_end(group, outcome.time, needed):
+        yield columns[at], "blank in just the rows whose follow-up ended first", True
     event, ended = outcome.status == EVENT, outcome.status != CENSORED
     for side in [event] if np.array_equal(event, ended) else [event, ended]:
         fewer = min(side.sum(), (~side).sum())
@@ -36,10 +39,15 @@ def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) ->
         ways = math.lgamma(side.size + 1) - math.lgamma(fewer + 1)
         ways -= math.lgamma(side.size - fewer + 1)
         beyond_chance = ways - math.log(2) * counts.any(0).sum(1) > needed
-        wrong = counts.min(0).sum(1)
-        for at in np.flatnonzero(beyond_chance & (wrong <= SLIPS * fewer)).tolist():
-            right = f"{side.size - wrong[at]:,} of {side.size:,} rows"
-            yield columns[at], f"it tells whether the event happened, in {right}", True
+        # Blanks may fall on both sides, if there are few of them.
+        mixed = counts.min(0)
+        blanks = mixed[:, MISSING] * (4 * counts[:, :, MISSING].sum(0) < side.size)
+        wrong = mixed.sum(1) - blanks
+        for at in np.flatnonzero(beyond_chance & (wrong <= DISAGREEMENTS * fewer)).tolist():
+            says_event = (counts[1, at] > counts[0, at])[group[at]]
+            certain = wrong[at] <= SLIPS * fewer or _knows_censoring(says_event, side, outcome)
+            right = f"{side.size - mixed[at].sum():,} of {side.size:,} rows"
+            yield columns[at], f"it tells whether the event happened, in {right}", certain
         for at in _separating(values, side) if ways > needed else ():
             yield at, "its values for events and for the rest do not overlap", True
         for at, which, has_event in _one_sided(counts, group, side, outcome, needed):
@@ -49,12 +57,13 @@ def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) ->
                 most = 2 * filled.sum() >= counts[has_event, at].sum()
                 yield columns[at], f"it is filled only for {whom} ({filled.sum():,})", most
             else:
-                value, count = _describe(feature, which, one_each[at]), counts[has_event, at, which]
+                value = _describe(feature, values[columns[at], group[at] == which], which)
+                count = counts[has_event, at, which]
                 yield columns[at], f"it is {value} only for {whom} ({count:,})", False
 
 
-def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array, Array]:
-    """The columns that have ties or gaps, their rows' groups, and if each value has its own."""
+def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array]:
+    """The columns that have ties or gaps, and their rows' groups."""
     low, high, gaps = np.array([(f.low, f.high, f.missing) for f in features]).T[..., None]
     first = values[:, :FIRST_ROWS]
     one_each = (high - low < MOST_GROUPS) & ~(first % 1 > 0).any(1, keepdims=True)
@@ -63,11 +72,32 @@ def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array, 
     x, low, high, one_each = values[columns], low[columns], high[columns], one_each[columns]
     extreme = np.where(x == low, SMALLEST, np.where(x == high, LARGEST, BETWEEN))
     group = np.where(one_each, x - low, extreme)
+    distinct = (np.diff(np.sort(x[:, :FIRST_ROWS]), axis=1) > 0).sum(1)
+    for at in np.flatnonzero(~one_each[:, 0] & (distinct < FIRST_ROWS // 4)).tolist():
+        codes, own = np.unique(x[at], return_inverse=True)  # such as 10, 20 and 99
+        if codes.size <= MOST_GROUPS:
+            group[at] = own
     group[np.isnan(x)] = MISSING
     for at, column in enumerate(columns.tolist()):
         if "" in (levels := features[column].levels):
             group[at, x[at] == levels.index("")] = MISSING
-    return columns, group.astype(np.uint8), one_each[:, 0]
+    return columns, group.astype(np.uint8)
+
+
+def _blank_after_the_end(group: Array, time: Array, needed: float) -> Iterator[int]:
+    """Columns such as "employed in week 20", which is blank for those who had left by then."""
+    blank = group == MISSING
+    for at in np.flatnonzero(blank.any(1) & ~blank.all(1)).tolist():
+        latest = time[blank[at]].max()
+        evidence = -math.log((time <= latest).mean()) * blank[at].sum()
+        if latest <= time[~blank[at]].min() and evidence > needed:
+            yield at
+
+
+def _knows_censoring(says_event: Array, side: Array, outcome: Outcome) -> bool:
+    """Whether it spares those who were censored early, which an honest feature cannot foresee."""
+    early = says_event[~side & (outcome.time < np.median(outcome.time[side]))]
+    return bool(early.size * says_event.mean() > EVIDENCE and early.mean() < says_event.mean() / 4)
 
 
 def _tally(group: Array) -> Array:
@@ -107,12 +137,12 @@ def _expected_events(outcome: Outcome, failed: Array) -> Array:
     return exposure * failed.sum() / max(exposure.sum(), 1e-300)
 
 
-def _describe(feature: Feature, group: int, one_each: bool) -> str:
+def _describe(feature: Feature, values: Array, group: int) -> str:
     if group == MISSING:
         return "missing"
-    if not one_each and group == BETWEEN:
+    if np.unique(values).size != 1:
         return "any of its rarer values"
-    value = feature.low + group if one_each else (feature.low, feature.high)[group]
+    value = values[0]
     if feature.kind == "boolean":
         return "set" if value else "not set"
     return repr(feature.levels[int(value)][:60]) if feature.levels else f"{value:g}"

@@ -19,15 +19,16 @@ MOST_ROWS, MOST_COLUMNS, SCREENED_ROWS = 1000, 128, 64
 FEWEST_ROWS = 15  # on which a relation is judged
 # Correlations with the time: one worth a closer look, a suspicious one, and a damning one.
 NOTABLE, SUSPECT, DAMNING = 0.25, 0.6, 0.8
+SUSPECT_UNCENSORED, DAMNING_UNCENSORED = 0.7, 0.98  # where only events vary in their times
 PAIR_FIT, PAIR_FIT_UNCENSORED = 0.85, 0.99  # the R² at which two columns give the time
-EQUAL_SHARE = 0.15  # of the rows, in which another endpoint's time equals ours
+EQUAL_SHARE = 0.1  # of the rows, in which another endpoint's time equals ours
 
 
 def time_copies(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
     """Features that only restate the time: in other units, rounded, or in bands."""
     columns, x, outcome = _suspects(features, values, outcome)
     for at in np.flatnonzero(abs(_correlations(x, _ranks(outcome.time)[None])) > NOTABLE):
-        if _is_monotone(x[at], outcome.time):
+        if is_monotone(x[at], outcome.time):
             yield columns[at], "a copy of the time", True
 
 
@@ -38,22 +39,34 @@ def time_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> 
     columns, x, outcome = _suspects(features, values, outcome)
     own = [features[column] for column in columns]
     lived = outcome.time - outcome.start
-    sides = [outcome.status != CENSORED, outcome.status == CENSORED]
-    sides = [rows for rows in sides if rows.sum() >= FEWEST_ROWS and np.ptp(lived[rows])]
+    sides = _sides(outcome)
     notable = abs(_correlations(x, _ranks(lived)[None])[:, 0]) > NOTABLE
     cleared = np.isin(columns, [column for column, _, _ in copies], invert=True)
     for at in np.flatnonzero(cleared & (notable | ~(x > outcome.time).any(1))).tolist():
         found = list(_other_time(own, x, at, outcome) if own[at].kind == "number" else ())
         cleared[at] = not found
-        yield from ((columns[which], evidence, True) for which, evidence in found)
+        yield from ((columns[which], evidence, certain) for which, evidence, certain in found)
     numbers = np.flatnonzero(cleared & [feature.kind == "number" for feature in own])
     for at, evidence in _pairs([own[at] for at in numbers], x[numbers], lived, sides):
         yield columns[numbers[at]], evidence, True
-    for at in np.flatnonzero(notable).tolist() if len(sides) == 2 else ():
+    both = len(sides) == 2
+    suspect, damning = (SUSPECT, DAMNING) if both else (SUSPECT_UNCENSORED, DAMNING_UNCENSORED)
+    for at in np.flatnonzero(notable).tolist() if sides else ():
         weakest, least = _rank_correlation(x[at], lived, sides)
-        if least > SUSPECT:
-            evidence = "it follows the time among events and censored rows alike "
-            yield columns[at], f"{evidence}(rank correlation {weakest:.2f})", least > DAMNING
+        if least > suspect:
+            how = "among events and censored rows alike" if both else "very closely"
+            evidence = f"it follows the time {how} (rank correlation {weakest:.2f})"
+            yield columns[at], evidence, least > damning
+
+
+def _sides(outcome: Outcome) -> list[Array]:
+    """The rows with an event, and the censored ones, if enough of them differ in their times."""
+    lived, censored = outcome.time - outcome.start, outcome.status == CENSORED
+    dropouts = censored & (lived < lived.max())  # the rest all saw the study end
+    sides = [rows for rows in (~censored, dropouts) if rows.sum() >= FEWEST_ROWS]
+    sides = [rows for rows in sides if np.ptp(lived[rows])]
+    # A date of enrolment rightly follows the censored rows, so they cannot speak alone.
+    return sides if sides and not censored[sides[0]].any() else []
 
 
 def _suspects(
@@ -97,7 +110,8 @@ def _correlations(one: Array, other: Array) -> Array:
     return standardised(one) @ standardised(other).T
 
 
-def _is_monotone(column: Array, time: Array) -> bool:
+def is_monotone(column: Array, time: Array) -> bool:
+    """Whether a column only rises, or only falls, with the time."""
     known = ~np.isnan(column)
     column, time = column[known], time[known]
     if column.size - np.unique(column, return_counts=True)[1].max(initial=0) < FEWEST_ROWS:
@@ -118,13 +132,13 @@ def _rank_correlation(column: Array, time: Array, sides: list[Array]) -> tuple[f
         # Two standard errors down, on the scale of Fisher's z.
         found.append((rho, math.tanh(math.atanh(0.9999 * abs(rho)) - 2 / math.sqrt(rows.sum()))))
     weakest, least = min(found, key=lambda pair: pair[1])
-    return weakest, least if found[0][0] * found[1][0] > 0 else 0.0
+    return weakest, least if found[0][0] * found[-1][0] > 0 else 0.0
 
 
 def _other_time(
     features: Sequence[Feature], x: Array, at: int, outcome: Outcome
-) -> Iterator[tuple[int, str]]:
-    """A column that is always on one side of the time, with any flag that belongs to it."""
+) -> Iterator[Finding]:
+    """A column that often equals the time, or never passes it, with any flag that belongs to it."""
     known = ~np.isnan(x[at]) & (outcome.time > 0)
     if known.sum() < FEWEST_ROWS:
         return
@@ -136,34 +150,44 @@ def _other_time(
         # A loan's term also bounds its time and often equals it, but has few values.
         varied = np.unique(time[equal]).size >= max(min(10, np.unique(time).size - 1), 4)
         one_side = min(before.sum(), after.sum()) <= SLIPS * (~equal).sum()
-        if equal.mean() >= EQUAL_SHARE and varied and one_side:
-            never = "after" if before.sum() > after.sum() else "before"
-            evidence = f"equal to ours in {equal.mean():.0%} of rows, and never {never} it"
-            yield at, f"another endpoint's time: {evidence}"
+        by_chance = (column == np.roll(time, time.size // 3)).mean()
+        exact = factor == 1 and equal.mean() > 10 * by_chance
+        if equal.mean() >= EQUAL_SHARE and varied and (one_side or exact):
+            never = f", and never {'after' if before.sum() > after.sum() else 'before'} it"
+            evidence = f"equal to ours in {equal.mean():.0%} of rows{never if one_side else ''}"
+            yield at, f"another endpoint's time: {evidence}", True
             quiet = equal & (outcome.status[known] == CENSORED)
-            for flag in _flags(features, x[:, known], quiet, ~equal):
-                yield flag, f"the event flag of {quoted(features[at].name)}"
+            yield from _flags(features, x[:, known], at, quiet, ~equal)
             return
     # By chance, each value would pass the time of this share of the rows.
     passes = np.searchsorted(np.sort(time), column).sum() / time.size
     has_entry = outcome.entry is not None
     if not has_entry and (column <= time).all() and passes > EVIDENCE:
-        yield at, "it is never after the time. If it holds entry times, name it in --entry"
+        yield at, "it is never after the time. If it holds entry times, name it in --entry", True
+        near = column > 0.9 * time  # another endpoint may have been rounded down
+        yield from _flags(
+            features, x[:, known], at, near & (outcome.status[known] == CENSORED), ~near
+        )
 
 
-def _flags(features: Sequence[Feature], x: Array, quiet: Array, apart: Array) -> Iterator[int]:
-    """Two-valued columns that mark the other endpoint.
+def _flags(
+    features: Sequence[Feature], x: Array, other: int, quiet: Array, apart: Array
+) -> Iterator[Finding]:
+    """Two-valued columns that mark the endpoint whose time is column `other`.
 
     In `quiet` rows neither endpoint happened, and in rows `apart` one came before the other.
     """
     if min(quiet.sum(), apart.sum()) < FEWEST_ROWS:
         return
+    error = 0.5 * math.sqrt(1 / quiet.sum() + 1 / apart.sum())  # of a difference in shares, at most
     for at, feature in enumerate(features):
         if feature.high - feature.low == 1:
-            shares = [(x[at, rows] == feature.high).mean() for rows in (quiet, apart)]
-            at_rest, marked = shares if shares[0] < 0.5 else 1 - np.array(shares)
-            if (marked >= 1 - SLIPS and at_rest < 0.3) or (at_rest == 0 and marked > 0.3):
-                yield at
+            at_rest, marked = ((x[at, rows] == feature.high).mean() for rows in (quiet, apart))
+            gap, name = abs(marked - at_rest), quoted(features[other].name)
+            if gap > max(0.5, 4 * error) or (at_rest in (0, 1) and gap > 0.3):
+                yield at, f"the event flag of {name}", True
+            elif at == other + 1 and gap > 2 * error:  # a flag usually stands after its time
+                yield at, f"it could be the event flag of {name}", False
 
 
 def _pairs(

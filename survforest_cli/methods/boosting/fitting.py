@@ -16,7 +16,7 @@ from survforest_cli.methods.boosting.blending import balance, blend
 from survforest_cli.methods.boosting.fitted import Boosted, TreeSums
 from survforest_cli.methods.boosting.folds import Problem, grow_boosters
 from survforest_cli.methods.boosting.periods import Periods, choose_knots
-from survforest_cli.methods.boosting.rare_flags import strong_flags, stumps
+from survforest_cli.methods.boosting.stumps import rare_flags, spikes, stumps
 from survforest_cli.methods.curves import CurvesAt
 from survforest_cli.methods.interface import Fitted, Result, read_in_blocks
 from survforest_cli.methods.trees import count_of, first_trees, join
@@ -121,20 +121,15 @@ def _blended(problem: Problem, cause: int, fresh: list[Trees], residual: list[Tr
 
 
 def _finished(problem: Problem, cause: int, correction: Correction) -> Correction:
-    """Balance each period's expected events, and then finish the effects of rare flags."""
-    sample, periods, (power, shift, folds, helps, logs) = (
-        problem.sample,
-        problem.periods,
-        correction,
-    )
+    """Balance each period's expected events, and then finish the effects that are half fitted."""
+    sample, periods = problem.sample, problem.periods
+    power, shift, folds, helps, logs = correction
     extra = balance(periods.exposure(sample.take(spread_rows(sample)), cause, logs), periods.count)
     shift, logs = shift + extra, logs + extra
-    passed = periods.passed(np.arange(sample.steps + 1)) @ periods.hazard[cause]
-    expected = sample.weight * (passed[sample.step] - passed[sample.entry])
-    if flags := strong_flags(sample, sample.weight * (sample.status == cause + 1), expected):
+    if effects := [*rare_flags(sample, periods, cause), *spikes(sample, periods, cause)]:
         whole = _held_out(problem, folds, np.arange(sample.step.size)) + shift
         whole += power * problem.forest[cause] if power else 0
-        added = stumps(flags, periods.exposure(sample, cause, whole))
+        added = stumps(effects, periods.exposure(sample, cause, whole), periods.count)
         folds, helps = [_joined([trees, *added])[0] for trees in folds], helps or bool(added)
     return Correction(power, shift, folds, helps, logs)
 

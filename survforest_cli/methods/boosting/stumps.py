@@ -1,0 +1,109 @@
+"""Finish the effects of rare flags, and of spikes such as one plan's renewal month.
+
+Stopping early and blending both suit the bulk of the rows and periods, and so leave a strong effect
+on a few of them half fitted. Where such an effect is beyond doubt, one stump takes it the rest of
+the way.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.kernels.boosting.multipliers import Exposure, spent
+from survforest_cli.kernels.types import TREE_LAYOUT, Array, Sample, Trees
+from survforest_cli.methods.boosting.periods import Periods
+
+RARE = 0.02  # of the rows
+CERTAIN, UNFINISHED = 25.0, 3.0  # chi-squares: against the whole sample, and against the model
+PRIOR_EVENTS = 0.5
+SPIKE = 3.0  # times the hazard of the periods on either side
+
+
+class Effect(NamedTuple):
+    """One side of a column's cut, in some periods."""
+
+    column: int
+    threshold: int
+    right: bool  # whether the rows are those above the threshold
+    rows: Array
+    periods: range
+
+
+def rare_flags(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
+    """The columns that nearly always have one extreme code, and matter when they do not."""
+    x = sample.x[:, : sample.columns]
+    passed = periods.passed(np.arange(sample.steps + 1)) @ periods.hazard[cause]
+    observed = sample.weight * (sample.status == cause + 1)
+    expected = sample.weight * (passed[sample.step] - passed[sample.entry])
+    for right, usual in ((True, x.min(0)), (False, x.max(0))):
+        counts = np.count_nonzero(x != usual, axis=0)
+        for column in np.flatnonzero((counts > 0) & (counts <= RARE * len(x))).tolist():
+            rows, cut = np.flatnonzero(x[:, column] != usual[column]), int(usual[column])
+            if _deviance(observed[rows].sum(), expected[rows].sum()) > CERTAIN:
+                yield Effect(column, cut - (not right), right, rows, range(periods.count))
+
+
+def spikes(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
+    """The periods in which the rows with a flag fail far more than just before and after."""
+    x = sample.x[:, : sample.columns]
+    low, high = x.min(0), x.max(0)
+    flags = np.flatnonzero(((x == low) | (x == high)).all(0) & (low < high))
+    if flags.size == 0 or periods.count < 3:
+        return
+    exposure = periods.exposure(sample, cause, None)
+    events = exposure.events[:, None] * (exposure.period[:, None] == np.arange(periods.count))
+    beside = np.eye(periods.count, k=1) + np.eye(periods.count, k=-1)
+    for right in (True, False):
+        sides = ((x[:, flags] == high[flags]) == right).T.astype("f4")
+        observed, expected = (
+            sides @ events.astype("f4"),
+            sides @ exposure.survived[:, : periods.count],
+        )
+        usual = expected * (observed @ beside + PRIOR_EVENTS) / (expected @ beside + PRIOR_EVENTS)
+        for at, period in np.argwhere(observed > SPIKE * usual + CERTAIN).tolist():
+            column, rows = int(flags[at]), np.flatnonzero(sides[at])
+            # The other rows have a dip there, since the whole sample's hazard has the spike.
+            for side, own in ((right, rows), (not right, np.flatnonzero(sides[at] == 0))):
+                yield Effect(column, int(low[column]), side, own, range(period, period + 1))
+
+
+def stumps(effects: list[Effect], exposure: Exposure, periods: int) -> list[Trees]:
+    """A tree of one split for each unfinished effect, fitted in turn since they may overlap."""
+    found = []
+    for effect in effects:
+        cells = effect.rows, slice(effect.periods.start, effect.periods.stop)
+        ended = effect.rows[np.isin(exposure.period[effect.rows], effect.periods)]
+        events = exposure.events[ended]
+        expected = exposure.survived[cells].sum(dtype=float) + events @ spent(exposure.fatal[ended])
+        if _deviance(events.sum(), expected) > UNFINISHED:
+            rise = round(math.log((events.sum() + PRIOR_EVENTS) / (expected + PRIOR_EVENTS)), 2)
+            exposure.survived[cells] *= math.exp(rise)
+            exposure.fatal[ended] *= math.exp(rise)
+            found.append(_stump(effect, rise, periods))
+    return found
+
+
+def _deviance(observed: float, expected: float) -> float:
+    """The Poisson deviance of a count, which is about a chi-square."""
+    observed, expected = observed + PRIOR_EVENTS, expected + PRIOR_EVENTS
+    return 2 * (observed * math.log(observed / expected) - observed + expected)
+
+
+def _stump(effect: Effect, rise: float, periods: int) -> Trees:
+    steps = [step for step in (effect.periods.start, effect.periods.stop) if step < periods]
+    arrays: dict[str, list[float]] = {
+        "node_start": [0, 3],
+        "left": [2, 0, 0],
+        "threshold": [effect.threshold, -1, -1],
+        "term_start": [0, 1, 1, 1],
+        "column": [effect.column],
+        "coefficient": [1],
+        "tally_start": [0, 0, effect.right * len(steps), len(steps)],
+        "step": [*steps],
+        "at_risk": [0] * len(steps),
+        "events": [rise, -rise][: len(steps)],
+        "competing": [],
+    }
+    return Trees(*(np.array(arrays[name], kind) for name, (kind, _) in TREE_LAYOUT.items()))
