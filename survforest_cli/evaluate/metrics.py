@@ -10,33 +10,26 @@ from survforest_cli.evaluate import brier, calibration, concordance
 from survforest_cli.evaluate.concordance import Pairs
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus, from_baseline
+from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
 from survforest_cli.survival.outcome import Outcome
 
 
 class Overall:
-    """What the metrics over all follow-up are computed from.
-
-    Concordance compares the rows that are in force at each event. All else judges what was known
-    at the start, so with start-stop data it sees `first`, each subject's first row.
-    """
+    """What the metrics over all follow-up are computed from."""
 
     def __init__(self, outcome: Outcome, predicted: Predictions) -> None:
-        self.outcome, self.rank = outcome, predicted.ranks[0]
+        self.outcome, self.predicted, self.rank = outcome, predicted, predicted.ranks[0]
         self.periods: Any = predicted.periods
-        self.pairs, self.first = Pairs(CensoringWeights(outcome)), predicted
+        self.weights = CensoringWeights(outcome)
+        self.pairs = Pairs(self.weights)
         self.concordances = cache(partial(self.pairs.harrell_and_uno, self.rank))
-        if outcome.start_stop:
-            rows, baseline = from_baseline(outcome)
-            self.pairs, self.first = Pairs(CensoringWeights(baseline)), predicted.take(rows)
-        self.weights = self.pairs.weights
-        self.integrated = cache(partial(brier.integrated, self.weights, self.first))
+        self.integrated = cache(partial(brier.integrated, self.weights, predicted))
 
     def discrete_c(self) -> float:
         return concordance.discrete_c(self.outcome, self.rank, self.periods)
 
     def error(self) -> float:
-        return brier.prediction_error(self.weights, self.first, self.periods)
+        return brier.prediction_error(self.weights, self.predicted, self.periods)
 
 
 class AtHorizon(NamedTuple):

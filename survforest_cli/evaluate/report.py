@@ -82,17 +82,15 @@ def measure(
     names: Collection[str] = LABELS,
 ) -> Report:
     """The metrics of these `names`. With risk `groups`, also calibration and net benefit."""
-    overall = Overall(outcome, predicted)
-    first, ended = overall.first, overall.weights.outcome
-    ranks = first.ranks
+    overall, ranks = Overall(outcome, predicted), predicted.ranks
 
     def over_all_time() -> dict[str, Estimate]:
         wanted = (m for m in OVERALL if m.name in names and m.applies(predicted))
         return {metric.name: Estimate(metric.compute(overall)) for metric in wanted}
 
     def at_horizon(column: int) -> HorizonReport:
-        time = float(first.horizons[column])
-        risk = None if first.risk is None else first.risk[:, column]
+        time = float(predicted.horizons[column])
+        risk = None if predicted.risk is None else predicted.risk[:, column]
         known = overall.weights.known_at(time)
         at = AtHorizon(overall.pairs, time, known, ranks[1 + column], risk)
         metrics = {
@@ -102,10 +100,10 @@ def measure(
         }
         lacking = "control: no one is followed past" if known.risk else "case: no event by"
         reason = None if known.informative else f"no {lacking} this time"
-        at_risk = int(((ended.start <= time) & (time <= ended.time)).sum())
+        at_risk = int(((outcome.start <= time) & (time <= outcome.time)).sum())
         report = HorizonReport(time, at_risk, int(known.case.sum()), metrics, reason, [], [])
         if groups and known.informative and risk is not None:
-            rows = enumerate(calibration.risk_groups(ended, risk, time, groups), 1)
+            rows = enumerate(calibration.risk_groups(outcome, risk, time, groups), 1)
             report.calibration.extend(RiskGroup(n, r, p, Estimate(o)) for n, (r, p, o) in rows)
             benefits = calibration.net_benefit(known, risk)
             report.net_benefit.extend(NetBenefit(t, Estimate(m), a) for t, m, a in benefits)
@@ -113,7 +111,7 @@ def measure(
 
     team = workers if len(outcome) > THREADED_HORIZONS else Workers(1)
     metrics, *horizons = team.together(
-        over_all_time, *(functools.partial(at_horizon, at) for at in range(first.horizons.size))
+        over_all_time, *(functools.partial(at_horizon, at) for at in range(predicted.horizons.size))
     )
     return Report(len(outcome), int((outcome.status == EVENT).sum()), metrics, horizons)
 

@@ -34,6 +34,12 @@ class OutcomeRoles:
         None, "Rows are measurements of an --id, taken at this time.", "COL"
     )
     weights: str | None = option(None, "Sampling weights. Only their relative sizes matter.", "COL")
+    time_unit: str | None = option(
+        None,
+        "The unit in which dates become times; default: days. It also labels tables and plots.",
+        "UNIT",
+        choices=("days", "weeks", "months", "years"),
+    )
     drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
 
     def __post_init__(self) -> None:
