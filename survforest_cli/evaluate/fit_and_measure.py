@@ -15,7 +15,7 @@ from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Accuracy, Model
 from survforest_cli.parallel import Workers
 
-MOST_ROWS = 100_000  # that are scored for the summary
+MOST_ROWS = 50_000  # that are scored for the summary
 METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 

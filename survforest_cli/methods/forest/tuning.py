@@ -24,11 +24,10 @@ from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.trial import Trial, new_trial
 from survforest_cli.parallel import Workers
 
-PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 12, 100  # for each half of a pilot
-STRETCH_RANGE = (
-    0.8,
-    1.3,
-)  # the over- or underconfidence that recalibration can be trusted to correct
+PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 6, 100  # for each half of a pilot
+STRETCH_RANGE = (0.8, 1.3)  # the over- or underconfidence that recalibration can be trusted with
+# Many rows make large leaves, which are steady, so a corrected forest then needs fewer trees.
+FOREST_EFFORT, SMALLEST_FOREST = 15_000_000, 150  # effort is rows times trees
 # Out-of-bag trees for each row. With fewer, their noise looks like overconfidence.
 TREES_TO_RECALIBRATE, TREES_TO_CORRECT = 30, 10
 
@@ -51,6 +50,9 @@ def fit_tuned(
     workers: Workers,
 ) -> Result:
     """Tune, grow, recalibrate and correct a forest, as far as the data allows."""
+    if not asked.trees:
+        trees = np.clip(FOREST_EFFORT // data.sample.step.size, SMALLEST_FOREST, defaults.trees)
+        defaults = dataclasses.replace(defaults, trees=int(trees))
     sample, grid, parameters, tuned = data.sample, data.grid, defaults, None
     by_subject = defaults.resample == "subjects"
     out_of_bag = defaults.trees * chance_left_out(defaults.bagging) if by_subject else 0
