@@ -144,7 +144,9 @@ def peer_risks(peer, splits):
 def scores(risk, test, at, **roles):
     """Each metric by horizon, from the product's scorer, which the tests hold to R's."""
     columns = {f"risk_{horizon}": column for horizon, column in zip(at, risk.T, strict=True)}
-    report = evaluate_scored(test[["time", "event"]].assign(**columns), groups=2, **roles)
+    report = evaluate_scored(
+        pd.DataFrame({"time": test.time, "event": test.event} | columns), groups=2, **roles
+    )
     return report.fillna({"time": -1}).pivot(index="time", columns="metric", values="value")
 
 

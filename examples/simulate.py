@@ -59,8 +59,58 @@ def customers(rows, seed):
     return pd.DataFrame(columns)
 
 
+# A subscriber's engagement has five levels, and may move up or down every 30 days.
+LOGINS, DAILY_HAZARD = np.array([1, 6, 15, 30, 55]), np.array([8, 3, 1.2, 0.5, 0.25]) / 1000
+MOVES = 0.2 * np.eye(5, k=-1) + 0.12 * np.eye(5, k=1)
+MOVES += np.diag(1 - MOVES.sum(1))
+OPENED, EXPORTED = np.datetime64("2024-01-01"), np.datetime64("2026-12-31")
+
+
+def subscribers(rows, seed, pace=1.0):
+    """A warehouse's export: one table of customers with dates, and one of their monthly usage.
+
+    The usage has a column `level`, which a real table would not show.
+    """
+    rng = np.random.default_rng(seed)
+    joined = OPENED + rng.integers(0, (EXPORTED - OPENED).astype(int), rows)
+    plan = rng.choice(["basic", "plus"], rows, p=[0.6, 0.4])
+    level, left = rng.choice([2, 3, 4], rows), np.full(rows, np.datetime64("NaT", "D"))
+    active, usage = np.arange(rows), []
+    while active.size:
+        today, now = joined[active] + 30 * len(usage), level[active]
+        counts = {"logins": rng.poisson(LOGINS[now]), "tickets": rng.poisson(0.5, now.size)}
+        usage.append(pd.DataFrame({"customer": active, "seen": today, **counts, "level": now}))
+        wait = rng.geometric(pace * DAILY_HAZARD[now] * np.where(plan[active] == "plus", 0.6, 1))
+        leaves = (wait <= 30) & (today + wait <= EXPORTED)
+        left[active[leaves]] = (today + wait)[leaves]
+        level[active] = (rng.random((now.size, 1)) > MOVES.cumsum(1)[now, :-1]).sum(1)
+        active = active[~leaves & (today + 30 <= EXPORTED)]
+    columns = {"customer": np.arange(rows), "joined": joined, "left": left, "plan": plan}
+    columns |= {
+        "fee": np.where(plan == "plus", 29, 12),
+        "region": rng.choice(["EU", "NA", "APAC"], rows),
+    }
+    return pd.DataFrame(columns), pd.concat(usage, ignore_index=True)
+
+
+def true_risk(subscribers, usage, day, ahead):
+    """For those subscribed on that day, by customer: the risk in so many days from then."""
+    day = np.datetime64(day)
+    now = subscribers[(subscribers.joined <= day) & ~(subscribers.left <= day)]
+    last = usage[usage.seen <= day].sort_values("seen").groupby("customer").last().loc[now.customer]
+    stays = 1 - DAILY_HAZARD * np.where(now[["plan"]] == "plus", 0.6, 1)
+    chance, since = np.eye(5)[last.level], (day - last.seen).dt.days.to_numpy()
+    for days in range(1, ahead + 1):
+        chance = chance * stays
+        chance = np.where(((since + days) % 30 == 0)[:, None], chance @ MOVES, chance)
+    return pd.Series(1 - chance.sum(1), now.index)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
     patients(1000, 1).to_csv(folder / "patients.csv", index=False)
     patients(500, 2).to_csv(folder / "new_patients.csv", index=False)
     customers(2000, 3).to_csv(folder / "customers.csv", index=False)
+    accounts, usage = subscribers(1500, 4)
+    accounts.to_csv(folder / "subscribers.csv", index=False)
+    usage.drop(columns="level").to_csv(folder / "usage.csv", index=False)

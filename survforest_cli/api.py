@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -30,7 +31,7 @@ from survforest_cli.present.evaluation import evaluation_table
 from survforest_cli.present.importance import importance_table
 from survforest_cli.present.summary import summary_document
 from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import locate
+from survforest_cli.survival.reading import Tables, locate
 
 __all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]
 
@@ -47,28 +48,31 @@ class SurvivalForest:
     def __init__(self, **params: Any) -> None:
         self.set_params(**DEFAULTS | params)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, visits: Any = None) -> Self:
         """Fit to a DataFrame or an array, as `survforest fit` does to a file."""
-        table, roles = _with_outcome(X, y, self._group(OutcomeRoles))
-        study = read_study(table, roles, self._group(FeatureRoles), self._workers())
+        data = Tables(*_with_outcome(X, y, self._group(OutcomeRoles)), _second(visits))
+        study = read_study(data, self._group(FeatureRoles), self._workers())
         self.model_ = fit_and_measure(study, self._group(Settings), self._workers())
         return self
 
-    def predict(self, X: Any, **options: Any) -> Any:
+    def predict(self, X: Any, visits: Any = None, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect."""
         asked = PredictOptions(**options or {"type": "score"})
         table, model = as_table(self._frame(X)), self._model()
-        scorer = TableScorer(model, Source(table.header, table.pieces), asked, self._workers())
-        batches = scorer.batches(lambda _: None)
-        frame = pa.concat_tables(batch.result for batch, _ in batches).to_pandas()
-        scorer.counts.announce(model, bool(asked.given))
-        frame.index = as_frame(X).index.repeat(len(frame) // max(len(table), 1))
+        scorer = TableScorer(
+            model, Source(table.header, table.pieces), asked, self._workers(), _second(visits)
+        )
+        batches = [batch for batch, _ in scorer.batches(lambda _: None)]
+        frame = pa.concat_tables(batch.result for batch in batches).to_pandas()
+        scorer.counts.announce(model, scorer.moments.conditional)
+        rows = np.concatenate([batch.source.positions for batch in batches]) - 1
+        frame.index = as_frame(X).index[rows].repeat(len(frame) // max(rows.size, 1))
         return frame if options else frame["score"]
 
     def evaluate(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
         """The table of `survforest evaluate`; out of bag on the training data."""
-        asked, (table, roles) = EvaluateOptions(**options), self._cohort(X, y)
-        result = evaluation.evaluate_model(self._model(), table, roles, asked, self._workers())
+        data, asked = self._tables(X, y, options), EvaluateOptions(**options)
+        result = evaluation.evaluate_model(self._model(), data, asked, self._workers())
         return evaluation_table(result).to_pandas()
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -78,14 +82,15 @@ class SurvivalForest:
 
     def importance(self, X: Any, y: Any = None, **options: Any) -> pd.DataFrame:
         """The table of `survforest importance`; out of bag on the training data."""
-        asked, (table, roles) = ImportanceOptions(**options), self._cohort(X, y)
-        result = rank_features(self._model(), table, roles, asked, self._workers())
+        data, asked = self._tables(X, y, options), ImportanceOptions(**options)
+        result = rank_features(self._model(), data, asked, self._workers())
         return importance_table(result).to_pandas()
 
     def partial_dependence(self, X: Any, feature: Any, **options: Any) -> pd.DataFrame:
         """The table of `survforest pdp`, for one feature or a list of them."""
+        data = self._tables(X, None, options)
         asked = DependenceOptions([feature] if isinstance(feature, str) else feature, **options)  # type: ignore[arg-type]
-        results = dependence(self._model(), as_table(self._frame(X)), asked, self._workers())
+        results = dependence(self._model(), data, asked, self._workers())
         return dependence_table(results, asked.ice).to_pandas()
 
     def summary(self) -> dict[str, Any]:
@@ -132,9 +137,13 @@ class SurvivalForest:
             raise InputError("This SurvivalForest is not fitted yet. Call fit first.")
         return self.model_
 
-    def _cohort(self, X: Any, y: Any) -> tuple[Table, OutcomeRoles]:
-        roles = self._model().roles
-        return _with_outcome(self._frame(X), y, OutcomeRoles(time=roles.time, event=roles.event))
+    def _tables(self, X: Any, y: Any, options: dict[str, Any]) -> Tables:
+        """Takes `visits` and the outcome's options out of `options`."""
+        own = self._model().roles
+        roles = _take_roles(options, **{} if y is None else {"time": own.time, "event": own.event})
+        return Tables(
+            *_with_outcome(self._frame(X), y, roles), _second(options.pop("visits", None))
+        )
 
     def _frame(self, X: Any) -> pd.DataFrame:
         """An array's columns are known only by their places, so it must have just as many."""
@@ -143,6 +152,19 @@ class SurvivalForest:
         if by_place and frame is not X and expected not in (None, frame.shape[1]):
             raise InputError(f"X has {frame.shape[1]} columns, and the model has seen {expected}.")
         return frame
+
+
+def _take_roles(options: dict[str, Any], **defaults: Any) -> OutcomeRoles:
+    return OutcomeRoles(
+        **defaults | {k: options.pop(k) for k in vars(OutcomeRoles()).keys() & options}
+    )
+
+
+def _second(visits: Any) -> Table | None:
+    if visits is None:
+        return None
+    table = as_table(visits)
+    return dataclasses.replace(table, header=dataclasses.replace(table.header, source="the visits"))
 
 
 def _with_outcome(X: Any, y: Any, roles: OutcomeRoles) -> tuple[Table, OutcomeRoles]:
@@ -168,7 +190,7 @@ def load(path: str | Path) -> SurvivalForest:
 
 def evaluate_scored(scored: Any, **options: Any) -> pd.DataFrame:
     """Judge a DataFrame with the outcome and risk_T or survival_T columns, from any tool."""
-    roles = OutcomeRoles(**{k: options.pop(k) for k in vars(OutcomeRoles()).keys() & options})
-    given = as_table(scored), roles, EvaluateOptions(**options), Workers()
+    data = Tables(as_table(scored), _take_roles(options), _second(options.pop("visits", None)))
+    given = data, EvaluateOptions(**options), Workers()
     result = evaluation.evaluate_scored(*given)
     return evaluation_table(result).to_pandas()

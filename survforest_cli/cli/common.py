@@ -6,15 +6,20 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from survforest_cli.cli import messages
 from survforest_cli.errors import InputError
 from survforest_cli.io.atomic import refuse_overwriting
+from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
 from survforest_cli.parallel import Workers, available_cores
+from survforest_cli.survival.options import OutcomeRoles, VisitsFile
+
+if TYPE_CHECKING:
+    from survforest_cli.survival.reading import Tables
 
 TABLE_HELP = "A CSV, TSV or Parquet file, or a folder of Parquet parts; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
@@ -95,6 +100,17 @@ def session(
 
             client = stack.enter_context(connect(scheduler))
         yield Workers(running.jobs or available_cores(), progress, client)
+
+
+def read_data(
+    path: str, roles: OutcomeRoles, visits: VisitsFile, reading: Reading, workers: Workers
+) -> "Tables":
+    """Read a table whole, and any second table of visits."""
+    from survforest_cli.io.reading import read_table
+    from survforest_cli.survival.reading import Tables
+
+    second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
+    return Tables(read_table(path, reading, workers.jobs), roles, second)
 
 
 class _HidePandas(importlib.abc.MetaPathFinder):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from survforest_cli.cli import messages
+from survforest_cli.cli.commands.predict import Monitoring
 from survforest_cli.cli.output import Destination
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.features.values import describe_surprises
@@ -21,12 +22,13 @@ from survforest_cli.present.terminal import MOST_ROWS, show_table
 PLOTTED_ROWS = 12
 
 
-def stream_predictions(
-    scorer: TableScorer, out: Destination, strict: bool, summary_path: str | None
-) -> None:
-    """Score the whole table. If `strict`, any surprise leaves the old output as it was."""
+def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monitoring) -> None:
+    """Score the whole table. If a check fails, the old output stays as it was."""
+    strict, summary_path = monitoring.strict, monitoring.summary
     if out.plot and scorer.options.type == "score":
         raise InputError("--plot draws curves over time, and --type score has none.")
+    if monitoring.max_drift is not None and not scorer.normal:
+        raise InputError("--max-drift needs a model fitted by this release. Fit it again.")
     counts, progress = scorer.counts, scorer.workers.progress
     watched = scorer.copied if out.form.delimited and not out.terminal else []
     formulas = sum(bool(re.match(FORMULA, name)) for name in watched)
@@ -45,13 +47,15 @@ def stream_predictions(
                 if progress:
                     progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
             if summary:
-                summary.write(f"{to_json(counts.document(), 2)}\n".encode())
+                summary.write(f"{to_json(counts.document(scorer.model), 2)}\n".encode())
         if strict and counts.surprises:
             findings = "; ".join(describe_surprises(counts.surprises))
             raise InputError(f"--strict refuses this input: {findings}.")
+        if monitoring.max_drift is not None:
+            counts.refuse_drift(scorer.model, monitoring.max_drift)
         out.draw(lambda: curves_figure(scorer.curves(first)))
     messages.stop_progress()
-    counts.announce(scorer.model, bool(scorer.given))
+    counts.announce(scorer.model, scorer.moments.conditional)
     if formulas:
         log.warning(
             f"{counted(formulas, 'copied cell')} would run as a formula in a spreadsheet. "

@@ -22,9 +22,10 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.outputs import horizons_for
-from survforest_cli.predict.recognition import read_cohort, read_test_set
-from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.outcome import Outcome, first_rows
+from survforest_cli.predict.recognition import read_for, read_test_set, usual_rows, view_of
+from survforest_cli.survival.history import Rows
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.reading import Tables
 from survforest_cli.survival.time_grid import TimeGrid
 
 # The times over which the Brier score is integrated. A large table gets fewer, to bound memory.
@@ -56,46 +57,56 @@ class Evaluation(NamedTuple):
 
 
 def evaluate_model(
-    model: Model, table: Table, roles: OutcomeRoles, options: EvaluateOptions, workers: Workers
+    model: Model, data: Tables, options: EvaluateOptions, workers: Workers
 ) -> Evaluation:
     """On new data, out of bag, or by cross-validation."""
     if options.score:
         raise InputError("--score names a column of a scored table. A model has its own score.")
-    horizons = horizons_for(model.grid, options.at).times
-    times = _integration_times(model.grid, horizons.max(), len(table))
+    moment = options.landmark, options.given
+    horizons = horizons_for(model.grid, options.at, conditional=any(moment)).times
     if options.folds:
-        sample, (table, cohort) = "cross-validated", read_cohort(model, table, roles, workers)
-        results = cross_validate(model, cohort, np.r_[horizons, times], options, workers)
+        sample, history = "cross-validated", read_for(model, data)
+        training, asked = (
+            view_of(model, usual_rows(model, history), workers),
+            history.at_moment(*moment),
+        )
+        view = view_of(model, asked, workers) if asked else training
+        rows, outcome = view.rows, view.cohort.outcome
+        times = _integration_times(model.grid, horizons.max(), len(outcome))
+        both = np.r_[horizons, times]
+        results = cross_validate(model, training.cohort, view, both, options, workers)
         predicted = _as_predictions(model.grid, horizons, times, results)
     else:
-        test_set = read_test_set(model, table, roles, workers, options.new_data)
-        table, cohort, inputs = test_set
-        sample, predicted = test_set.sample, predict(model, inputs, horizons, times, workers)
-    outcome, scored = cohort.outcome, np.flatnonzero(~np.isnan(predicted.ranking[:, 0]))
-    if not outcome.weight[scored].any():
-        raise InputError("No row was ever out of bag. Use new data, or --folds.")
-    if scored.size < len(table):
-        log.warning(f"Left out {counted(len(table) - scored.size, 'row')} never out of bag.")
-        table, outcome, predicted = table.take(scored), outcome.take(scored), predicted.take(scored)
-    return _evaluate(sample, table, outcome, predicted, options, workers)
+        rows, cohort, inputs = test_set = read_test_set(
+            model, data, workers, options.new_data, *moment
+        )
+        sample, outcome = test_set.sample, cohort.outcome
+        times = _integration_times(model.grid, horizons.max(), len(outcome))
+        predicted = predict(model, inputs, horizons, times, workers, rows.so_far)
+    why = "never out of bag" if rows.so_far is None else "that the model cannot follow so far"
+    return _evaluate(sample, rows._replace(outcome=outcome), predicted, why, options, workers)
 
 
-def evaluate_scored(
-    table: Table, roles: OutcomeRoles, options: EvaluateOptions, workers: Workers
-) -> Evaluation:
+def evaluate_scored(data: Tables, options: EvaluateOptions, workers: Workers) -> Evaluation:
     """On a table that holds its own predictions."""
     if options.folds:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
-    return _evaluate("scored", *read_scored(table, roles, options), options, workers)
+    return _evaluate("scored", *read_scored(data, options), "with no prediction", options, workers)
 
 
 def predict(
-    model: Model, inputs: Inputs, horizons: Array, times: Array, workers: Workers
+    model: Model,
+    inputs: Inputs,
+    horizons: Array,
+    times: Array,
+    workers: Workers,
+    given: Array | None = None,
 ) -> Predictions:
     """A model's predictions at the horizons and times. A row that is in every bag has NaN."""
+    from_start = given is None or model.landmarking
     results, wins = workers.together(
-        lambda: score_and_risks(model, inputs, np.r_[horizons, times], workers),
-        lambda: tournament(model, inputs, horizons),
+        lambda: score_and_risks(model, inputs, np.r_[horizons, times], workers, given),
+        lambda: tournament(model, inputs, horizons) if from_start else None,
     )
     predicted = _as_predictions(model.grid, horizons, times, results)
     if wins is not None:
@@ -120,12 +131,20 @@ def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
 
 def _evaluate(
     sample: str,
-    table: Table,
-    outcome: Outcome,
+    rows: Rows,
     predicted: Predictions,
+    why_empty: str,
     options: EvaluateOptions,
     workers: Workers,
 ) -> Evaluation:
+    table, outcome = rows.table, rows.outcome
+    scored = np.flatnonzero(~np.isnan(predicted.ranking).any(1))
+    if not outcome.weight[scored].any():
+        raise InputError(f"There are only rows {why_empty}. Use other data, horizons or --folds.")
+    if scored.size < len(table):
+        log.warning(f"Left out {counted(len(table) - scored.size, 'row')} {why_empty}.")
+        table, outcome, predicted = table.take(scored), outcome.take(scored), predicted.take(scored)
+
     def report_of(outcome: Outcome, predicted: Predictions) -> Report:
         report = measure(outcome, predicted, workers, options.groups)
         if options.bootstrap:
@@ -140,7 +159,7 @@ def _evaluate(
 
 def _warn_of_dependent_entry(outcome: Outcome, score: Array) -> None:
     """Censoring weights let early entrants stand in for late ones, so the two must be alike."""
-    if outcome.entry is None or outcome.start_stop:
+    if outcome.entry is None:
         return
     # Among those at risk at one moment, independent entry says nothing of the risk.
     moment = np.quantile(outcome.entry, 0.75)
@@ -161,8 +180,5 @@ def _subgroups(table: Table, outcome: Outcome, by: str) -> Iterator[tuple[str, A
     names, level = np.unique(found.names, return_inverse=True)
     limits.check(names.size, limits.GROUPS, f"groups in {quoted(by)}", "Group the values first.")
     level = level[found.code]
-    if outcome.start_stop:  # a subject stays in the group in which it began
-        first = first_rows(outcome.subject, outcome.time)
-        level = level[first][np.searchsorted(outcome.subject[first], outcome.subject)]
     for number in np.flatnonzero(np.bincount(level, outcome.weight)):
         yield str(names[number]) or "(missing)", np.flatnonzero(level == number)

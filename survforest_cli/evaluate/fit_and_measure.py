@@ -7,21 +7,27 @@ import numpy as np
 from survforest_cli.evaluate.evaluation import predict
 from survforest_cli.evaluate.report import Estimate, measure
 from survforest_cli.features.cohort import Cohort
+from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
+from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.runtime.random import mix
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Accuracy, Model
 from survforest_cli.parallel import Workers
+from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.outputs import Outputs
 
 MOST_ROWS = 50_000  # that are scored for the summary
+NORMAL_ROWS, RISK_ROWS = 10_000, 800  # of each population that drift is measured from
 METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     """The model, with its accuracy recorded for the summary."""
     model, codes = fit(study, asked, workers)
+    model = replace(model, normal=_normal(model, study, codes, workers))
     if model.training.why_none_held_out:
         return model
     training = replace(model.training, accuracy=_accuracy(model, study.cohort, codes, workers))
@@ -43,6 +49,30 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     report = measure(outcome, predicted.take(scored), workers, names=METRICS)
     by_horizon = [{"time": at.time} | _stored(at.metrics) for at in report.horizons]
     return Accuracy(report.rows, _stored(report.metrics)["harrell_c"], by_horizon)
+
+
+def _normal(model: Model, study: Study, codes: Array, workers: Workers) -> Normal:
+    """All the rows are normal, and so are the censored, since nightly scores are for such rows.
+
+    Their risks are normal both as the model gives them, and out of bag as new rows would have.
+    """
+    cohort, encoding, (order, subject) = study.cohort, model.encoding, study.cohort.by_content
+    own = [order[:NORMAL_ROWS], order[cohort.outcome.status[order] == CENSORED][:NORMAL_ROWS]]
+    populations = [(cohort.values[:, rows], codes[rows]) for rows in own]
+    for values in study.also_normal:
+        values = values[:, np.argsort(hash_numbers(values))[:: 1 + values.shape[1] // NORMAL_ROWS]]
+        populations.append((values, encoding.codes(values)))
+    few = [np.s_[:: 1 + len(codes) // RISK_ROWS] for _, codes in populations]
+    inputs = [
+        model.inputs(v[:, rows], c[rows]) for (v, c), rows in zip(populations, few, strict=True)
+    ]
+    if not model.training.why_none_held_out:
+        inputs += [inputs[at]._replace(subject=subject[own[at][few[at]]]) for at in (0, 1)]
+    outputs = Outputs(model, "score", (), workers, with_level=True)
+    levels = workers.each(lambda rows: outputs.predict(rows).level.round(DECIMALS), inputs)
+    edges = np.unique(np.quantile(levels[0], DECILES, method="lower"))
+    features = np.array([count_features(encoding, *rows) for rows in populations], np.uint16)
+    return Normal(features, np.array([count_risks(edges, own) for own in levels], np.uint16), edges)
 
 
 def _stored(metrics: dict[str, Estimate]) -> dict[str, float | None]:

@@ -2,7 +2,7 @@
 
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
-from survforest_cli.predict.options import horizons_option, new_data_option
+from survforest_cli.predict.options import given_option, horizons_option, new_data_option
 
 
 @option_group
@@ -10,6 +10,12 @@ class EvaluateOptions:
     """Evaluation"""
 
     at: tuple[str, ...] = horizons_option()
+    landmark: str | None = option(
+        None,
+        "Judge what would have been predicted at this time or date, for those still at risk.",
+        "T",
+    )
+    given: str | None = given_option()
     bootstrap: int = option(
         0, "Resamples of subjects, for 95% confidence intervals.", "N", low=0, high=100_000
     )

@@ -13,18 +13,16 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import COMPETING, EVENT, Array
 from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import label, parse_horizons
-from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.history import Rows
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.reading import locate, read_outcome
+from survforest_cli.survival.reading import Tables, read_history
 
 SCORED_COLUMN = re.compile(r"(risk|survival)_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNORECASE)
 
 
-def read_scored(
-    table: Table, roles: OutcomeRoles, options: EvaluateOptions
-) -> tuple[Table, Outcome, Predictions]:
-    """The rows that count, their outcome and their predictions, which may be only a ranking."""
-    columns, header = _scored_columns(table, options), table.header
+def read_scored(data: Tables, options: EvaluateOptions) -> tuple[Rows, Predictions]:
+    """The rows that count, and their predictions, which may be only a ranking. NaN is none."""
+    columns, header = _scored_columns(data.table, options), data.table.header
     ranking = header.find(options.score, "--score") if options.score else None
     if not (columns or ranking or (ranking := header.lookup("score"))):
         raise InputError(
@@ -33,7 +31,10 @@ def read_scored(
         )
     if not ranking and header.lookup("score"):
         log.info("Ranking by the risks. To rank by the column 'score', add --score score.")
-    table, outcome, _ = read_outcome(table, locate(header, roles))
+    history = read_history(data)
+    table, outcome, *_ = rows = (
+        history.at_moment(options.landmark, options.given) or history.at_entry()
+    )
     if (outcome.status == COMPETING).any() and not all(
         n.lower().startswith("risk") for n in columns.values()
     ):
@@ -41,14 +42,14 @@ def read_scored(
             "With competing events, survival does not give the risk. Use risk_T columns."
         )
     risk = np.array([_read_risk(table, name) for name in columns.values()]).T
-    score = _read_present(table, ranking) if ranking else row_sums(risk)
+    score = cells.numbers(table, ranking) if ranking else row_sums(risk)
     if not columns:
         times = parse_horizons(options.at).times if options.at else _event_time_quartiles(outcome)
         alike = np.broadcast_to(score[:, None], (score.size, 1 + times.size))
-        return table, outcome, Predictions(times, alike, None, times, None)
+        return rows, Predictions(times, alike, None, times, None)
     times, order = np.array(list(columns)), np.argsort(list(columns))
     ranked = np.vstack([score, risk.T]).T
-    return table, outcome, Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
+    return rows, Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
 
 
 def _event_time_quartiles(outcome: Outcome) -> Array:
@@ -72,15 +73,8 @@ def _scored_columns(table: Table, options: EvaluateOptions) -> dict[float, str]:
     return {time: found[time] for time in wanted}
 
 
-def _read_present(table: Table, name: str) -> Array:
-    values = cells.numbers(table, name)
-    if (missing := np.isnan(values)).any():
-        raise table.error(missing.argmax(), name, "the prediction is missing", "Delete the row.")
-    return values
-
-
 def _read_risk(table: Table, name: str) -> Array:
-    values = _read_present(table, name)
+    values = cells.numbers(table, name)
     if (wrong := abs(values - 0.5) > 0.5 + 1e-9).any():
         cause = f"{values[wrong][0]:g} is not a probability"
         raise table.error(wrong.argmax(), name, cause, "Give values from 0 to 1.")

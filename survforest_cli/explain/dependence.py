@@ -24,8 +24,9 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.monitoring import report_surprises
 from survforest_cli.predict.outputs import Outputs
-from survforest_cli.survival.outcome import first_rows
-from survforest_cli.survival.reading import read_amounts
+from survforest_cli.predict.recognition import read_for, usual_rows
+from survforest_cli.survival.history import read_amounts
+from survforest_cli.survival.reading import Tables
 
 STATISTICS = ("mean", "p25", "p50", "p75")
 CROSSED_NUMBERS = 10  # points for the second feature
@@ -50,6 +51,7 @@ class Population(NamedTuple):
     x: Array
     weight: Array | None
     keeps_rows: bool
+    so_far: Array | None  # any time that a landmark model answers for; the real one is a feature
 
 
 class Cell(NamedTuple):
@@ -60,7 +62,7 @@ class Cell(NamedTuple):
 
 
 def dependence(
-    model: Model, table: Table, options: DependenceOptions, workers: Workers
+    model: Model, data: Tables, options: DependenceOptions, workers: Workers
 ) -> list[Dependence]:
     """One result for each feature that is asked for."""
     if not options.feature:
@@ -69,14 +71,15 @@ def dependence(
     crossed = feature_positions(model, [options.by] if options.by else [], "--by")
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
-    outputs = Outputs(model, "risk", options.at, False, workers)
-    table = _at_baseline(model, table.with_na(model.na))
+    outputs = Outputs(model, "risk", options.at, workers)
+    table = _population(model, data)
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
     values, surprises = read_values(table, model.encoding.features)
     report_surprises(model, table, surprises)
     weights = model.roles.weights and table.header.lookup(model.roles.weights)
     weight = read_amounts(table, weights, "weight") if weights else None
-    population = Population(outputs, model.inputs(values).x, weight, options.ice)
+    so_far = np.full(len(table), model.landmarking.earliest) if model.landmarking else None
+    population = Population(outputs, model.inputs(values).x, weight, options.ice, so_far)
     points = min(options.points, CROSSED_NUMBERS)
     second = [new_grid(model, at, table, values[at], points) for at in crossed]
     results = []
@@ -92,14 +95,16 @@ def dependence(
     return results
 
 
-def _at_baseline(model: Model, table: Table) -> Table:
-    """Each subject's first row, so that long survivors do not count for more."""
-    roles, lookup = model.roles, table.header.lookup
-    if not (subject := lookup(roles.id or "")):
-        return table
-    clock = lookup(roles.entry or roles.visit_time or roles.time or "")
-    time = read_amounts(table, clock, "time", required=False) if clock else table.positions
-    return table.take(np.sort(first_rows(levels(table, subject).code, time)))
+def _population(model: Model, data: Tables) -> Table:
+    """Rows like those that the model learned from: at its landmarks, or one for each subject."""
+    table, roles, plan = data.table.with_na(model.na), model.roles, model.landmarking
+    if plan and table.header.lookup(roles.time or roles.end or ""):
+        table, _, so_far, since = usual_rows(model, read_for(model, data))
+        assert so_far is not None
+        return plan.with_clocks(table, so_far, since)
+    if subject := table.header.lookup(roles.id or ""):
+        table = table.take(np.sort(np.unique(levels(table, subject).code, return_index=True)[1]))
+    return plan.with_clocks(table, np.full(len(table), plan.earliest), None) if plan else table
 
 
 def _partial(
@@ -123,7 +128,7 @@ def _partial(
 def _predict_cell(population: Population, cell: Cell) -> tuple[Array, Array | None]:
     x = population.x.copy()
     x[:, cell.columns] = cell.values
-    risk = population.outputs.predict(Inputs(x))
+    risk = population.outputs.predict(Inputs(x), population.so_far).values
     return _summarise(risk, population.weight), risk if population.keeps_rows else None
 
 
@@ -131,7 +136,10 @@ def _observed(
     population: Population, grids: list[FeatureGrid], own: Array
 ) -> tuple[Array, Array | None]:
     """Each row counts toward the cell that is nearest to its own values."""
-    risk, weight = population.outputs.predict(Inputs(population.x)), population.weight
+    risk, weight = (
+        population.outputs.predict(Inputs(population.x), population.so_far).values,
+        population.weight,
+    )
     nearest = np.array([grid.nearest(values) for grid, values in zip(grids, own, strict=True)])
     summary = []
     for cell in np.ndindex(*(grid.values.size for grid in grids)):

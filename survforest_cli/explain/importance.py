@@ -12,7 +12,6 @@ from survforest_cli.explain.options import ImportanceOptions
 from survforest_cli.explain.sampling import sample_rows
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
-from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import Predictor
 from survforest_cli.methods.table import METHODS
@@ -21,9 +20,9 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import Forecast
 from survforest_cli.predict.outputs import horizons_for
 from survforest_cli.predict.recognition import read_test_set
-from survforest_cli.survival.censoring import CensoringWeights, from_baseline
-from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.reading import Tables
 from survforest_cli.survival.time_grid import TimeGrid
 
 BLOCK_CELLS, BLOCK_ROWS, FEWEST_BLOCKS = 1 << 22, 1024, 4
@@ -55,7 +54,7 @@ class Experiment(NamedTuple):
 
 
 def rank_features(
-    model: Model, table: Table, roles: OutcomeRoles, options: ImportanceOptions, workers: Workers
+    model: Model, data: Tables, options: ImportanceOptions, workers: Workers
 ) -> Importance:
     """On new data, or out of bag on the training data."""
     if options.kind == "negation" and not METHODS[model.asked.method].has_coefficients:
@@ -65,15 +64,15 @@ def rank_features(
         )
     grid, encoding, rng = model.grid, model.encoding, np.random.default_rng(options.seed)
     times = horizons_for(grid, options.at).times
-    test_set = read_test_set(model, table, roles, workers, options.new_data)
-    rows, outcome = from_baseline(test_set.cohort.outcome)
+    test_set = read_test_set(model, data, workers, options.new_data)
+    outcome = test_set.cohort.outcome
     # Ordering by content makes the result the same for any order of the file's rows.
-    chosen = np.argsort(test_set.cohort.hashes[rows])[sample_rows(rows.size, options.rows, rng)]
+    chosen = np.argsort(test_set.cohort.hashes)[sample_rows(len(outcome), options.rows, rng)]
     ids = outcome.subject[chosen]
     _, first_seen, which = np.unique(ids, return_index=True, return_inverse=True)
     subject = first_seen[which]  # numbered by content too
     chosen, subject = chosen[np.argsort(subject, kind="stable")], np.sort(subject)
-    inputs = test_set.inputs.take(rows[chosen])
+    inputs = test_set.inputs.take(chosen)
     predictor = model.fitted.predictor(grid, grid.steps_for(times), workers)
     altered = _negated(inputs.x) if options.kind == "negation" else rng.permutation(inputs.x)
     scoring = _scoring_weights(outcome.take(chosen), times)

@@ -13,7 +13,7 @@ from survforest_cli.features.fingerprints import (
     fingerprint,
     row_hashes,
 )
-from survforest_cli.features.level_scores import held_out_scores
+from survforest_cli.features.level_scores import cell_of, held_out_scores
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
@@ -71,12 +71,15 @@ class Cohort:
         subject = self.by_content[1]
         return fingerprint(self.hashes, subject, codes, encoding.bins.source, self.outcome)
 
-    def hold_out_level_scores(self, encoding: Encoding, codes: Array, residuals: Residuals) -> None:
-        """In training rows' codes, replace each level score by one that has not seen the row."""
+    def hold_out_level_scores(
+        self, encoding: Encoding, residuals: Residuals, values: Array, rows: Inputs
+    ) -> None:
+        """In the codes of training subjects' rows, use level scores that have not seen them."""
         for column in np.flatnonzero(encoding.kind == SCORE):
             source, cause = encoding.bins.source[column], int(encoding.detail[column])
             level, levels = self.values[source], len(encoding.features[source].levels)
-            codes[:, column] = held_out_scores(level, levels, residuals, cause, self.by_content[1])
+            scores = held_out_scores(level, levels, residuals, cause, self.by_content[1])
+            rows.x[:, column] = scores[cell_of(values[source], levels, rows.subject)]
 
     def time_order(self, placed: Outcome) -> Array:
         """The rows by step. Events come before censoring, and other ties go by content."""

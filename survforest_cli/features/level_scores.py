@@ -23,13 +23,18 @@ def level_scores(level: Array, levels: int, residuals: Residuals, cause: int) ->
 def held_out_scores(
     level: Array, levels: int, residuals: Residuals, cause: int, subject: Array
 ) -> Array:
-    """Each training row's score from the other folds, so that its own outcome cannot leak in."""
-    cell = np.nan_to_num(level, nan=levels).astype(np.int64) * FOLDS + subject % FOLDS
+    """For each of `cell_of`, the score from the other folds, into which no own outcome can leak."""
+    cell = cell_of(level, levels, subject)
     by_fold = _totals(cell, (levels + 1) * FOLDS, residuals, cause).reshape(2, -1, FOLDS)
     by_fold[:, -1] = 0  # an unseen level has no excess
     whole = by_fold.sum(-1)
     observed, expected = np.maximum(whole[..., None] - by_fold, 0)
-    return _scores(observed, expected, _prior_events(whole[0], whole[1])).ravel()[cell]
+    return _scores(observed, expected, _prior_events(whole[0], whole[1])).ravel()
+
+
+def cell_of(level: Array, levels: int, subject: Array) -> Array:
+    """One number for each row's level and its subject's fold."""
+    return np.nan_to_num(level, nan=levels).astype(np.int64) * FOLDS + subject % FOLDS
 
 
 def _totals(group: Array, groups: int, residuals: Residuals, cause: int) -> Array:

@@ -2,19 +2,27 @@
 
 import dataclasses
 
+import numpy as np
+
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.keys import find_key, has_copies, refuse_repeats
 from survforest_cli.features.kinds import Selection, select_features
 from survforest_cli.features.leaks.search import find_leaks
 from survforest_cli.features.options import FeatureRoles
-from survforest_cli.features.values import Feature
+from survforest_cli.features.values import Feature, read_values
+from survforest_cli.io import cells
 from survforest_cli.io.table import Table
+from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.history import History
+from survforest_cli.survival.landmarks import CLOCKS, Landmarking, plan_landmarks
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.reading import locate, read_outcome
+from survforest_cli.survival.reading import Tables, read_history
+from survforest_cli.survival.visits import Visits
 
+UNVARYING = ("empty", "constant")
 LOW_EFFECTIVE_SHARE = 0.1  # of the rows; ordinary survey weights leave far more
 
 
@@ -29,11 +37,16 @@ class Study:
     na: tuple[str, ...] = ()  # the user's own words for a missing value
     table_columns: int | None = None  # how many the table has, apart from the outcome's
     copies_grouped: bool = False  # whether rows that are copies of each other were made one subject
+    landmarking: Landmarking | None = None  # if features change, and the rows are landmarks
+    lifetimes: Outcome | None = None  # from which those rows were taken
+    # (features, rows) of values that are also normal for new data, beside the training rows'
+    also_normal: tuple[Array, ...] = ()
 
 
-def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers: Workers) -> Study:
+def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
-    table, outcome, roles = read_outcome(table, locate(table.header, roles))
+    history = read_history(data)
+    roles, (table, outcome, *_) = history.roles, history.at_entry()
     found = select_features(table, choice, roles.columns, outcome, workers)
     if not roles.id and (key := find_key(table, found, outcome)):
         log.warning(
@@ -41,8 +54,20 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
         )
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
-        return read_study(table, dataclasses.replace(roles, id=key), choice, workers)
-    found = _without_leaks(found, outcome, table.header.source)
+        return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
+    found, landmarking = _without_leaks(found, outcome), None
+    normal: tuple[Array, ...] = ()
+    if history.visits:
+        last = _at_end(history, found, choice, workers)
+        if data.visits or _changes(history.visits, last):
+            landmarking = plan_landmarks(history)
+            table, outcome, found = _at_landmarks(history, landmarking, last, choice, workers)
+            normal = _usual_moments(history, landmarking, found)
+        else:
+            found = found.without(last.left_out)
+    if not found.features:
+        reasons = (f"\n{quoted(name)}: {why}" for name, why in list(found.left_out.items())[:10])
+        raise InputError(f"{table.header.source} has no usable feature.{''.join(reasons)}")
     cohort = Cohort(found.values, outcome)
     copies = not roles.id and has_copies(cohort)
     if not (roles.id or found.named):
@@ -59,12 +84,70 @@ def read_study(table: Table, roles: OutcomeRoles, choice: FeatureRoles, workers:
     left_out = dict(sorted(found.left_out.items(), key=lambda item: places[item[0]]))
     table_columns = len(table.header.names) - len(roles.columns)
     cohort = cohort.with_copies_grouped() if copies else cohort
-    return Study(cohort, roles, found.features, left_out, table.header.na, table_columns, copies)
+    facts = left_out, table.header.na, table_columns, copies, landmarking, history.outcome, normal
+    return Study(cohort, roles, found.features, *facts)
 
 
-def _without_leaks(found: Selection, outcome: Outcome, source: str) -> Selection:
+def _at_end(
+    history: History, first: Selection, choice: FeatureRoles, workers: Workers
+) -> Selection:
+    """The columns as they last stood, less those that were ruled out on entry or leak by then.
+
+    A column that is empty or constant at one moment may yet change, and so is not ruled out.
+    """
+    table, outcome, *_ = history.at_end()
+    last = select_features(table, choice, history.roles.columns, outcome, workers)
+    ruled_out = {name: why for name, why in first.left_out.items() if why not in UNVARYING}
+    return _without_leaks(last.without(ruled_out), outcome, at_end=True)
+
+
+def _candidates(last: Selection) -> list[str]:
+    unvarying = [name for name, why in last.left_out.items() if why in UNVARYING]
+    return [*(feature.name for feature in last.features), *unvarying]
+
+
+def _changes(visits: Visits, last: Selection) -> bool:
+    """Whether any feature has two values in one lifetime."""
+    lifetimes = np.unique(visits.owner).size
+    pairs = (
+        cells.levels(visits.table, name).code.astype(int) * len(visits.table)
+        for name in _candidates(last)
+    )
+    return any(np.unique(pair + visits.owner).size > lifetimes for pair in pairs)
+
+
+def _at_landmarks(
+    history: History, plan: Landmarking, last: Selection, choice: FeatureRoles, workers: Workers
+) -> tuple[Table, Outcome, Selection]:
+    """The rows to learn from, when features change."""
+    table, outcome, so_far, since = plan.rows(history)
+    assert so_far is not None
+    table, wanted = plan.with_clocks(table, so_far, since), {*_candidates(last), *CLOCKS}
+    choice = FeatureRoles(
+        features=(*choice.features, *CLOCKS) if choice.features else (),
+        exclude=tuple(name for name in last.left_out if name not in wanted),
+        categorical=choice.categorical,
+    )
+    found = select_features(table, choice, history.roles.columns, outcome, workers)
+    left_out = {name: why for name, why in found.left_out.items() if name not in CLOCKS}
+    left_out |= {name: last.left_out[name] for name in choice.exclude}
+    return table, outcome, found._replace(left_out=left_out)
+
+
+def _usual_moments(history: History, plan: Landmarking, found: Selection) -> tuple[Array, ...]:
+    """The values of those who had just entered, and of those who were still there at the end."""
+    outcome, normal = history.outcome, []
+    first, last = history.at(outcome.start), history.at_end()
+    for rows, kept in ((first, slice(None)), (last, outcome.status == CENSORED)):
+        assert rows.so_far is not None
+        table = plan.with_clocks(rows.table, rows.so_far, rows.since)
+        normal.append(read_values(table, found.features)[0][:, kept])
+    return tuple(normal)
+
+
+def _without_leaks(found: Selection, outcome: Outcome, at_end: bool = False) -> Selection:
     """Leave out the certain leaks, and warn of the doubtful. A feature asked for by name stays."""
-    leaks = {} if found.named else find_leaks(found.features, found.values, outcome)
+    leaks = {} if found.named else find_leaks(found.features, found.values, outcome, at_end)
     for leak in dict.fromkeys(leaks.values()):
         names = listing(name for name in leaks if leaks[name] == leak)
         if leak.certain:
@@ -74,8 +157,4 @@ def _without_leaks(found: Selection, outcome: Outcome, source: str) -> Selection
                 f"Column {names} may give the outcome away: {leak.evidence}. If it was "
                 "recorded after follow-up began, use --exclude. If not, list it in --features."
             )
-    found = found.without({name: leak.evidence for name, leak in leaks.items() if leak.certain})
-    if not found.features:
-        reasons = (f"\n{quoted(name)}: {why}" for name, why in list(found.left_out.items())[:10])
-        raise InputError(f"{source} has no usable feature.{''.join(reasons)}")
-    return found
+    return found.without({name: leak.evidence for name, leak in leaks.items() if leak.certain})

@@ -17,6 +17,7 @@ from survforest_cli.io.stacking import fill_plain_numbers
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.landmarks import CLOCKS
 
 SURPRISE_WORDS = {
     "filled_values": "missing value{} filled",
@@ -118,6 +119,7 @@ def read_values(
     counts = np.hstack(Workers(jobs).each(fill, parts))
     found = zip(*counts.nonzero(), strict=True)
     surprises = {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
+    surprises = {key: count for key, count in surprises.items() if key[1] not in CLOCKS}
     return values, Surprises(surprises)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from survforest_cli import limits
 from survforest_cli.errors import require
+from survforest_cli.features.drift import GROUPS
 from survforest_cli.features.encoding import DUMMY, SCORE, Encoding
 from survforest_cli.kernels.types import are_offsets, within
 from survforest_cli.model.model import Model
@@ -14,7 +15,14 @@ def check_model(model: Model) -> None:
     """Raise ValueError, naming the part, if anything is amiss."""
     _check_encoding(model.encoding)
     _check_grid(model.grid)
-    require(model.roles.time and model.roles.event, "outcome")
+    roles, plan, normal = model.roles, model.landmarking, model.normal
+    require((roles.time and roles.event) or (roles.start and roles.end), "outcome")
+    require(
+        not plan or (plan.spacing > 0 and within(np.array([*vars(plan).values()]), 0)), "landmarks"
+    )
+    if normal:
+        require(normal.features.shape[1:] == (len(model.encoding.features), GROUPS), "drift")
+        require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")
     require(len(model.fingerprint.sketch_sizes) == len(model.fingerprint.chances), "fingerprint")
     model.fitted.check(model.encoding, model.grid)
 

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from survforest_cli.errors import InputError
+from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import fit_encoding
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import EVENT, Array, Sample
@@ -32,7 +33,7 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     fingerprint, order = workers.together(
         lambda: cohort.fingerprint(encoding, codes), lambda: cohort.time_order(placed)
     )
-    cohort.hold_out_level_scores(encoding, codes, residuals)
+    cohort.hold_out_level_scores(encoding, residuals, cohort.values, Inputs(codes, subject))
     sample = Sample(
         x=codes.take(order, axis=0),
         step=placed.time[order].astype(np.uint16),
@@ -48,16 +49,19 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     result = method.fit(TrainingData(sample, grid, encoding, cohort, order), asked, workers)
     training = _training(study, asked, result)
     parts = encoding, grid, result.fitted, fingerprint, training
-    return Model(study.roles, study.na, asked, *parts), codes
+    return Model(study.roles, study.na, asked, *parts, study.landmarking), codes
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:
-    outcome = study.cohort.outcome
+    outcome, remarks = study.lifetimes or study.cohort.outcome, list(result.remarks)
+    if study.landmarking:
+        every = f"{study.landmarking.spacing:.3g} {study.roles.time_unit or ''}".strip()
+        remarks.insert(0, f"Features change, so the rows are landmarks, one every {every}.")
     _, events, competing_events = np.bincount(outcome.status, minlength=3).tolist()
     used = {n: result.chosen.get(n, given) for n, given in vars(asked).items() if asked.applies(n)}
     return Training(
-        rows=len(outcome),
-        subjects=outcome.subjects,
+        rows=len(study.cohort),
+        subjects=outcome.subjects if study.landmarking else study.cohort.outcome.subjects,
         events=events,
         competing_events=competing_events,
         effective_size=round(outcome.effective_size, 1) if study.roles.weights else None,
@@ -67,5 +71,5 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         settings={name: value for name, value in used.items() if value is not None},
         tuned=result.tuned,
         why_none_held_out=result.why_none_held_out,
-        remarks=list(result.remarks),
+        remarks=remarks,
     )

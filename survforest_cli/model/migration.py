@@ -27,7 +27,7 @@ def from_version_1(old: Manifest) -> Manifest:
     periods = settings["method"] == "discrete"
     grid = old["timeline"] | {"start": 0.0, "periods": periods, "thinned": False}
     moved = {"options": old["asked"], "grid": grid, "fingerprint": fingerprint, "fitted": fitted}
-    return old | moved | {"version": 2, "na": [], "arrays": arrays}
+    return old | moved | {"version": 2, "na": [], "landmarking": None, "arrays": arrays}
 
 
 def _fitted(settings: Manifest) -> Manifest:

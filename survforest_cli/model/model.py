@@ -4,11 +4,13 @@ import dataclasses
 from typing import Any
 
 from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
+from survforest_cli.features.drift import Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import Fitted
 from survforest_cli.methods.settings import Settings
+from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -53,6 +55,8 @@ class Model:
     fitted: Fitted
     fingerprint: Fingerprint
     training: Training
+    landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
+    normal: Normal | None = None  # what drift is measured from
 
     def inputs(
         self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS

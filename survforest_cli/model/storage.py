@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from survforest_cli import __version__
 from survforest_cli.errors import InputError, require
+from survforest_cli.features.drift import Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
 from survforest_cli.features.values import Feature
@@ -22,6 +23,7 @@ from survforest_cli.model.checks import check_model
 from survforest_cli.model.migration import from_version_1
 from survforest_cli.model.model import Accuracy, Model, Training
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -33,6 +35,7 @@ ARRAYS = {
     "grid": dict.fromkeys(("times", "at_risk", "events", "competing", "damping"), "f8"),
     "fingerprint": {"sketch": "u4"},
 }
+NORMAL = {"normal": {"features": "u2", "risk": "u2", "edges": "f8"}}  # which version 1 lacks
 
 
 class NewerFormat(Exception):
@@ -47,6 +50,8 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         for (group, names), part in zip(ARRAYS.items(), parts, strict=True)
         for name in names
     }
+    if model.normal:
+        arrays |= {f"normal.{name}": array for name, array in model.normal._asdict().items()}
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -58,6 +63,7 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         "grid": _fields(model.grid, ARRAYS["grid"]),
         "fingerprint": _fields(model.fingerprint, ARRAYS["fingerprint"]),
         "training": dataclasses.asdict(model.training),
+        "landmarking": model.landmarking and vars(model.landmarking),
         "fitted": _store(model.fitted, "fitted", arrays),
     }
     archive.write(file, manifest, arrays, workers.jobs)
@@ -104,6 +110,7 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
         manifest = from_version_1(manifest)
     require(manifest["version"] == VERSION, "an unknown version")
     groups = ARRAYS | dict(_array_types(manifest["fitted"], "fitted"))
+    groups |= NORMAL if "normal.risk" in manifest["arrays"] else {}
     types = {f"{group}.{name}": kind for group, own in groups.items() for name, kind in own.items()}
     found = archive.read_arrays(file, manifest["arrays"], types, workers)
     arrays: Manifest = {g: {name: found[f"{g}.{name}"] for name in groups[g]} for g in groups}
@@ -118,6 +125,8 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
         fitted=_restore(manifest["fitted"], "fitted", arrays),
         fingerprint=Fingerprint(**manifest["fingerprint"], **arrays["fingerprint"]),
         training=Training(**training | {"accuracy": accuracy and Accuracy(**accuracy)}),
+        landmarking=manifest["landmarking"] and Landmarking(**manifest["landmarking"]),
+        normal=Normal(**arrays["normal"]) if "normal" in arrays else None,
     )
     check_model(model)
     return model

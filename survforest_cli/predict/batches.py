@@ -1,13 +1,14 @@
 """Score a table a batch of rows at a time, in order and in constant memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, listing
-from survforest_cli.features.values import Surprises, feature_columns, read_values
+from survforest_cli.features.drift import count_features, count_risks
+from survforest_cli.features.values import read_values
 from survforest_cli.io import cells
 from survforest_cli.io.reading import read_whole
 from survforest_cli.io.table import Piece, Request, Source, Table
@@ -17,12 +18,12 @@ from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS
 from survforest_cli.methods.interface import block_rows
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, stream
+from survforest_cli.predict.moments import Moments
 from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
-from survforest_cli.predict.recognition import TestSet, read_test_set
-from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import read_amounts
+from survforest_cli.predict.recognition import Bags, find_bags
+from survforest_cli.survival.reading import Tables
 
 Finished = TypeVar("Finished")
 FEWEST_ROWS = 256  # in a batch, however many horizons there are
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
 
     source: Table
     result: pa.Table
-    surprises: Surprises
+    counts: RunCounts
 
 
 class RowCurves(NamedTuple):
@@ -54,15 +55,22 @@ class TableScorer:
     """One run of `predict`: one model, one table and one kind of prediction."""
 
     def __init__(
-        self, model: Model, source: Source, options: PredictOptions, workers: Workers
+        self,
+        model: Model,
+        source: Source,
+        options: PredictOptions,
+        workers: Workers,
+        visits: Table | None = None,
+        watch_drift: bool = False,
     ) -> None:
         if options.long and options.type not in AT_HORIZONS:
             raise InputError(f"--long does not apply to --type {options.type}: it has no horizon.")
         self.model, self.source, self.options, self.workers = model, source, options, workers
-        self.outputs = Outputs(model, options.type, options.at, bool(options.given), workers)
-        self.counts, header = RunCounts(), source.header
-        self.training: TestSet | None = None  # with --oob
-        self.given = options.given and header.find(options.given, "--given")
+        self.counts, header, self.visits = RunCounts(), source.header, visits
+        self.moments = Moments(model, header, options, visits)
+        self.normal = model.normal if watch_drift else None
+        self.outputs = self._outputs(options.type, options.at)
+        self.bags: Bags | None = None  # with --oob
         known_id = header.lookup(model.roles.id or "")
         subject = header.find(options.id, "--id") if options.id else known_id
         kept = header.find_all(options.keep, "--keep")
@@ -73,8 +81,8 @@ class TableScorer:
         made = [self.time, options.type] if options.long else self.outputs.names
         if clash := set(self.copied) & {*made, *(["row"] if self.numbered else [])}:
             raise InputError(f"The output would have two columns {listing(clash)}. Rename one.")
-        features = feature_columns(header, model.encoding.features)
-        names = list(dict.fromkeys(filter(None, (*features, *self.copied, self.given))))
+        features = self.moments.features
+        names = list(dict.fromkeys(filter(None, (*self.moments.columns, *self.copied))))
         most = max(block_rows(self.outputs.predictor), BLOCK_ROWS)
         rows = min(max(BLOCK_CELLS // len(self.outputs.names), FEWEST_ROWS), most)
         # With nothing but features in a file, position is the only key, so every row must count.
@@ -88,26 +96,27 @@ class TableScorer:
             return batch, finish(batch)
 
         for batch, finished in stream(work, self._pieces(), self.workers.jobs):
-            self.counts.rows += len(batch.source)
-            self.counts.skipped += batch.source.skipped
-            self.counts.surprises += batch.surprises
+            self.counts.add(batch.counts)
             yield batch, finished
 
+    def _outputs(self, kind: str, at: Sequence[str]) -> Outputs:
+        how = self.moments.conditional, self.options.extrapolate, bool(self.normal)
+        return Outputs(self.model, kind, at, self.workers, *how)
+
     def _pieces(self) -> Iterator[Piece]:
-        if not self.options.oob:
+        if not (self.options.oob or self.moments.clock):
             return self.source.pieces(self.request)
         table = read_whole(self.source, self.workers.jobs)
-        self.training = read_test_set(self.model, table, OutcomeRoles(), self.workers, True)
-        if self.training.inputs.subject.size == 0:
-            raise InputError(f"--oob needs the training data, which {table.header.source} is not.")
-        return table.pieces(self.request)
+        if self.options.oob:
+            self.bags = find_bags(self.model, Tables(table, visits=self.visits), self.workers, True)
+            if not self.bags:
+                source = table.header.source
+                raise InputError(f"--oob needs the training data, which {source} is not.")
+        return (self.moments.index(table) if self.moments.clock else table).pieces(self.request)
 
     def score(self, table: Table) -> Batch:
         """Predict for some rows, and lay the results out beside the copied columns."""
-        results, surprises = self._predict(table, self.outputs)
-        for name, count in zip(self.outputs.names, np.isnan(results).sum(0).tolist(), strict=True):
-            if count:
-                surprises["empty_results", name] = count
+        results, counts = self._predict(table, self.outputs)
         columns = {"row": pa.array(table.positions)} if self.numbered else {}
         columns |= {name: cells.plain(table, name) for name in self.copied}
         if self.options.long:
@@ -118,30 +127,37 @@ class TableScorer:
             columns[self.options.type] = numbers_column(results.ravel())
         else:
             columns |= dict(zip(self.outputs.names, map(numbers_column, results.T), strict=True))
-        return Batch(table, pa.table(columns), surprises)
+        return Batch(table, pa.table(columns), counts)
 
     def curves(self, table: Table) -> RowCurves:
         """Up to the last horizon. A median has no curve of its own, so it gets survival curves."""
         grid, asked = self.model.grid, self.options.type
         kind = asked if asked in AT_HORIZONS else "survival"
-        start = 0.0 if self.given else grid.start
+        start = 0.0 if self.moments.conditional else grid.start
         last = self.outputs.horizons.times.max() if self.options.at else grid.follow_up
         times = grid.times if grid.periods else np.linspace(start, last, CURVE_POINTS)
         times = np.union1d(times[times < last], [last] if kind == "hazard" else [start, last])
-        outputs = Outputs(self.model, kind, [*map(label, times)], bool(self.given), self.workers)
+        outputs = self._outputs(kind, [*map(label, times)])
         key = self.copied[0] if self.copied else "Row"
         names = [*map(str, table.column(key).to_pylist() if self.copied else table.positions)]
         values, sloped = self._predict(table, outputs)[0], kind == "rmst" or grid.binned
         return RowCurves(kind, times, values, sloped, key, names, self.counts.rows, self.options)
 
-    def _predict(self, table: Table, outputs: Outputs) -> tuple[Array, Surprises]:
-        table = table.with_na(self.model.na)
-        values, surprises = read_values(table, self.model.encoding.features)
-        given = read_amounts(table, self.given, "time", required=False) if self.given else None
-        if not self.training:
-            return outputs.predict(self.model.inputs(values), given), surprises
-        trained = self.training.table.positions
-        place = np.searchsorted(trained, table.positions).clip(max=trained.size - 1)
-        results = outputs.predict(self.training.inputs.take(place), given)
-        results[trained[place] != table.positions] = np.nan  # a row that was left out has no bag
-        return results, surprises
+    def _predict(self, table: Table, outputs: Outputs) -> tuple[Array, RunCounts]:
+        (active, known, so_far), encoding = self.moments.now(table), self.model.encoding
+        values, surprises = read_values(known, encoding.features)
+        codes, inputs = encoding.codes(values), self.model.inputs
+        found = outputs.predict(
+            self.bags.inputs(known, values, codes) if self.bags else inputs(values, codes), so_far
+        )
+        for name, count in zip(outputs.names, np.isnan(found.values).sum(0).tolist(), strict=True):
+            if count:
+                surprises["empty_results", name] = count
+        inactive = len(table) - active.size
+        counts = RunCounts(len(table), table.skipped, inactive, int(found.beyond.sum()), surprises)
+        if self.normal:
+            risks = count_risks(self.normal.edges, found.level)
+            counts.groups = np.vstack([count_features(encoding, values, codes), risks])
+        results = np.full((len(table), len(outputs.names)), np.nan, order="F")
+        results[active] = found.values
+        return results, counts

@@ -11,7 +11,7 @@ from survforest_cli.methods.curves import Curves, CurvesAt, cumulative_hazard, p
 from survforest_cli.methods.interface import read_in_blocks
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.survival.time_grid import TimeGrid
+from survforest_cli.survival.time_grid import ROUNDING, TimeGrid
 
 DECIMALS = 7  # of every prediction
 NO_ONE = 1e-9  # a survival so small that nothing can be conditioned on it
@@ -74,16 +74,21 @@ class Forecast(NamedTuple):
         return ratio(after.risk - before.risk, before.survival).clip(0, 1)
 
     def score(self) -> Array:
-        """One number to rank each row by: its mean risk at the reference steps.
+        """One number to rank each row by: its `level`.
 
         Over k periods it is the sum of (k - t) times the hazard at t (Schmid et al. 2020).
         """
-        grid, risk = self.grid, self.at_steps(self.grid.reference_steps).risk
+        grid, level = self.grid, self.level()
         if not grid.periods:
-            return row_sums(risk) / grid.reference_steps.size
+            return level
         periods, steps = max(len(grid) + grid.binned, 2), grid.every_step()[1:]
         total = row_sums(np.nan_to_num(self.hazard(steps)) * (periods - steps))
-        return np.where(np.isnan(risk[:, 0]), np.nan, total)
+        return np.where(np.isnan(level), np.nan, total)
+
+    def level(self) -> Array:
+        """Each row's mean risk at the reference steps."""
+        steps = self.grid.reference_steps
+        return row_sums(self.at_steps(steps).risk) / steps.size
 
     def median(self, alive: Array) -> Array:
         """The time by which survival has fallen to half of `alive`; NaN if it never does."""
@@ -123,15 +128,26 @@ def score_steps(grid: TimeGrid) -> Array:
     return grid.every_step() if grid.periods else np.unique(grid.reference_steps)
 
 
-def score_and_risks(model: Model, inputs: Inputs, times: Array, workers: Workers) -> Array:
-    """(rows, 1 + times), rounded as `predict` prints them, so that both ways to evaluate agree."""
-    steps = np.union1d(model.grid.steps_for(times), score_steps(model.grid))
+def score_and_risks(
+    model: Model, inputs: Inputs, times: Array, workers: Workers, given: Array | None = None
+) -> Array:
+    """(rows, 1 + times), rounded as `predict` prints them, so that both ways to evaluate agree.
 
-    def read(at_steps: CurvesAt, _: slice) -> Array:
-        forecast = Forecast(model.grid, at_steps)
-        return np.column_stack([forecast.score(), forecast.at(times).risk]).round(DECIMALS)
+    With each row's `given` time, the risks are ahead of that, and the score is the first of them.
+    """
+    grid, given = model.grid, None if model.landmarking else given
+    steps = np.union1d(grid.steps_for(times), score_steps(grid))
 
-    predictor = model.fitted.predictor(model.grid, steps, workers)
+    def read(at_steps: CurvesAt, rows: slice) -> Array:
+        forecast = Forecast(grid, at_steps)
+        if given is None:
+            return np.column_stack([forecast.score(), forecast.at(times).risk]).round(DECIMALS)
+        start, end = given[rows, None], given[rows, None] + times
+        risk = forecast.ahead(start.clip(max=grid.follow_up), end.clip(max=grid.follow_up)).risk
+        risk[(start < grid.start) | (end > grid.follow_up * (1 + ROUNDING))] = np.nan
+        return np.column_stack([risk[:, 0], risk]).round(DECIMALS)
+
+    predictor = model.fitted.predictor(grid, steps if given is None else grid.every_step(), workers)
     return read_in_blocks(predictor, inputs, read, 1 + times.size, workers)
 
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from survforest_cli.errors import counted, listing, log
+from survforest_cli.errors import InputError, counted, listing, log, quoted
+from survforest_cli.features.drift import stability_index
 from survforest_cli.features.values import SURPRISES, Surprises, by_column, describe_surprises
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import EVENT
 from survforest_cli.model.model import Model
+from survforest_cli.survival.landmarks import CLOCKS
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -24,23 +26,71 @@ class RunCounts:
 
     rows: int = 0
     skipped: int = 0  # empty rows
+    inactive: int = 0  # rows that had ended, or not begun
+    extrapolated: int = 0  # cells
     surprises: Surprises = dataclasses.field(default_factory=Surprises)
+    groups: Any = 0  # (features + 1, groups): the rows in each group; the last is for the risk
 
-    def document(self) -> dict[str, Any]:
+    def add(self, other: "RunCounts") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    def drift(self, model: Model) -> tuple[dict[str, float], float] | None:
+        """The stability index of each feature, and of the risk; None if it was not watched."""
+        if not (model.normal and np.ndim(self.groups)):
+            return None
+        features = stability_index(model.normal.features, self.groups[:-1]).round(4).tolist()
+        named = zip(model.encoding.features, features, strict=True)
+        risk = round(float(stability_index(model.normal.risk, self.groups[-1])), 4)
+        # Everyone's tenure and last visit move with the calendar, which is no fault.
+        return {feature.name: index for feature, index in named if feature.name not in CLOCKS}, risk
+
+    def refuse_drift(self, model: Model, most: float) -> None:
+        """Raise if any index is over --max-drift."""
+        features, risk = self.drift(model) or ({}, 0)
+        indexes = {quoted(name): index for name, index in features.items()} | {"the risk": risk}
+        if over := sorted(
+            (name for name in indexes if indexes[name] > most), key=indexes.__getitem__
+        ):
+            found = ", ".join(f"{name} ({indexes[name]:.2f})" for name in over[::-1][:10])
+            raise InputError(
+                f"The rows have drifted from the training data by more than {most:g}: {found}.\n"
+                "Check how they were exported. If the population has changed, fit again."
+            )
+
+    def document(self, model: Model) -> dict[str, Any]:
         """As `--summary` saves it."""
         columns = {kind: by_column(self.surprises, kind) for kind in SURPRISES}
         totals = {kind: sum(counts.values()) for kind, counts in columns.items()}
-        return {"rows": self.rows, "skipped_empty_rows": self.skipped, **totals, "columns": columns}
+        rows = {
+            "rows": self.rows,
+            "skipped_empty_rows": self.skipped,
+            "inactive_rows": self.inactive,
+        }
+        drift = (found := self.drift(model)) and {"features": found[0], "risk": found[1]}
+        return (
+            rows | totals | {"extrapolated": self.extrapolated, "columns": columns, "drift": drift}
+        )
 
     def announce(self, model: Model, conditional: bool) -> None:
         """A note, or a warning if an unattended job's owner should look."""
-        parts = [f"Scored {counted(self.rows, 'row')}", *describe_surprises(self.surprises)]
-        if self.skipped:
-            parts.append(f"{counted(self.skipped, 'empty row')} skipped")
+        scored = self.rows - self.inactive
+        parts = [f"Scored {counted(scored, 'row')}", *describe_surprises(self.surprises)]
+        for count, noun, what in (
+            (self.skipped, "empty row", "skipped"),
+            (self.inactive, "row", "left empty, as ended or not begun"),
+            (self.extrapolated, "result", "extrapolated"),
+        ):
+            parts += [f"{counted(count, noun)} {what}"] if count else []
         unanswered = conditional and by_column(self.surprises, "empty_results")
         notable = self.skipped or unanswered or by_column(self.surprises, "unseen_levels")
-        (log.warning if notable else log.info)(f"{'; '.join(parts)}.")
-        _warn_of_lost_columns(model, self.rows, self.surprises)
+        advice = (
+            " For results past follow-up, add --extrapolate."
+            if unanswered and not self.extrapolated
+            else ""
+        )
+        (log.warning if notable else log.info)(f"{'; '.join(parts)}.{advice}")
+        _warn_of_lost_columns(model, scored, self.surprises)
 
 
 def report_surprises(model: Model, table: Table, surprises: Surprises) -> None:

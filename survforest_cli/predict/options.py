@@ -3,6 +3,7 @@
 from typing import Any
 
 from survforest_cli.options import option, option_group
+from survforest_cli.survival.options import as_of_option, date_format_option
 
 
 def horizons_option() -> Any:
@@ -17,8 +18,23 @@ def new_data_option() -> Any:
     return option(False, "The rows are new, however like the training data they look.")
 
 
+def given_option() -> Any:
+    """--given"""
+    return option(None, "Each row's time already survived. Horizons then count from it.", "COL")
+
+
 @option_group
-class PredictOptions:
+class MomentOptions:
+    """Prediction"""
+
+    given: str | None = given_option()
+    as_of: str | None = as_of_option("Horizons count from here, and ended rows are left empty.")
+    date_format: str | None = date_format_option()
+    extrapolate: bool = option(False, "Past follow-up, go on at a constant hazard.")
+
+
+@option_group
+class PredictOptions(MomentOptions):
     """Prediction"""
 
     at: tuple[str, ...] = horizons_option()
@@ -31,8 +47,5 @@ class PredictOptions:
         None, "Names the subject, and is copied untouched. Default: the model's, if present.", "COL"
     )
     keep: tuple[str, ...] = option((), "More columns to copy untouched.", "COL,...")
-    given: str | None = option(
-        None, "The time already survived. Horizons then count from it.", "COL"
-    )
     long: bool = option(False, "One row for each subject and horizon.")
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")

@@ -1,27 +1,40 @@
-"""Read a table with an outcome for a model, and tell its training data from new data."""
+"""Read a table with an outcome for a model, and tell its training subjects from new ones."""
 
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
+
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.fingerprints import subjects_digest
-from survforest_cli.features.values import read_values
+from survforest_cli.features.values import Surprises, read_values
+from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Table
+from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.monitoring import check_time_scale, report_surprises
+from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import locate, read_outcome
+from survforest_cli.survival.reading import NoOneYet, Tables, read_history
 from survforest_cli.survival.residuals import null_residuals
 
 MOST_SEEN = 0.1  # the share of training rows beyond which a table is not new data
 
 
-class TestSet(NamedTuple):
-    """Rows on which a model can be judged fairly: new ones, or its training rows out of bag."""
+class View(NamedTuple):
+    """Some rows of a study, with the values of a model's features."""
 
-    table: Table  # the rows that count
+    rows: Rows
+    cohort: Cohort
+    surprises: Surprises
+
+
+class TestSet(NamedTuple):
+    """Rows on which a model can be judged fairly: new ones, or its training subjects out of bag."""
+
+    rows: Rows
     cohort: Cohort
     inputs: Inputs
 
@@ -31,42 +44,111 @@ class TestSet(NamedTuple):
         return "out-of-bag" if self.inputs.subject.size else "test"
 
 
-def read_cohort(
-    model: Model, table: Table, given: OutcomeRoles, workers: Workers
-) -> tuple[Table, Cohort]:
-    """The rows that count, and their features and outcome. Says what the model has not seen."""
-    table, outcome, _ = read_outcome(table.with_na(model.na), _roles(model, table.header, given))
-    values, surprises = read_values(table, model.encoding.features, workers.jobs)
-    cohort = Cohort(values, outcome)
-    if not model.fingerprint.matches(cohort.hashes):
-        report_surprises(model, table, surprises)
-        check_time_scale(model.grid, outcome, table.header.source)
-    return table, cohort.with_copies_grouped() if model.training.copies_grouped else cohort
+class Bags:
+    """A model's training rows, found again, which tell the trees that each subject was in."""
+
+    def __init__(self, model: Model, training: View, key: str | None) -> None:
+        self.model, self.cohort, self.key = model, training.cohort, key
+        self.residuals = null_residuals(model.grid, model.grid.place(self.cohort.outcome))
+        numbers = self.cohort.by_content[1].tolist()
+        self.numbers = dict(zip(self._names(training.rows.table), numbers, strict=True))
+
+    def inputs(self, table: Table, values: Array, codes: Array) -> Inputs:
+        """Any rows of the same table, out of bag. For a subject in no bag, any number will do."""
+        subject = np.array([self.numbers.get(name, 0) for name in self._names(table)], np.uint32)
+        rows = Inputs(codes, subject)
+        self.cohort.hold_out_level_scores(self.model.encoding, self.residuals, values, rows)
+        return self.model.inputs(values, codes, subject)
+
+    def _names(self, table: Table) -> list[object]:
+        if not self.key:
+            return table.positions.tolist()
+        found = cells.levels(table, self.key)
+        return np.array(found.names, object)[found.code].tolist()
+
+
+def read_for(model: Model, data: Tables) -> History:
+    """The table's lifetimes, read as the model's were."""
+    roles = _roles(model, data.table.header, data.roles)
+    return read_history(Tables(data.table.with_na(model.na), roles, data.visits))
 
 
 def _roles(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles:
     """The model's roles, unless given anew. New data need not have its IDs or weights."""
     stated = {name: value for name, value in vars(given).items() if value}
-    if given.event_value:
-        stated = {"competing": (), "censor_value": ()} | stated
-    if given.entry or given.visit_time:
-        stated = {"entry": None, "visit_time": None} | stated
+    for options, replaced in (
+        (given.event_value, {"competing": (), "censor_value": ()}),
+        (given.entry or given.visit_time, {"entry": None, "visit_time": None}),
+        (given.time, {"start": None, "end": None, "as_of": None}),
+        (given.start or given.end, {"time": None}),
+    ):
+        stated = replaced | stated if options else stated
     for role in ("id", "weights"):
         name = getattr(model.roles, role)
         if name and role not in stated and header.lookup(name) is None:
             log.info(f"{header.source} has no column {quoted(name)}, so no --{role} is used.")
             stated[role] = None
-    return locate(header, dataclasses.replace(model.roles, **stated))
+    return dataclasses.replace(model.roles, **stated)
+
+
+def usual_rows(model: Model, history: History) -> Rows:
+    """The rows that the model would learn from: at its landmarks, if it has any."""
+    if not model.landmarking:
+        return history.at_entry()
+    return model.landmarking.rows(history) if history.visits else history.at(history.outcome.start)
+
+
+def view_of(model: Model, rows: Rows, workers: Workers) -> View:
+    """Read the model's features from these rows."""
+    table = rows.table
+    if model.landmarking and rows.so_far is not None:
+        table = model.landmarking.with_clocks(table, rows.so_far, rows.since)
+    values, surprises = read_values(table, model.encoding.features, workers.jobs)
+    cohort = Cohort(values, rows.outcome)
+    return View(
+        rows, cohort.with_copies_grouped() if model.training.copies_grouped else cohort, surprises
+    )
 
 
 def read_test_set(
-    model: Model, table: Table, given: OutcomeRoles, workers: Workers, new_data: bool = False
+    model: Model,
+    data: Tables,
+    workers: Workers,
+    new_data: bool = False,
+    landmark: str | None = None,
+    given: str | None = None,
 ) -> TestSet:
-    """A mixture of new and training rows is refused, unless `new_data` says that all are new."""
-    table, cohort = read_cohort(model, table, given, workers)
-    fingerprint, source = model.fingerprint, table.header.source
-    codes = cohort.codes(model.encoding, workers)
+    """The rows at a `landmark`, at their `given` times, or else the usual ones."""
+    history = read_for(model, data)
+    asked = history.at_moment(landmark, given)
+    view = view_of(model, asked or usual_rows(model, history), workers)
+    day = history.landmark_day(landmark) if landmark else None
+    # What happens after the model's last day is new to it, even for the subjects that it knows.
+    later = day is not None and dates.iso(day) >= (model.roles.as_of or "never")
+    same = not asked and not (data.roles.as_of or data.roles.censor_at or history.spans)
+    bags = None if later else find_bags(model, data, workers, new_data, view if same else None)
+    values, codes = view.cohort.values, view.cohort.codes(model.encoding, workers)
+    if bags:
+        return TestSet(view.rows, view.cohort, bags.inputs(view.rows.table, values, codes))
+    report_surprises(model, view.rows.table, view.surprises)
+    if not asked:
+        check_time_scale(model.grid, view.cohort.outcome, data.table.header.source)
+    return TestSet(view.rows, view.cohort, model.inputs(values, codes))
+
+
+def find_bags(
+    model: Model, data: Tables, workers: Workers, new_data: bool, view: View | None = None
+) -> Bags | None:
+    """None for new data. A mixture is refused, unless `new_data` says that all rows are new.
+
+    The table is judged as it stood on the model's last day, so a later export is still known.
+    """
+    fingerprint, source = model.fingerprint, data.table.header.source
+    if not (view := view or _as_in_training(model, data, workers)):
+        return None
+    cohort = view.cohort
     if not fingerprint.matches(cohort.hashes):
+        codes = cohort.codes(model.encoding, workers)
         seen = fingerprint.share_seen(codes, model.encoding.bins.source, cohort.outcome)
         if seen > MOST_SEEN and not new_data:
             raise InputError(
@@ -75,17 +157,29 @@ def read_test_set(
                 "training data unchanged (with --by for a subgroup). If they are new, add "
                 "--new-data."
             )
-        return TestSet(table, cohort, model.inputs(cohort.values, codes))
+        return None
     if reason := model.training.why_none_held_out:
         raise InputError(
             f"{source} is the training data, and {reason}.\nUse new data, or evaluate with --folds."
         )
-    _, subject = cohort.by_content
-    if subjects_digest(cohort.hashes, subject) != fingerprint.subjects:
+    if subjects_digest(cohort.hashes, cohort.by_content[1]) != fingerprint.subjects:
         raise InputError(
             f"{source} is the training data, but its subjects are not as in training, "
             "so its out-of-bag rows cannot be found.\nGive it the same --id column."
         )
-    residuals = null_residuals(model.grid, model.grid.place(cohort.outcome))
-    cohort.hold_out_level_scores(model.encoding, codes, residuals)
-    return TestSet(table, cohort, model.inputs(cohort.values, codes, subject))
+    return Bags(model, view, data.table.header.lookup(data.roles.id or model.roles.id or ""))
+
+
+def _as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
+    as_of = model.roles.as_of or data.roles.as_of
+    roles = dataclasses.replace(data.roles, as_of=as_of, censor_at=None)
+    log.disabled = True  # the notes on this table have been given already
+    try:
+        history = read_for(model, data._replace(roles=roles))
+    except NoOneYet:
+        return None
+    finally:
+        log.disabled = False
+    spans = history.spans  # a model of format 1 learned from these as they are
+    as_spans = spans and not model.landmarking and len(spans.outcome) == model.training.rows
+    return view_of(model, spans if spans and as_spans else usual_rows(model, history), workers)

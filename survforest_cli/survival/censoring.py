@@ -83,19 +83,3 @@ class CensoringWeights:
         weight = self.failure_weight * ended
         weight += free * (self.table.survival[step] / max(free.sum(), 1e-300))
         return KnownStatus(ended & (outcome.status == EVENT), weight)
-
-
-def from_baseline(outcome: Outcome) -> tuple[Array, Outcome]:
-    """Each subject's first row, with the outcome at the end of its unbroken follow-up.
-
-    Later rows of start-stop data hold values that were not known when follow-up began.
-    """
-    if not outcome.start_stop:
-        return np.arange(len(outcome)), outcome
-    order = np.lexsort((outcome.time, outcome.subject))
-    begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
-    breaks = np.flatnonzero(begins | (outcome.start[order] > np.roll(outcome.time[order], 1)))
-    first, last = order[begins], order[np.r_[breaks[1:], order.size][begins[breaks]] - 1]
-    start = outcome.take(first)
-    ends = outcome.time[last], outcome.status[last]
-    return first, Outcome(*ends, start.weight, start.subject, start.entry)

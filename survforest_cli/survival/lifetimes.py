@@ -12,8 +12,10 @@ import numpy as np
 from survforest_cli.errors import InputError, counted, log, quoted
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.visits import Visits, read_visits
 
 NEARLY_ALL, MOST = 0.9, 0.75  # shares of rows that make a pattern, in spite of some exceptions
 ROUNDING = 1e-6  # relative; single-precision times differ by a tenth of this
@@ -37,31 +39,45 @@ class Neighbours(NamedTuple):
         return cls(order[:-1][same], order[1:][same])
 
 
-def as_lifetimes(
-    table: Table, outcome: Outcome, roles: OutcomeRoles, visit: Array | None
-) -> tuple[Table, Outcome]:
-    """The rows that count, with an outcome in which no time at risk is counted twice.
-
-    `visit` is each row's time of measurement, if the user named such a column.
-    """
-    if visit is not None:
-        if not roles.id:
-            raise InputError("--visit-time needs --id, to say whose visits the rows are.")
-        return _from_visits(table, outcome, roles, visit)
+def as_lifetimes(rows: History) -> History:
+    """From a history with the table's own rows, one in which no time at risk is counted twice."""
+    table, outcome, roles, spans = rows.table, rows.outcome, rows.roles, False
     if outcome.subjects < len(outcome):
         pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
         if _repeats_its_time(outcome, pairs):
-            return as_lifetimes(*_first_rows(table, outcome), roles, None)
+            return as_lifetimes(_first_rows(rows))
         if outcome.entry is None:
             outcome = _from_periods(table, outcome, roles, pairs)
-        if outcome.entry is not None:
+        if spans := outcome.entry is not None:
             outcome = _from_spans(table, outcome, roles, pairs)
     if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
         index = empty.argmax()
         cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
         remedy = "A row covers (entry, time]. Correct or delete it."
         raise table.error(index, roles.entry or "", cause, remedy)
-    return table, outcome
+    return _joined(dataclasses.replace(rows, outcome=outcome)) if spans else rows
+
+
+def _joined(spans: History) -> History:
+    """One lifetime for each unbroken run of a subject's spans."""
+    outcome = spans.outcome
+    order = np.lexsort((outcome.time, outcome.subject))
+    begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
+    begins |= outcome.start[order] > np.roll(outcome.time[order], 1)
+    run = np.empty_like(order)
+    run[order] = np.cumsum(begins) - 1
+    runs, last = spans.take(order[begins]), outcome.take(order[np.roll(begins, -1)])
+    return dataclasses.replace(
+        runs,
+        outcome=_entering(last, runs.outcome.start),
+        visits=Visits(spans.table, run, outcome.start),
+        owner=np.arange(len(last)),
+        spans=Rows(spans.table, outcome),
+    )
+
+
+def _entering(outcome: Outcome, entry: Array) -> Outcome:
+    return dataclasses.replace(outcome, entry=entry if entry.any() else None)
 
 
 def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
@@ -75,8 +91,9 @@ def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
     return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= MOST))
 
 
-def _first_rows(table: Table, outcome: Outcome) -> tuple[Table, Outcome]:
+def _first_rows(rows: History) -> History:
     """Keep the first row in the file of each subject and time, with any event on the others."""
+    table, outcome = rows.table, rows.outcome
     # A complex number holds the pair, so that np.unique compares both.
     lifetime = np.unique(outcome.subject + 1j * outcome.time, return_inverse=True)[1]
     status = np.zeros(len(outcome), np.uint8)
@@ -87,7 +104,8 @@ def _first_rows(table: Table, outcome: Outcome) -> tuple[Table, Outcome]:
         "subject's outcome. Each subject counts once, by its first row. To use later "
         "measurements, name the column of their times in --visit-time."
     )
-    return table.take(first), dataclasses.replace(outcome, status=status[lifetime]).take(first)
+    outcome = dataclasses.replace(outcome, status=status[lifetime])
+    return dataclasses.replace(rows, outcome=outcome).take(first)
 
 
 def _from_periods(
@@ -151,36 +169,50 @@ def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neig
             f"{table.rows[pairs.later[~joined][0]]}. A gap is not time at risk, and metrics at a "
             "horizon censor the subject there. If follow-up was unbroken, close the gaps."
         )
-    return dataclasses.replace(outcome, entry=entry, start_stop=True)
+    return dataclasses.replace(outcome, entry=entry)
 
 
-def _from_visits(
-    table: Table, outcome: Outcome, roles: OutcomeRoles, visit: Array
-) -> tuple[Table, Outcome]:
-    """Each visit's values hold until the next visit, or until the subject's outcome."""
-    pairs, name = Neighbours.of(outcome.subject, visit, outcome.status), roles.visit_time or ""
-    for wrong, cause in (
-        (outcome.time[pairs.earlier] != outcome.time[pairs.later], "another outcome time"),
-        (visit[pairs.earlier] == visit[pairs.later], "a visit at the same time"),
-    ):
-        if wrong.any():
-            at = wrong.argmax()
-            cause = f"this subject has {cause} in row {table.rows[pairs.earlier[at]]}"
-            remedy = "Give a subject one row for each visit, and its one outcome on all of them."
-            raise table.error(pairs.later[at], name, cause, remedy)
+def from_visits(rows: History) -> History:
+    """Each row is a visit, with its subject's outcome. A subject enters at its first visit.
+
+    Had it failed before then, it would not be in the table.
+    """
+    table, outcome, visits = rows.table, rows.outcome, read_visits(rows.table, rows.roles)
+    time = rows.calendar.times(visits.time) if rows.calendar and visits.dated else visits.time
+    pairs, name = Neighbours.of(outcome.subject, time, outcome.status), visits.clock or ""
+    if (wrong := outcome.time[pairs.earlier] != outcome.time[pairs.later]).any():
+        cause = f"this subject has another outcome in row {table.rows[pairs.earlier[wrong][0]]}"
+        remedy = "Give a subject one row for each visit, and its one outcome on all of them."
+        raise table.error(pairs.later[wrong][0], name, cause, remedy)
     final = np.zeros(len(outcome), np.uint8)
     np.maximum.at(final, outcome.subject, outcome.status)
-    time, status = outcome.time.copy(), final[outcome.subject]
-    followed = visit[pairs.later] < outcome.time[pairs.later]
-    time[pairs.earlier[followed]] = visit[pairs.later[followed]]
-    status[pairs.earlier[followed]] = CENSORED
-    kept = np.flatnonzero(visit < outcome.time)
-    if kept.size == 0:
+    first = np.setdiff1d(np.flatnonzero(time < outcome.time), pairs.later)
+    if first.size == 0:
         raise table.error(0, name, "no visit is before its outcome", "Use one clock for both.")
-    if late := len(outcome) - kept.size:
-        log.info(f"Left out {counted(late, 'visit')} at or after the end of follow-up.")
-    spans = Outcome(time, status, outcome.weight, outcome.subject, visit, bool(followed.any()))
-    return table.take(kept), spans.take(kept)
+    if late := outcome.subjects - first.size:
+        log.info(f"Left out {counted(late, 'subject')} with no visit before the end of follow-up.")
+    outcome = dataclasses.replace(outcome, status=final[outcome.subject])
+    rows = dataclasses.replace(rows, outcome=outcome, visits=visits, owner=visits.owner).take(first)
+    return dataclasses.replace(rows, outcome=_entering(rows.outcome, time[first].clip(0)))
+
+
+def with_visits(lifetimes: History, table: Table) -> History:
+    """Join a second table of visits. Every subject is at risk from its start, visited or not."""
+    roles, source = lifetimes.roles, lifetimes.table.header.source
+    visits = read_visits(table, roles, lifetimes.table.header.names)
+    if lifetimes.visits:
+        raise InputError(f"With --visits, {source} must have one row for each subject.")
+    owner = visits.owners(lifetimes.table, roles.id or "")
+    stray = np.isin(visits.owner, owner, invert=True, kind="table")
+    if stray.all():
+        cause = f"no ID here is in {source}"
+        raise table.error(0, roles.id or "", cause, "Spell the IDs alike in both tables.")
+    if stray.any():
+        log.info(
+            f"Ignored {counted(int(stray.sum()), 'visit')} of subjects who are not in the study, "
+            f"the first in row {table.rows[stray.argmax()]} of {table.header.source}."
+        )
+    return dataclasses.replace(lifetimes, visits=visits, owner=owner)
 
 
 def is_subject_key(key: Array, outcome: Outcome) -> bool:

@@ -1,10 +1,38 @@
 """The options that say which columns hold the outcome, and what their values mean."""
 
+from typing import Any
+
 from survforest_cli.errors import InputError
 from survforest_cli.options import option, option_group
 
 INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
-COLUMN_ROLES = ("time", "event", "id", "entry", "visit_time", "weights")
+COLUMN_ROLES = ("time", "start", "end", "event", "id", "entry", "visit_time", "weights")
+DATES: dict[str, Any] = {"panel": "Dates and visits"}
+DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
+
+
+def as_of_option(help: str) -> Any:
+    """--as-of"""
+    return option(None, f"{help} A date, or today.", "DATE", **DATES)
+
+
+def date_format_option() -> Any:
+    """--date-format"""
+    return option(
+        None,
+        "For dates with two readings: dmy or mdy. For day numbers: excel, sas or stata.",
+        "FORM",
+        **DATES,
+    )
+
+
+@option_group
+class VisitsFile:
+    """Dates and visits"""
+
+    visits: str | None = option(
+        None, "A second table of measurements over time, joined to the first by --id.", "FILE"
+    )
 
 
 @option_group
@@ -30,21 +58,33 @@ class OutcomeRoles:
     entry: str | None = option(
         None, "The time at which a row comes under observation: it covers (entry, time].", "COL"
     )
-    visit_time: str | None = option(
-        None, "Rows are measurements of an --id, taken at this time.", "COL"
-    )
     weights: str | None = option(None, "Sampling weights. Only their relative sizes matter.", "COL")
+    censor_at: float | None = option(None, "End follow-up at this time.", "T", low=0)
+    drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
+    start: str | None = option(
+        None, "The date at which time starts. With --end, in place of --time.", "COL", **DATES
+    )
+    end: str | None = option(
+        None, "The date of the event, or of the --event. Empty if it has not come.", "COL", **DATES
+    )
+    as_of: str | None = as_of_option("Nothing later is known, so open rows are censored here.")
     time_unit: str | None = option(
         None,
         "The unit in which dates become times; default: days. It also labels tables and plots.",
         "UNIT",
-        choices=("days", "weeks", "months", "years"),
+        choices=tuple(DAYS_IN),
+        **DATES,
     )
-    drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
+    date_format: str | None = date_format_option()
+    visit_time: str | None = option(
+        None, "Rows are measurements of an --id, taken at this time or date.", "COL", **DATES
+    )
 
     def __post_init__(self) -> None:
         if self.visit_time and self.entry:
             raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
+        if self.time and (self.start or self.end):
+            raise InputError("Give either --time, or the dates in --start and --end.")
 
     @property
     def columns(self) -> list[str]:

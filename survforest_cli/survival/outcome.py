@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import CENSORED, Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +17,6 @@ class Outcome:
     weight: Array
     subject: Array  # numbered from 0; a subject's rows are resampled together
     entry: Array | None = None
-    start_stop: bool = False  # whether subjects are followed over several rows, one after another
 
     def __len__(self) -> int:
         return self.time.size
@@ -26,7 +25,7 @@ class Outcome:
         """The outcome of these rows. Subjects keep their numbers."""
         arrays = (self.time, self.status, self.weight, self.subject, self.entry)
         taken: list[Any] = [None if array is None else array[rows] for array in arrays]
-        return Outcome(*taken, start_stop=self.start_stop)  # type: ignore[misc]
+        return Outcome(*taken)
 
     @property
     def subjects(self) -> int:
@@ -44,8 +43,7 @@ class Outcome:
         """The entry times, which are 0 if there is no late entry."""
         return np.zeros_like(self.time) if self.entry is None else self.entry
 
-
-def first_rows(subject: Array, time: Array) -> Array:
-    """Each subject's earliest row, in order of subject."""
-    order = np.argsort(time, kind="stable")
-    return order[np.unique(subject[order], return_index=True)[1]]
+    def until(self, end: Any) -> "Outcome":
+        """With follow-up censored at this time, which each row may have for itself."""
+        status = np.where(self.time > end, np.uint8(CENSORED), self.status)
+        return dataclasses.replace(self, time=np.minimum(self.time, end), status=status)

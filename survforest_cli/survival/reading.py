@@ -2,16 +2,19 @@
 
 import collections
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
 from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
+from survforest_cli.survival.calendar import as_of_day, read_calendar, read_ends, settle_dates
 from survforest_cli.survival.event_values import missing_events, read_status
-from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes
+from survforest_cli.survival.history import History, read_amounts, read_times
+from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes, from_visits, with_visits
 from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 
@@ -20,11 +23,24 @@ USUAL_NAMES = {"time": ("time", "duration"), "event": ("event", "status")}
 FEWEST_ALIKE, EXCESS_SHARE = 5, 0.2
 
 
+class Tables(NamedTuple):
+    """The user's table, the options for its outcome, and any second table of visits."""
+
+    table: Table
+    roles: OutcomeRoles = OutcomeRoles()
+    visits: Table | None = None
+
+
+class NoOneYet(InputError):
+    """Every row starts after --as-of."""
+
+
 def locate(header: Header, roles: OutcomeRoles) -> OutcomeRoles:
     """The roles with each column named as in this table, and time and event found if not given."""
-    found = {role: _usual_column(header, role) for role in USUAL_NAMES if not getattr(roles, role)}
+    unnamed = [] if roles.start or roles.end else [r for r in USUAL_NAMES if not getattr(roles, r)]
+    found = {role: _usual_column(header, role) for role in unnamed}
     for role in COLUMN_ROLES:
-        if name := getattr(roles, role):
+        if (name := getattr(roles, role)) and role != "visit_time":  # which may be in --visits
             found[role] = header.find(name, flag(role))
     if repeated := [name for name, n in collections.Counter(found.values()).items() if n > 1]:
         raise InputError(f"Column {quoted(repeated[0])} cannot have two roles in the outcome.")
@@ -39,29 +55,91 @@ def _usual_column(header: Header, role: str) -> str:
     raise InputError(
         f"{cause} of {header.source} is named {' or '.join(USUAL_NAMES[role])}.\n"
         f"Choose the {role} column with {flag(role)}, from {listing(fitting or header.names, 30)}."
+        + (" For dates, use --start and --end." if role == "time" else "")
     )
 
 
-def read_outcome(table: Table, roles: OutcomeRoles) -> tuple[Table, Outcome, OutcomeRoles]:
-    """The rows that count, their outcome, and the roles with every event value spelled out.
+def read_history(data: Tables) -> History:
+    """The lifetimes of a table. Their roles have every column, date and event value spelled out.
 
-    A row does not count if it is incomplete, or only repeats its subject's outcome.
+    A row does not count if it is incomplete, starts after --as-of, or only repeats an outcome.
     """
-    assert roles.time and roles.event
-    time, events = read_amounts(table, roles.time, "time", False), cells.levels(table, roles.event)
-    no_time, no_event = np.isnan(time), missing_events(events, roles)
+    table, roles, visits = data.table, locate(data.table.header, data.roles), data.visits
+    if roles.visit_time:
+        clock = (visits or table).header.lookup(roles.visit_time)
+        hint = "--visit-time" if visits else "--visit-time; for a second table, add --visits"
+        roles = dataclasses.replace(
+            roles, visit_time=clock or (visits or table).header.find(roles.visit_time, hint)
+        )
+    rows = _read_rows(table, settle_dates(roles, table, visits))
+    history = from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows)
+    if roles.censor_at is not None:
+        history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
+        if len(history.outcome) == 0:
+            raise InputError(f"No one is at risk before --censor-at {roles.censor_at:g}.")
+        history = dataclasses.replace(history, outcome=history.outcome.until(roles.censor_at))
+    return with_visits(history, visits.with_na(table.header.na)) if visits else history
+
+
+def _read_rows(table: Table, roles: OutcomeRoles) -> History:
+    """A history in which every row that counts is a lifetime of its own."""
+    calendar, known = None, np.full(len(table), np.inf)
+    if roles.time:
+        time = read_amounts(table, roles.time, "time", False)
+    else:
+        calendar = read_calendar(table, roles)
+        known = calendar.times(as_of_day(roles))
+        time = calendar.times(read_ends(table, roles, calendar))
+    entry = read_times(table, roles.entry, roles, calendar) if roles.entry else None
+    if (later := known < 0 if entry is None else known <= entry).any():
+        if later.all():
+            raise NoOneYet(f"Every row of {table.header.source} starts after {roles.as_of}.")
+        log.info(f"Left out {counted(int(later.sum()), 'row')} that start after {roles.as_of}.")
+        return _read_rows(table.take(np.flatnonzero(~later)), roles)
+    events = _read_events(table, roles, time)
+    no_time, no_event = np.isnan(time), missing_events(events, roles) & ~(time > known)
     if (incomplete := no_time | no_event).any():
         _check_incomplete(table, roles, no_time, no_event, events)
-        return read_outcome(table.take(np.flatnonzero(~incomplete)), roles)
-    status, roles = read_status(table, events, roles)
+        return _read_rows(table.take(np.flatnonzero(~incomplete)), roles)
+    status, roles = _status(table, roles, events, time)
     weight = read_amounts(table, roles.weights, "weight") if roles.weights else np.ones(len(table))
     if not weight.any():
         raise InputError(f"{table.header.source}: every weight is zero.")
+    if entry is not None and (absent := np.isnan(entry)).any():
+        cause = "the entry time is missing"
+        raise table.error(absent.argmax(), roles.entry or "", cause, "Correct the table.")
     subject = _read_subjects(table, roles.id) if roles.id else np.arange(len(table))
-    entry = read_amounts(table, roles.entry, "entry time") if roles.entry else None
-    visit = read_amounts(table, roles.visit_time, "visit time") if roles.visit_time else None
-    outcome = Outcome(time, status, weight, subject, entry)
-    return *as_lifetimes(table, outcome, roles, visit), roles
+    outcome = Outcome(time, status, weight, subject, None if entry is None else entry.clip(0))
+    return History(roles, table, outcome.until(known) if calendar else outcome, calendar)
+
+
+def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels:
+    """The event column. With dates and no such column, every end is an event."""
+    if roles.event:
+        return cells.levels(table, roles.event)
+    named = [name for name in table.header.names if name.casefold() in USUAL_NAMES["event"]]
+    if named and time.max() < np.inf and not roles.as_of:
+        raise InputError(
+            f"{table.header.source}: every row has an end, so each would be an event.\n"
+            f"If {quoted(named[0])} says which are, name it in --event. If all are, add --as-of."
+        )
+    return cells.Levels(["1"], np.zeros(len(table), int))
+
+
+def _status(
+    table: Table, roles: OutcomeRoles, events: cells.Levels, time: Array
+) -> tuple[Array, OutcomeRoles]:
+    """Each row's status, and the roles with every event value. An open row needs no value."""
+    if not roles.event:
+        return np.full(len(table), EVENT, np.uint8), roles
+    status, rows = np.zeros(len(table), np.uint8), np.flatnonzero(~missing_events(events, roles))
+    if rows.size < len(table):
+        table, events = table.take(rows), cells.levels(table.take(rows), roles.event)
+    status[rows], roles = read_status(table, events, roles)
+    if (wrong := np.isinf(time[rows]) & (status[rows] != CENSORED)).any():
+        cause = "the end is empty, but the event has happened"
+        raise table.error(wrong.argmax(), roles.end or "", cause, "Fill in its date.")
+    return status, roles
 
 
 def _check_incomplete(
@@ -70,12 +148,21 @@ def _check_incomplete(
     """Refuse rows with no time or no event, unless they may be dropped without bias."""
     incomplete = no_time | no_event
     first, count = incomplete.argmax(), int(incomplete.sum())
-    noun, name = ("time", roles.time or "") if no_time[first] else ("event", roles.event or "")
+    noun, name = (
+        ("time", roles.time or roles.start or "")
+        if no_time[first]
+        else ("event", roles.event or "")
+    )
     for at, level in enumerate(events.names):
         rows = (events.code == at) & ~no_event
         blank = (no_time & rows).sum()
         usual = no_time[~rows].sum() / max((~rows).sum(), 1)
-        if blank >= max(FEWEST_ALIKE, (usual + EXCESS_SHARE) * rows.sum()) and not no_time.all():
+        if (
+            roles.time
+            and roles.event
+            and blank >= max(FEWEST_ALIKE, (usual + EXCESS_SHARE) * rows.sum())
+            and not no_time.all()
+        ):
             cause = (
                 f"the time is missing in {blank:,} of the {rows.sum():,} rows "
                 f"where {quoted(roles.event)} is {quoted(level)}"
@@ -105,24 +192,6 @@ def _filled_just_where(table: Table, blank: Array) -> str | None:
             if filled[blank].mean() > NEARLY_ALL and filled[~blank].sum() < fewest:
                 best, fewest = name, filled[~blank].sum()
     return best
-
-
-def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> Array:
-    """Read numbers that cannot be negative. If they are not required, NaN is a missing one."""
-    parsed = cells.parse_numbers(table, name)
-    if parsed.strays.size and cells.holds_dates(table, name):
-        remedy = f"Give the {noun} as a number, such as days since the start of follow-up."
-        raise table.error(
-            parsed.strays[0], name, "this is a date or a duration, not a plain number", remedy
-        )
-    values = cells.checked(table, name, parsed)
-    wrong = ~(values >= 0) if required else values < 0
-    if wrong.any():
-        index = wrong.argmax()
-        cause = "missing" if np.isnan(values[index]) else f"negative ({values[index]:g})"
-        others = f", as in {counted(int(wrong.sum()) - 1, 'other row')}" if wrong.sum() > 1 else ""
-        raise table.error(index, name, f"the {noun} is {cause}{others}", "Correct the table.")
-    return values + 0.0  # which also turns -0 into 0
 
 
 def _read_subjects(table: Table, name: str) -> Array:

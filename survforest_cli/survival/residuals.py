@@ -29,4 +29,8 @@ def null_residuals(grid: TimeGrid, placed: Outcome) -> Residuals:
     expected = hazard[:, placed.time] - hazard[:, placed.start]
     weight = placed.weight / placed.weight.max()
     nominal = weight * (np.square(observed - expected).sum(0) + 1e-12)
-    return Residuals(observed, expected, weight * (nominal.sum() / (weight * nominal).sum()))
+    true = (weight * nominal).sum()
+    if placed.subjects < len(placed):  # a subject's rows err together
+        totals = [np.bincount(placed.subject, weight * own) for own in observed - expected]
+        true = max(true, np.square(totals).sum())
+    return Residuals(observed, expected, weight * (nominal.sum() / true))

@@ -217,11 +217,6 @@ def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outco
     step, entry = np.empty(len(outcome), np.int64), None
     step[failed] = _search(times, outcome.time[failed], "left") + 1
     step[~failed] = _search(marks, outcome.time[~failed], "right")
-    if nearest and outcome.start_stop:
-        # The step of a subject's event belongs to the row with the event, and to no other.
-        last_free = np.full(outcome.subject.max() + 1, times.size)
-        last_free[outcome.subject[failed]] = step[failed] - 1
-        step = np.where(failed, step, np.minimum(step, last_free[outcome.subject]))
     if outcome.entry is not None:
         entry = np.minimum(np.searchsorted(marks, outcome.entry, "right"), step - failed)
     return dataclasses.replace(outcome, time=step, status=outcome.status * failed, entry=entry)

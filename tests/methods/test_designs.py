@@ -1,14 +1,11 @@
 """Weights, late entry, time-varying features and competing risks."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, ONE_CURVE, noise, outcome, small
+from helpers import METHODS, ONE_CURVE, noise, small
 
 from survforest_cli import InputError, SurvivalForest
-from survforest_cli.survival.censoring import from_baseline
 
 COMPETING = {"event": "cause", "event_value": 1, "competing": 2}
 
@@ -131,15 +128,22 @@ def switching(subjects=4000):
     return pd.concat(parts, ignore_index=True).query("start < time")
 
 
-@pytest.mark.parametrize("method", ["oblique", "cox"])
-def test_start_stop_rows_give_the_risk_ahead_from_current_values(method):
+@pytest.mark.parametrize("method", ["oblique", "cox", "boosted"])
+def test_start_stop_rows_give_the_real_risk_ahead(method):
     frame = switching()
     model = SurvivalForest(id="id", entry="start", **small(method)).fit(frame)
     ahead = model.predict(pd.DataFrame({"treated": [0, 1], "s": 2}), given="s", at=3).risk_3
-    assert ahead.tolist() == pytest.approx(-np.expm1([-0.3, -0.9]), abs=0.04)
-    metrics = model.evaluate(frame, at=3).set_index("metric").value
+    # The untreated would have a risk of 0.26 if they stayed so, but half of them will not.
+    switch = np.linspace(0, 6, 1000).clip(max=3)
+    truth = -np.expm1(-0.1 * switch - 0.3 * (3 - switch)).mean(), -np.expm1(-0.9)
+    # The gap between the two closes with time, which proportional hazards cannot show.
+    assert ahead.tolist() == pytest.approx(truth, abs=0.07 if method == "cox" else 0.04)
+    at_start = model.evaluate(frame, at=3, landmark=0).set_index("metric").value
     # Everyone starts untreated, so only a look at later rows could lift the AUC.
-    assert metrics["auc"] == pytest.approx(0.5, abs=0.04) and metrics["harrell_c"] > 0.56
+    assert at_start["auc"] < 0.53
+    assert at_start["observed_expected"] == pytest.approx(1, abs=0.12)
+    importance = model.importance(frame, at=3).set_index("feature").importance
+    assert importance["treated"] > 0.03
 
 
 @pytest.mark.parametrize(
@@ -158,7 +162,9 @@ def test_impossible_spans_are_refused(start, event, words):
 
 def test_averaging_leaf_curves_is_refused_with_late_entry():
     with pytest.raises(InputError, match="no one at risk"):
-        SurvivalForest(id="id", entry="start", aggregate="survival").fit(switching(100))
+        SurvivalForest(entry="start", aggregate="survival").fit(
+            switching(100).query("treated == 1").assign(z=lambda d: d.id % 3)
+        )
 
 
 def test_case_control_weights_do_not_stop_the_splitting():
@@ -176,17 +182,14 @@ def test_a_gap_in_follow_up_is_not_time_at_risk():
     frame = switching(3000)
     unseen = (frame.id % 2 == 0) & (frame.treated == 1)
     frame = frame.assign(start=frame.start + 3 * unseen).query("start < time")
-    spans = outcome(frame.time, frame.event, entry=frame.start)
-    _, baseline = from_baseline(
-        dataclasses.replace(spans, subject=frame.id.to_numpy(), start_stop=True)
-    )
-    assert baseline.status.sum() == (frame.event & ~unseen[frame.index]).sum()
+    model = SurvivalForest(id="id", entry="start", trees=20).fit(frame)
+    at_start = model.evaluate(frame, at=3, landmark=0).query("metric == 'events'").value.iloc[0]
+    assert at_start == (frame.event & ~((frame.id % 2 == 0) & (frame.treated == 1))).sum()
 
 
 def test_the_summarys_sample_does_not_favour_subjects_with_many_rows(monkeypatch):
     frame = pd.DataFrame({"id": np.repeat(range(1000), [1, 19] * 500)})
-    start = frame.groupby("id").cumcount()
-    frame = frame.assign(start=start, time=start + 1, event=frame.id % 2 == 0, x=frame.id % 3)
+    frame = frame.assign(**noise(len(frame), 2))
     monkeypatch.setattr("survforest_cli.evaluate.fit_and_measure.MOST_ROWS", 2000)
-    summary = SurvivalForest(id="id", entry="start", trees=20).fit(frame).summary()
+    summary = SurvivalForest(id="id", trees=20).fit(frame).summary()
     assert summary["out_of_bag"]["rows"] == pytest.approx(2000, rel=0.3)

@@ -170,6 +170,5 @@ def test_one_huge_weight_is_named(sf):
 
 
 def test_tuning_is_reported_only_if_it_ran(sf):
-    spans = pd.concat([FRAME.assign(start=0, time=0.5, event=0), FRAME.assign(start=0.5)])
-    assert fit(sf, spans, "--id id --entry start").json["tuned"] is None
+    assert fit(sf, FRAME).json["tuned"] is not None
     assert fit(sf, FRAME[:40]).json["tuned"] is None

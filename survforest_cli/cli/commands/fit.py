@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from survforest_cli.cli.common import Cluster, Data, Output, Running, output_option, session
+from survforest_cli.cli.common import (
+    Cluster,
+    Data,
+    Output,
+    Running,
+    output_option,
+    read_data,
+    session,
+)
 from survforest_cli.errors import InputError, log
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.io.atomic import replacing
@@ -10,7 +18,7 @@ from survforest_cli.io.options import Reading
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
 from survforest_cli.options import option, option_group
-from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 
 @option_group
@@ -31,6 +39,7 @@ def fit(
     roles: OutcomeRoles,
     choice: FeatureRoles,
     settings: Settings,
+    visits: VisitsFile,
     reading: Reading,
     running: Running,
     cluster: Cluster,
@@ -40,7 +49,7 @@ def fit(
     Examples:
       survforest fit data.csv
       survforest fit trial.csv --time days --event-value 2 --competing 1
-      survforest fit churn.parquet --method discrete --id customer
+      survforest fit churn.parquet --id customer --start joined --end left --as-of today
 
     Every column without another role is a feature: numbers, booleans and categories, with missing
     values as they come. Identifiers, dates, constant columns and columns that give the outcome away
@@ -51,24 +60,22 @@ def fit(
         raise InputError("The summary goes to standard output, so the model needs a file.")
     if Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst"):
         raise InputError(f"-o names the model here, and {path} looks like a table. Use .sforest.")
-    with session(running, [data], [path], cluster.scheduler) as workers:
+    with session(running, [data, visits.visits], [path], cluster.scheduler) as workers:
         import pyarrow
-
-        from survforest_cli.io.reading import read_table
 
         with replacing(path) as file:
             # Importing Numba takes one core as long as parsing a large file takes another.
             method = METHODS[settings.method]
-            table, _ = workers.together(
-                lambda: read_table(data, reading, workers.jobs), method.load
+            tables, _ = workers.together(
+                lambda: read_data(data, roles, visits, reading, workers), method.load
             )
             from survforest_cli.cli.commands.inspect import give_summary
             from survforest_cli.evaluate.fit_and_measure import fit_and_measure
             from survforest_cli.features.study import read_study
             from survforest_cli.model.storage import save
 
-            study = read_study(table, roles, choice, workers)
-            del table
+            study = read_study(tables, choice, workers)
+            del tables
             pyarrow.default_memory_pool().release_unused()
             model = fit_and_measure(study, settings, workers)
             save(model, file, workers)

@@ -1,8 +1,18 @@
 """survforest pdp"""
 
-from survforest_cli.cli.common import Cluster, Data, ModelPath, Output, Plot, Running, session
+from survforest_cli.cli.common import (
+    Cluster,
+    Data,
+    ModelPath,
+    Output,
+    Plot,
+    Running,
+    read_data,
+    session,
+)
 from survforest_cli.explain.options import DependenceOptions
 from survforest_cli.io.options import Reading
+from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 
 def pdp(
@@ -12,6 +22,7 @@ def pdp(
     options: DependenceOptions,
     output: Output,
     plot: Plot,
+    visits: VisitsFile,
     reading: Reading,
     running: Running,
     cluster: Cluster,
@@ -26,10 +37,11 @@ def pdp(
     Every row is given each value in turn, and keeps its other features. p25, p50 and p75 are
     percentiles over the rows, not confidence intervals.
     """
-    with session(running, [model, data], [output.output, plot.plot], cluster.scheduler) as workers:
+    with session(
+        running, [model, data, visits.visits], [output.output, plot.plot], cluster.scheduler
+    ) as workers:
         from survforest_cli.cli.output import destination
         from survforest_cli.explain.dependence import dependence
-        from survforest_cli.io.reading import read_table
         from survforest_cli.model.storage import load
         from survforest_cli.present.dependence import dependence_table
         from survforest_cli.present.plots.dependence import dependence_figure
@@ -37,7 +49,8 @@ def pdp(
 
         fitted = load(model, workers)
         with destination(output, plot.plot) as out:
-            results = dependence(fitted, read_table(data, reading, workers.jobs), options, workers)
+            tables = read_data(data, OutcomeRoles(), visits, reading, workers)
+            results = dependence(fitted, tables, options, workers)
             out.draw(lambda: dependence_figure(results))
             table, as_typed = dependence_table(results, options.ice), ("value", "by_value", "time")
             out.deliver(table, None, lambda: show_table(table, as_typed))

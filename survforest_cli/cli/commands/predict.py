@@ -8,6 +8,7 @@ from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Runni
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import PredictOptions
+from survforest_cli.survival.options import VisitsFile
 
 
 @option_group
@@ -18,7 +19,10 @@ class Monitoring:
         False, "Fail on any filled value, unseen level, value out of range or empty result."
     )
     summary: str | None = option(
-        None, "Save the run's counts as JSON, even if --strict fails.", "FILE"
+        None, "Save the run's counts and drift as JSON, even if a check fails.", "FILE"
+    )
+    max_drift: float | None = option(
+        None, "Fail if a feature's or the risk's population stability index is over X.", "X", low=0
     )
 
 
@@ -30,6 +34,7 @@ def predict(
     output: Output,
     plot: Plot,
     monitoring: Monitoring,
+    visits: VisitsFile,
     reading: Reading,
     running: Running,
 ) -> None:
@@ -38,19 +43,24 @@ def predict(
     Examples:
       survforest predict data.sforest new.csv --at 365,730
       survforest predict data.sforest new.csv --type median --keep site
+      survforest predict churn.sforest customers.csv --as-of today --at 30 --extrapolate
       zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
     --plot draws the curves of the first rows.
     """
-    with session(running, [model, data], [output.output, plot.plot, monitoring.summary]) as workers:
+    with session(
+        running, [model, data, visits.visits], [output.output, plot.plot, monitoring.summary]
+    ) as workers:
         from survforest_cli.cli.output import destination
         from survforest_cli.cli.streaming import stream_predictions
-        from survforest_cli.io.reading import open_table
+        from survforest_cli.io.reading import open_table, read_table
         from survforest_cli.model.storage import load
         from survforest_cli.predict.batches import TableScorer
 
         fitted = load(model, workers)
         with open_table(data, reading) as source, destination(output, plot.plot) as out:
-            scorer = TableScorer(fitted, source, options, workers)
-            stream_predictions(scorer, out, monitoring.strict, monitoring.summary)
+            watch = bool(monitoring.summary) or monitoring.max_drift is not None
+            second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
+            scorer = TableScorer(fitted, source, options, workers, second, watch)
+            stream_predictions(scorer, out, monitoring)

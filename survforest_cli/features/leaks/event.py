@@ -21,7 +21,9 @@ MOST_GROUPS = 30
 SMALLEST, LARGEST, BETWEEN, MISSING = 0, 1, 2, MOST_GROUPS
 
 
-def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
+def event_leaks(
+    features: Sequence[Feature], values: Array, outcome: Outcome, slack: float = DISAGREEMENTS
+) -> Iterator[Finding]:
     """The features whose values tell the rows with an event from the rest too well."""
     rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
     values, outcome = values[:, rows], outcome.take(rows)
@@ -43,7 +45,7 @@ def event_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) ->
         mixed = counts.min(0)
         blanks = mixed[:, MISSING] * (4 * counts[:, :, MISSING].sum(0) < side.size)
         wrong = mixed.sum(1) - blanks
-        for at in np.flatnonzero(beyond_chance & (wrong <= DISAGREEMENTS * fewer)).tolist():
+        for at in np.flatnonzero(beyond_chance & (wrong <= slack * fewer)).tolist():
             says_event = (counts[1, at] > counts[0, at])[group[at]]
             certain = wrong[at] <= SLIPS * fewer or _knows_censoring(says_event, side, outcome)
             right = f"{side.size - mixed[at].sum():,} of {side.size:,} rows"

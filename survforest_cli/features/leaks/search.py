@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.features.leaks.event import event_leaks
+from survforest_cli.features.leaks.event import SLIPS, event_leaks
 from survforest_cli.features.leaks.time import time_copies, time_leaks
 from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.censoring import from_baseline
 from survforest_cli.survival.outcome import Outcome
 
 ENOUGH_TO_JUDGE = 20  # with fewer rows, an honest feature can look like anything
@@ -26,19 +25,21 @@ class Leak(NamedTuple):
     certain: bool  # if not, an honest feature could look the same, and only the user knows
 
 
-def find_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> dict[str, Leak]:
-    """The suspect features by name. `values` is (features, rows)."""
+def find_leaks(
+    features: Sequence[Feature], values: Array, outcome: Outcome, at_end: bool = False
+) -> dict[str, Leak]:
+    """The suspect features by name. `values` is (features, rows).
+
+    Values `at_end` of follow-up rightly foretell much, so only outright copies are sought there.
+    """
     # A lone feature that tells the outcome is surely meant, as in a demonstration.
     if len(outcome) < ENOUGH_TO_JUDGE or len(features) < 2:
         return {}
-    found = []
-    if outcome.start_stop:
-        # Later rows rightly grow with time, so only outright copies are sought among them.
-        found += [leak for leak in event_leaks(features, values, outcome) if leak[2]]
+    if at_end:
+        found = [leak for leak in event_leaks(features, values, outcome, SLIPS) if leak[2]]
         found += time_copies(features, values, outcome)
-        first, outcome = from_baseline(outcome)
-        values = values[:, first]
-    found += [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
+    else:
+        found = [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
     leaks: dict[str, Leak] = {}
     for at, evidence, certain in sorted(found, key=lambda leak: (not leak[2], leak[0])):
         leaks.setdefault(features[at].name, Leak(evidence, certain))

@@ -51,7 +51,10 @@ def boost_alone(sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> 
 
 def correct(result: Result, sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> Result:
     """Add a correction to a forest, unless held-out rows show that it would add nothing."""
-    if np.count_nonzero(sample.weight[sample.status == EVENT]) < FEWEST_EVENTS:
+    if (
+        np.unique(sample.subject[(sample.status == EVENT) & (sample.weight > 0)]).size
+        < FEWEST_EVENTS
+    ):
         return result
     sample, periods = _thinned(sample), Periods(grid, choose_knots(grid))
     forest = _out_of_bag(result.fitted, sample, grid, periods, workers)

@@ -58,11 +58,10 @@ def fit_tuned(
     out_of_bag = defaults.trees * chance_left_out(defaults.bagging) if by_subject else 0
     # Scaling one hazard by itself is not sound beside a competing one.
     recalibrates = sample.causes == 1 and out_of_bag >= TREES_TO_RECALIBRATE
-    if not data.cohort.outcome.start_stop:  # such a subject has no single curve to score
-        trial = new_trial(sample, grid)
-        if trial.case[:, -1].sum() >= tuning.fewest_events:
-            parameters = _tune(trial, asked, defaults, tuning, recalibrates, workers)
-            tuned = [n for n in vars(asked) if getattr(parameters, n, 0) != getattr(defaults, n, 0)]
+    trial = new_trial(sample, grid)
+    if np.unique(trial.inputs.subject[trial.case[:, -1]]).size >= tuning.fewest_events:
+        parameters = _tune(trial, asked, defaults, tuning, recalibrates, workers)
+        tuned = [n for n in vars(asked) if getattr(parameters, n, 0) != getattr(defaults, n, 0)]
     result = fit_forest(sample, parameters, workers)._replace(tuned=tuned)
     assert isinstance(result.fitted, Forest)
     if out_of_bag < TREES_TO_CORRECT or not result.fitted.trees.left.any():

@@ -1,0 +1,111 @@
+"""Find the moment from which each row is predicted, and what was known of it by then."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import InputError
+from survforest_cli.features.values import feature_columns
+from survforest_cli.io import cells, dates
+from survforest_cli.io.table import Header, Table
+from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.model.model import Model
+from survforest_cli.predict.options import MomentOptions
+from survforest_cli.survival.calendar import Calendar, as_of_day, read_calendar, read_ends
+from survforest_cli.survival.event_values import missing_events, read_status
+from survforest_cli.survival.history import read_times
+from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.visits import Visits, read_visits
+
+
+class Now(NamedTuple):
+    """The rows of a batch that can be predicted."""
+
+    active: Array  # their indices; the others have ended, or have not begun
+    table: Table  # with every feature of the model
+    so_far: Array | None  # the time that each has survived, if horizons count from there
+
+
+class Moments:
+    """How one table's rows are placed in time: at their start, at --given, or at --as-of."""
+
+    def __init__(
+        self, model: Model, header: Header, options: MomentOptions, visits: Table | None
+    ) -> None:
+        self.model, roles = model, model.roles
+        if options.as_of and not roles.start:
+            raise InputError("--as-of needs a model fitted with --start and --end. Use --given.")
+        if options.as_of and options.given:
+            raise InputError("Horizons count from either --as-of or --given.")
+        form = dates.parse_format(options.date_format) if options.date_format else roles.date_format
+        self.roles = dataclasses.replace(roles, as_of=options.as_of, date_format=form)
+        self.given = options.given and header.find(options.given, "--given")
+        self.visits: Visits | None = None
+        if visits:
+            self.visits = read_visits(visits.with_na(model.na), self.roles, header.names)
+        # A table that holds its own visits must be read whole, and then given to `index`.
+        self.clock = (
+            header.lookup(roles.visit_time or "") if model.landmarking and not visits else None
+        )
+        joined = self.visits.joined or () if self.visits else ()
+        own = [f for f in model.encoding.features if f.name not in CLOCKS]
+        if roles.visit_time and not visits and not all(header.lookup(f.name) for f in own):
+            header = dataclasses.replace(header, source=f"With no --visits, {header.source}")
+        both = dataclasses.replace(header, names=(*header.names, *joined))
+        self.features = [name for name in feature_columns(both, own) if name not in joined]
+        if options.as_of:
+            header.find(roles.start or "", "the model's --start")
+        ending = (roles.end, roles.event) if options.as_of else ()
+        timed = (roles.start, roles.id) if self.conditional or visits else ()
+        self.columns = [*self.features, *(header.lookup(name or "") for name in (*timed, *ending))]
+        self.columns += [self.given, self.clock]
+
+    @property
+    def conditional(self) -> bool:
+        """Whether horizons count from a later time than the start."""
+        return bool(self.given or self.roles.as_of or self.clock)
+
+    def index(self, table: Table) -> Table:
+        """Index a table of visits, and give the rows to score: with --as-of, one a subject."""
+        if not table.header.lookup(self.roles.id or ""):
+            return table
+        self.visits = read_visits(table.with_na(self.model.na), self.roles)
+        if not self.roles.as_of:
+            return table
+        return table.take(np.sort(np.unique(self.visits.owner, return_index=True)[1]))
+
+    def now(self, table: Table) -> Now:
+        """Place a batch of rows."""
+        table, roles, visits = table.with_na(self.model.na), self.roles, self.visits
+        timed = table.header.lookup(roles.start or "") and (self.conditional or visits)
+        calendar, active = read_calendar(table, roles) if timed else None, np.arange(len(table))
+        if calendar and roles.as_of:
+            active = np.flatnonzero(self._is_active(table, calendar))
+            table, calendar = table.take(active), calendar.take(active)
+            so_far: Array | None = calendar.times(as_of_day(roles))
+        else:
+            name = self.given or self.clock
+            so_far = read_times(table, name, roles, calendar) if name else None
+        moment, since = np.zeros(len(table)) if so_far is None else np.nan_to_num(so_far), None
+        if visits:
+            if visits.dated and not calendar:
+                table.header.find(roles.start or "", "the model's --start")
+            owner = visits.owners(table, table.header.find(roles.id or "", "the model's --id"))
+            table, since = visits.known_at(table, owner, moment, calendar)
+        if self.model.landmarking:
+            table = self.model.landmarking.with_clocks(table, moment, since)
+        return Now(active, table, so_far)
+
+    def _is_active(self, table: Table, calendar: Calendar) -> Array:
+        """A row with no start is kept, so that its empty result is counted as a fault."""
+        roles, day = self.roles, as_of_day(self.roles)
+        ended = np.zeros(len(table), bool)
+        if table.header.lookup(roles.end or ""):
+            ended = read_ends(table, roles, calendar) <= day
+        if name := table.header.lookup(roles.event or ""):
+            # The end of a censored row only says when it was last seen.
+            ended &= ~missing_events(cells.levels(table, name), roles)
+            rows = table.take(np.flatnonzero(ended))
+            ended[ended] = read_status(rows, cells.levels(rows, name), roles)[0] != CENSORED
+        return ~(calendar.origin > day) & ~ended

@@ -1,0 +1,150 @@
+"""A prediction uses what was known at its moment, and nothing later."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import METHODS, ROOT, small
+
+from survforest_cli import InputError, SurvivalForest, evaluate_scored
+from survforest_cli.io.frames import as_table
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.visits import read_visits
+
+SIMULATE = runpy.run_path(ROOT / "examples" / "simulate.py")
+DAY, LAST = "2026-06-30", "2026-12-31"
+ROLES = {"id": "customer", "start": "joined", "end": "left", "visit_time": "seen", "as_of": DAY}
+FIT = f"--id customer --start joined --end left --as-of {DAY} --visit-time seen --trees 30"
+
+
+def export(rows=600, seed=0):
+    customers, usage = SIMULATE["subscribers"](rows, seed)
+    return customers, usage.drop(columns="level")
+
+
+def test_the_index_agrees_with_a_search_of_each_subjects_visits():
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame({"id": rng.integers(30, size=200), "day": rng.permutation(200) / 2})
+    visits["lab"] = np.where(rng.random(200) < 0.4, np.nan, rng.normal(size=200))
+    asked = pd.DataFrame({"id": rng.integers(35, size=500), "at": rng.integers(100, size=500)})
+    index = read_visits(as_table(visits), OutcomeRoles(id="id", visit_time="day"), ("id", "at"))
+    owner, moment = index.owners(as_table(asked), "id"), asked["at"].to_numpy(float)
+    known, since = index.known_at(as_table(asked), owner, moment, None)
+    seen = [
+        visits[(visits.id == i) & (visits.day <= t)].sort_values("day") for i, t in asked.values
+    ]
+    labs = [rows.lab.dropna().iloc[-1] if rows.lab.count() else np.nan for rows in seen]
+    np.testing.assert_array_equal(known.column("lab"), labs)
+    np.testing.assert_array_equal(since, moment - [rows.day.max() for rows in seen])
+
+
+def test_nothing_after_as_of_changes_the_model_or_the_scores(sf):
+    customers, usage = export()
+    rng, later = np.random.default_rng(0), usage.seen > DAY
+    other_usage = usage.assign(logins=usage.logins.mask(later, 999))[
+        ~later | (usage.index % 2 == 0)
+    ]
+    soon = pd.Timestamp(DAY) + pd.to_timedelta(rng.integers(1, 9, len(customers)), "D")
+    other = customers.assign(left=customers.left.where(customers.left <= DAY, soon))
+    other = other.assign(plan=other.plan.mask(other.joined > DAY, "new"))
+    results = []
+    for main, visits in ((customers, usage), (other, other_usage.sample(frac=1, random_state=0))):
+        main.to_csv("c.csv", index=False)
+        visits.to_csv("u.csv", index=False)
+        sf(f"fit c.csv --visits u.csv {FIT}")
+        scores = sf(f"predict c.sforest c.csv --visits u.csv --as-of {DAY} --at 30 --extrapolate")
+        results.append((Path("c.sforest").read_bytes(), scores.out))
+    assert results[0] == results[1]
+
+
+def test_visits_in_the_same_table_give_the_same_scores():
+    customers, usage = export()
+    joined = customers.merge(usage).sample(frac=1, random_state=0)
+    asked = {"as_of": DAY, "at": 30, "extrapolate": True}
+    apart = SurvivalForest(**ROLES, trees=20).fit(customers, visits=usage)
+    together = SurvivalForest(**ROLES, trees=20).fit(joined).predict(joined, **asked)
+    expected = apart.predict(customers, visits=usage, **asked)
+    assert together.sort_values("customer").risk_30.tolist() == pytest.approx(
+        expected.risk_30.tolist(), nan_ok=True
+    )
+
+
+def test_a_backtest_is_calibrated_and_near_the_truth():
+    customers, whole = SIMULATE["subscribers"](9000, 1)
+    usage, later = whole.drop(columns="level"), {"landmark": DAY, "as_of": LAST, "at": [30, 180]}
+    model = SurvivalForest(**ROLES, trees=60).fit(customers, visits=usage)
+    report = model.evaluate(customers, visits=usage, **later)
+    truth = {f"risk_{h}": SIMULATE["true_risk"](customers, whole, DAY, h) for h in (30, 180)}
+    best = evaluate_scored(customers.assign(**truth), start="joined", end="left", **later)
+    found, best = (r.set_index("metric").value for r in (report, best))
+    assert set(report["sample"]) == {"test"}
+    assert (found["predicted_risk"] / best["predicted_risk"]).tolist() == pytest.approx(
+        [1, 1], abs=0.1
+    )
+    assert (best["auc"] - found["auc"]).between(0, 0.04).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_command_works_for_every_method(method):
+    customers, usage = export(300)
+    periods = {"intervals": 10} if method == "discrete" else {}
+    few = {"trees": 12} if method.startswith("orsf") else {}
+    model = SurvivalForest(**ROLES, **small(method) | periods | few).fit(customers, visits=usage)
+    for when in ({}, {"landmark": "2026-01-01", "as_of": LAST}, {"landmark": 90}):
+        report = model.evaluate(customers, visits=usage, at=120, **when)
+        assert set(report["sample"]) == {"out-of-bag"}
+        assert report.set_index("metric").value["auc"] > 0.55
+    assert model.importance(customers, visits=usage).feature[0] == "logins"
+    risk = model.partial_dependence(customers, "logins", visits=usage, values=[1, 50], at=120)[
+        "mean"
+    ]
+    assert risk[0] > risk[1]
+
+
+def test_folds_and_out_of_bag_predictions():
+    customers, usage = export()
+    model = SurvivalForest(**ROLES, trees=30).fit(customers, visits=usage)
+    report = model.evaluate(customers, visits=usage, at=120, folds=3, landmark=60)
+    assert 0.6 < report.set_index("metric").value["auc"] < 0.85
+    asked = {"visits": usage, "as_of": "2026-01-01", "at": 90}
+    own, held = (model.predict(customers, oob=oob, **asked).risk_90 for oob in (False, True))
+    assert own.corr(held) > 0.7 and not own.equals(held) and own.isna().equals(held.isna())
+
+
+def test_before_the_first_visit_values_are_missing_and_strays_are_counted(caplog):
+    customers, usage = export()
+    usage = usage[usage.duplicated("customer")]
+    usage = pd.concat([usage, usage[:7].assign(customer=-1)])
+    with caplog.at_level("INFO", "survforest"):
+        summary = SurvivalForest(**ROLES, trees=10).fit(customers, visits=usage).summary()
+    assert (
+        summary["events"] == (customers.left <= DAY).sum() and "visits of subjects" in caplog.text
+    )
+    assert {f["name"] for f in summary["features"] if f["missing"]} >= {"logins", "tickets"}
+
+
+def test_a_column_that_was_filled_in_afterwards_is_left_out():
+    customers, usage = export()
+    lived = (customers.left.clip(upper=DAY).fillna(pd.Timestamp(DAY)) - customers.joined).dt.days
+    customers = customers.assign(
+        paid=customers.fee * lived, email=customers.customer.map("{}@x".format)
+    )
+    summary = SurvivalForest(**ROLES, trees=10).fit(customers, visits=usage).summary()
+    assert [column["name"] for column in summary["left_out"]] == ["paid", "email"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda usage: usage.assign(plan="x"), "Both tables"),
+        (lambda usage: usage.assign(customer="C" + usage.customer.astype(str)), "no ID here"),
+        (lambda usage: usage.assign(seen=usage.seen.mask(usage.index == 3)), "time is missing"),
+        (lambda usage: None, "--visits"),
+    ],
+)
+def test_tables_that_do_not_fit_together_are_refused(change, words):
+    customers, usage = export(50)
+    with pytest.raises(InputError, match=words):
+        SurvivalForest(**ROLES).fit(customers, visits=change(usage))
