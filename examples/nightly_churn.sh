@@ -1,5 +1,5 @@
 #!/bin/sh
-# Score simulated customers for their risk of leaving in the next three months.
+# Score simulated subscribers for their risk of leaving, straight from a warehouse's export.
 # Writes to the current folder. To run it at 02:30 each night, add to your crontab:
 #
 #   30 2 * * * cd /srv/churn && PATH=/srv/churn/.venv/bin:$PATH sh examples/nightly_churn.sh
@@ -7,13 +7,26 @@
 # With -q nothing is printed unless something is wrong, so cron sends mail only then.
 set -eu
 data=$(dirname "$0")
+day=2026-12-31    # the sample export ends here; with a live one, use: today
 
-[ -f churn.sforest ] || survforest fit "$data/customers.csv" -q --method discrete \
-    --time tenure --event churned --id customer -o churn.sforest > churn_summary.csv
+[ -f churn.sforest ] || survforest fit "$data/subscribers.csv" -q --id customer \
+    --start joined --end left --as-of "$day" --visits "$data/usage.csv" --visit-time seen \
+    -o churn.sforest > churn_summary.csv
 
-# Today's customers: those who have not left, and whose next three months the model covers.
-awk -F, 'NR == 1 || ($3 == "no" && $2 <= 33)' "$data/customers.csv" | gzip > today.csv.gz
+score() {
+    survforest predict churn.sforest "$data/subscribers.csv" -q --visits "$data/usage.csv" \
+        --as-of "$day" --extrapolate --max-drift 0.25 "$@"
+}
 
-# If this fails, yesterday's scores stay as they were.
-survforest predict churn.sforest today.csv.gz -q --given tenure --at 3 \
-    --strict --summary run.json -o scores.parquet
+# If the export has drifted, this fails, and yesterday's scores stay as they were.
+score --at 30,90 --keep region --summary run.json -o scores.csv
+score --type rmst --at 1095 --keep fee -o days_left.csv
+
+# Risks add up to the number who are expected to leave. Those who have left have empty cells.
+awk -F, 'NR > 1 { leaving[$2] += $3 }
+    END { for (region in leaving) printf "%s,%.1f\n", region, leaving[region] }' scores.csv |
+    sort > cancellations_by_region.csv
+
+# Lifetime value over the next three years is the monthly fee times the months that remain.
+awk -F, 'NR > 1 && $3 != "" { printf "%s,%.2f\n", $1, $2 * $3 / 30.4375 }' days_left.csv \
+    > lifetime_value.csv

@@ -62,7 +62,7 @@ def _normal(model: Model, study: Study, codes: Array, workers: Workers) -> Norma
     for values in study.also_normal:
         values = values[:, np.argsort(hash_numbers(values))[:: 1 + values.shape[1] // NORMAL_ROWS]]
         populations.append((values, encoding.codes(values)))
-    few = [np.s_[:: 1 + len(codes) // RISK_ROWS] for _, codes in populations]
+    few = [np.arange(0, len(own), 1 + len(own) // RISK_ROWS) for _, own in populations]
     inputs = [
         model.inputs(v[:, rows], c[rows]) for (v, c), rows in zip(populations, few, strict=True)
     ]

@@ -1,6 +1,8 @@
 """Read a table for training: find its outcome, its subjects and its features."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.keys import find_key, has_copies, refuse_repeats
 from survforest_cli.features.kinds import Selection, select_features
-from survforest_cli.features.leaks.search import find_leaks
+from survforest_cli.features.leaks.search import Leak, find_copies, find_leaks
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, read_values
 from survforest_cli.io import cells
@@ -55,7 +57,7 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
         return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
-    found, landmarking = _without_leaks(found, outcome), None
+    found, landmarking = _without_leaks(found, find_leaks, outcome), None
     normal: tuple[Array, ...] = ()
     if history.visits:
         last = _at_end(history, found, choice, workers)
@@ -98,7 +100,7 @@ def _at_end(
     table, outcome, *_ = history.at_end()
     last = select_features(table, choice, history.roles.columns, outcome, workers)
     ruled_out = {name: why for name, why in first.left_out.items() if why not in UNVARYING}
-    return _without_leaks(last.without(ruled_out), outcome, at_end=True)
+    return _without_leaks(last.without(ruled_out), find_copies, outcome, bool(history.spans))
 
 
 def _candidates(last: Selection) -> list[str]:
@@ -145,9 +147,11 @@ def _usual_moments(history: History, plan: Landmarking, found: Selection) -> tup
     return tuple(normal)
 
 
-def _without_leaks(found: Selection, outcome: Outcome, at_end: bool = False) -> Selection:
+def _without_leaks(
+    found: Selection, search: Callable[..., dict[str, Leak]], *more: Any
+) -> Selection:
     """Leave out the certain leaks, and warn of the doubtful. A feature asked for by name stays."""
-    leaks = {} if found.named else find_leaks(found.features, found.values, outcome, at_end)
+    leaks = {} if found.named else search(found.features, found.values, *more)
     for leak in dict.fromkeys(leaks.values()):
         names = listing(name for name in leaks if leaks[name] == leak)
         if leak.certain:

@@ -76,8 +76,9 @@ def plan_landmarks(history: History) -> Landmarking:
     grain = 1 / history.calendar.unit if history.calendar else float(whole)
     # Rounding hides the last bits, which the order of a sum can change.
     lived = float(f"{(outcome.time - outcome.start).sum():.8g}")
-    spacing = max(lived / min(PER_LIFETIME * len(outcome), MOST_ROWS), grain, 1e-300)
+    count = max(int((outcome.time > outcome.start).sum()), 1)
+    spacing = max(lived / min(PER_LIFETIME * count, MOST_ROWS), grain, 1e-300)
     span = float(outcome.start.min()), float(outcome.time.max())
-    plan = Landmarking(spacing, grain, min(MOST_FIRST_ROWS / len(outcome), 1), np.inf, *span)
+    plan = Landmarking(spacing, grain, min(MOST_FIRST_ROWS / count, 1), np.inf, *span)
     late = np.quantile(plan._moments(history)[1], LATE, method="higher")
     return dataclasses.replace(plan, late=float(late))

@@ -12,6 +12,7 @@ import numpy as np
 from survforest_cli.errors import InputError, counted, log, quoted
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.survival.calendar import as_of_day
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -207,6 +208,8 @@ def with_visits(lifetimes: History, table: Table) -> History:
     if stray.all():
         cause = f"no ID here is in {source}"
         raise table.error(0, roles.id or "", cause, "Spell the IDs alike in both tables.")
+    if visits.dated:  # those who start after --as-of have been counted already
+        stray &= visits.time <= as_of_day(roles)
     if stray.any():
         log.info(
             f"Ignored {counted(int(stray.sum()), 'visit')} of subjects who are not in the study, "

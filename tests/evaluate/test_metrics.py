@@ -195,6 +195,7 @@ def test_a_subgroup_is_evaluated_as_if_alone(sf):
 
 
 def test_bad_predictions_are_refused(sf, refused):
-    for risk, words in (([0.1, 37], "not a probability"), ([0.1, None], "missing")):
+    for risk, words in (([0.1, 37], "not a probability"), ([0.1, "high"], "not a number")):
         pd.DataFrame({"time": [1, 2], "event": 1, "risk_1": risk}).to_csv("s.csv", index=False)
         refused("evaluate s.csv", "row 3", "risk_1", words)
+    assert evaluate(sf, time=[1, 2, 3], event=1, risk_1=[0.3, None, 0.1])["rows"] == 2

@@ -22,15 +22,19 @@ SMALLEST, LARGEST, BETWEEN, MISSING = 0, 1, 2, MOST_GROUPS
 
 
 def event_leaks(
-    features: Sequence[Feature], values: Array, outcome: Outcome, slack: float = DISAGREEMENTS
+    features: Sequence[Feature], values: Array, outcome: Outcome, at_end: bool = False
 ) -> Iterator[Finding]:
-    """The features whose values tell the rows with an event from the rest too well."""
+    """The features whose values tell the rows with an event from the rest too well.
+
+    Values `at_end` of follow-up may rightly foretell the event, or be blank in short lifetimes.
+    """
     rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
     values, outcome = values[:, rows], outcome.take(rows)
     columns, group = _grouped(features, values)
     needed = EVIDENCE + math.log(len(features))
-    for at in _blank_after_the_end(group, outcome.time, needed):
+    for at in () if at_end else _blank_after_the_end(group, outcome.time, needed):
         yield columns[at], "blank in just the rows whose follow-up ended first", True
+    slack = SLIPS if at_end else DISAGREEMENTS
     event, ended = outcome.status == EVENT, outcome.status != CENSORED
     for side in [event] if np.array_equal(event, ended) else [event, ended]:
         fewer = min(side.sum(), (~side).sum())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.features.leaks.event import SLIPS, event_leaks
+from survforest_cli.features.leaks.event import Finding, event_leaks
 from survforest_cli.features.leaks.time import time_copies, time_leaks
 from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import Array
@@ -25,21 +25,33 @@ class Leak(NamedTuple):
     certain: bool  # if not, an honest feature could look the same, and only the user knows
 
 
-def find_leaks(
-    features: Sequence[Feature], values: Array, outcome: Outcome, at_end: bool = False
-) -> dict[str, Leak]:
-    """The suspect features by name. `values` is (features, rows).
-
-    Values `at_end` of follow-up rightly foretell much, so only outright copies are sought there.
-    """
-    # A lone feature that tells the outcome is surely meant, as in a demonstration.
-    if len(outcome) < ENOUGH_TO_JUDGE or len(features) < 2:
+def find_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> dict[str, Leak]:
+    """The suspect features by name, from their (features, rows) of values on entry."""
+    if not _can_judge(features, outcome):
         return {}
-    if at_end:
-        found = [leak for leak in event_leaks(features, values, outcome, SLIPS) if leak[2]]
-        found += time_copies(features, values, outcome)
-    else:
-        found = [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
+    found = [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
+    return _by_name(features, found)
+
+
+def find_copies(
+    features: Sequence[Feature], values: Array, outcome: Outcome, spans: bool
+) -> dict[str, Leak]:
+    """The same from their last values, which rightly foretell much. So only outright copies count.
+
+    A count of visits rightly grows with the time, but a span must not know when it will end.
+    """
+    if not _can_judge(features, outcome):
+        return {}
+    found = [leak for leak in event_leaks(features, values, outcome, at_end=True) if leak[2]]
+    return _by_name(features, [*found, *(time_copies(features, values, outcome) if spans else ())])
+
+
+def _can_judge(features: Sequence[Feature], outcome: Outcome) -> bool:
+    """A lone feature that tells the outcome is surely meant, as in a demonstration."""
+    return len(outcome) >= ENOUGH_TO_JUDGE and len(features) > 1
+
+
+def _by_name(features: Sequence[Feature], found: list[Finding]) -> dict[str, Leak]:
     leaks: dict[str, Leak] = {}
     for at, evidence, certain in sorted(found, key=lambda leak: (not leak[2], leak[0])):
         leaks.setdefault(features[at].name, Leak(evidence, certain))

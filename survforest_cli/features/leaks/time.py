@@ -152,6 +152,8 @@ def _other_time(
         one_side = min(before.sum(), after.sum()) <= SLIPS * (~equal).sum()
         by_chance = (column == np.roll(time, time.size // 3)).mean()
         exact = factor == 1 and equal.mean() > 10 * by_chance
+        # The time at a few prices is a running total, and the price is no event flag.
+        varied &= np.unique((column / time)[~equal].round(2)).size > min((~equal).sum() / 4, 8)
         if equal.mean() >= EQUAL_SHARE and varied and (one_side or exact):
             never = f", and never {'after' if before.sum() > after.sum() else 'before'} it"
             evidence = f"equal to ours in {equal.mean():.0%} of rows{never if one_side else ''}"
