@@ -64,20 +64,20 @@ def landmarks(data):
         spans = data[data.id.isin(test.id)]
         ends = spans.groupby("id").last()
         rows = [spans[(spans.entry <= s) & (s < spans.time)].assign(entry=s) for s in starts]
-        now = pd.concat(rows)
+        now = pd.concat(rows, ignore_index=True)
         now = now.assign(
             time=ends.time[now.id].to_numpy() - now.entry, event=ends.event[now.id].to_numpy()
         )
         splits.append((data[data.id.isin(train.id)], now, times))
     models = (SurvivalForest(id="id", entry="entry").fit(train) for train, _, _ in splits)
-    own = [
-        m.predict(now, at=times).filter(like="risk").to_numpy()
+    yield [
+        auc_and_ipa(
+            m.predict(now, given="entry", at=ahead)[["risk_730.0"]].to_numpy(), now, [ahead]
+        )
         for m, (_, now, _) in zip(models, splits, strict=True)
     ]
-    for risks in (own, peer_risks("rftvc", splits)):
-        yield [
-            _ahead(risk, now, ahead) for risk, (_, now, _) in zip(risks or (), splits, strict=False)
-        ]
+    risks = peer_risks("rftvc", splits) or ()
+    yield [_ahead(risk, now, ahead) for risk, (_, now, _) in zip(risks, splits, strict=False)]
 
 
 def _ahead(risk, now, ahead):

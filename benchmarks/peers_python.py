@@ -60,11 +60,11 @@ class Sksurv:
 class Lightgbm:
     """A discrete hazard model on person-period rows, stopped early on a fifth of the subjects."""
 
-    def __init__(self, threads):
+    def __init__(self, threads, leaves=31, rate=0.05):
         import lightgbm
 
         self.package = lightgbm
-        self.params = {"objective": "binary", "num_leaves": 31, "learning_rate": 0.05}
+        self.params = {"objective": "binary", "num_leaves": leaves, "learning_rate": rate}
         self.params |= {"lambda_l2": 10, "num_threads": threads, "verbose": -1}
 
     def fit(self, x, data):
@@ -107,6 +107,7 @@ class SurvivalBoost:
 
 
 PEERS = {"rftvc": Rftvc, "sksurv": Sksurv, "lightgbm": Lightgbm, "hazardous": SurvivalBoost}
+PEERS["lightgbm-8"] = lambda threads: Lightgbm(threads, leaves=8, rate=0.12)
 
 
 @contextlib.contextmanager

@@ -121,7 +121,9 @@ def honesty():
 if __name__ == "__main__":
     run_parts(
         {
-            "tasks": lambda: compare("IPA on rugged data", TASKS, [*OURS, "lightgbm"]),
+            "tasks": lambda: compare(
+                "IPA on rugged data", TASKS, [*OURS, "lightgbm", "lightgbm-8"]
+            ),
             "hazardous": lambda: compare(
                 "Beside SurvivalBoost", TASKS[:5], ["default", "hazardous"]
             ),

@@ -41,7 +41,7 @@ def run_script(tmp_path):
     ("script", "words", "product"),
     [
         ("clinical_model.sh", "cox_external.csv:(all),test,auc,365", "dependence.png"),
-        ("nightly_churn.sh", "", "scores.parquet"),
+        ("nightly_churn.sh", "", "lifetime_value.csv"),
         ("discrete_time.sh", "plan,hazard_11,hazard_12,hazard_13", "years.sforest"),
         ("pipeline.sh", "auc,365,0.7", "patients.sforest"),
     ],

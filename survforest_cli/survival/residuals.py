@@ -30,7 +30,9 @@ def null_residuals(grid: TimeGrid, placed: Outcome) -> Residuals:
     weight = placed.weight / placed.weight.max()
     nominal = weight * (np.square(observed - expected).sum(0) + 1e-12)
     true = (weight * nominal).sum()
-    if placed.subjects < len(placed):  # a subject's rows err together
+    if placed.subjects < len(placed):
+        # A subject's rows err together. That counts in full for a feature that they share, and not
+        # at all for one that differs among them, so the variance is taken halfway.
         totals = [np.bincount(placed.subject, weight * own) for own in observed - expected]
-        true = max(true, np.square(totals).sum())
+        true = max(true, np.sqrt(true * np.square(totals).sum()))
     return Residuals(observed, expected, weight * (nominal.sum() / true))

@@ -137,8 +137,9 @@ def continuous_defaults(
     variation = min(float(sample.weight.std() / sample.weight.mean()), 1.5)
     for_weights = min(round(smallest_leaf * (1 + 3 * variation)), rows // 40)
     for_size = round(rows * bag["sample_fraction"] / MOST_LEAVES / 2)
-    # A subject's rows are alike, so a leaf needs as many more of them.
-    for_subjects = round(smallest_leaf * rows / np.count_nonzero(np.bincount(sample.subject)))
+    # A subject's rows are alike, so a leaf needs more of them.
+    per_subject = rows / np.count_nonzero(np.bincount(sample.subject))
+    for_subjects = round(smallest_leaf * math.sqrt(per_subject))
     min_leaf = asked.min_leaf or max(for_subjects, for_weights, for_size)
     sizes = {"mtry": math.ceil(math.sqrt(sample.columns)), "min_leaf": min_leaf}
     return bag | sizes | {"min_split": 2 * min_leaf, "aggregate": aggregate}
