@@ -4,7 +4,6 @@ import runpy
 import sys
 import time
 
-import cohorts
 import numpy as np
 import pandas as pd
 from harness import HERE, Timing, halves, measure, ours, print_head, print_row, run_peer
@@ -45,6 +44,8 @@ def backtest():
 def pbcseq():
     """As published, with a transplant as censoring."""
     print_head(f"pbcseq, {SPLITS} held-out halves", "From year", "Years ahead", "O/E", "AUC", "IPA")
+    import cohorts  # which needs the public data sets
+
     data, reports = cohorts.from_survival("pbcseq"), {0: [], 1: [], 2: [], 4: []}
     roles = {"id": "id", "time": "futime", "event": "status", "visit_time": "day"}
     for train, test in halves(data.id.unique(), SPLITS):
