@@ -1,19 +1,34 @@
 """Run independent tasks on threads or a cluster, with results in order."""
 
 import collections
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # what is being done, tasks done, tasks in all
+CGROUP = Path("/sys/fs/cgroup")
+# The CPU time allowed in each period, and the period: in version 2 of cgroups, and in version 1
+QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def available_cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use, within any container's CPU quota.
+
+    joblib.cpu_count() gives the same, but importing joblib would slow every small job.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join((CGROUP / f).read_text() for f in files).split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 @dataclasses.dataclass(frozen=True)

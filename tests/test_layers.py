@@ -18,6 +18,8 @@ ONLY_IN = {
     "rich": ("cli/", "present/"),
     "matplotlib": ("present/plots/",),
     "pandas": ("api.py", "io/frames.py"),
+    "pyreadstat": ("io/statistical.py",),
+    "python_calamine": ("io/workbooks.py",),
     "joblib": ("parallel.py",),
 }
 FILES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))

@@ -1,9 +1,11 @@
 """Build the Typer application from the commands and their declared options."""
 
 import dataclasses
+import errno
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ from survforest_cli import __version__
 from survforest_cli.options import Option, declared, flag, split_list, value_type
 
 COMMANDS = ("fit", "predict", "evaluate", "importance", "pdp", "inspect")
+FULL_HELP = "--help-all"
 DESCRIPTION = """Predict the time to an event with oblique or discrete-time survival forests.
 
 Examples:
@@ -28,15 +31,19 @@ class OutputClosed(Exception):
 
 def command_line(arguments: Sequence[str] = ()) -> Any:
     """The program, as Typer builds it. To start sooner, it has only the command being run."""
+    # Completion and the man pages ask for no help, and so see every option.
+    brief = bool({"-h", "--help"} & set(arguments))
+    helps = ["-h", "--help", *({FULL_HELP} & set(arguments))]
     app = typer.Typer(
         help=DESCRIPTION,
         no_args_is_help=True,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": helps},
     )
     app.callback()(_top_level)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
         function = getattr(importlib.import_module(f"survforest_cli.cli.commands.{name}"), name)
-        app.command(name)(_with_options(function))
+        command, epilog = _with_options(function, brief)
+        app.command(name, epilog=epilog)(command)
     return typer.main.get_command(app)
 
 
@@ -55,8 +62,11 @@ def _top_level(
     pass
 
 
-def _with_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Spread each dataclass parameter into options, and gather them again for the call."""
+def _with_options(function: Callable[..., None], brief: bool) -> tuple[Callable[..., None], str]:
+    """Spread each dataclass parameter into options, and gather them again for the call.
+
+    A `brief` help only names the options that belong to particular methods.
+    """
     parameters = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {
         p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)
@@ -66,32 +76,71 @@ def _with_options(function: Callable[..., None]) -> Callable[..., None]:
         gathered = {name: _gather(group, given) for name, group in groups.items()}
         try:
             function(**given, **gathered)
-        except BrokenPipeError:
-            raise OutputClosed from None
+        except OSError as error:
+            if _is_closed_pipe(error):
+                raise OutputClosed from None
+            raise
 
-    spread = [_parameter(group, *each) for group in groups.values() for each in declared(group)]
+    options = [(group, *each) for group in groups.values() for each in declared(group)]
+    # The help keeps this order: what everyone needs, and then what fewer and fewer methods take.
+    options.sort(key=lambda option: (bool(own := _own_methods(*option)), -len(own)))
+    spread = [_parameter(*option, brief) for option in options]
     arguments = [p for p in parameters if p.name not in groups]
     command.__signature__ = inspect.Signature(arguments + spread)  # type: ignore[attr-defined]
     # Prose is wrapped to the terminal, and indented examples keep their lines.
     command.__doc__ = re.sub(r"(?<=\S)\n(?=\S)", " ", inspect.getdoc(function) or "")
     command.__annotations__ = {}
-    return command
+    return command, _methods_epilog(options) if brief else ""
 
 
-def _parameter(group: Any, field: dataclasses.Field[Any], rules: Option) -> inspect.Parameter:
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports one as EINVAL. So it does a bad file name, but that error has the name."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return on_windows or isinstance(error, BrokenPipeError)
+
+
+def _own_methods(group: Any, field: dataclasses.Field[Any], rules: Option) -> tuple[str, ...]:
+    """The methods that an advanced option is for; none, if it is an everyday option."""
+    return _methods(group, field) if rules.panel else ()
+
+
+def _methods(group: Any, field: dataclasses.Field[Any]) -> tuple[str, ...]:
+    return group.methods_taking(field.name) if hasattr(group, "methods_taking") else ()
+
+
+def _heading(methods: tuple[str, ...]) -> str:
+    return f"For {', '.join(methods)}"
+
+
+def _methods_epilog(options: list[tuple[Any, dataclasses.Field[Any], Option]]) -> str:
+    """One line for each set of methods, with the names of its options."""
+    flags: dict[str, list[str]] = {}
+    for group, field, rules in options:
+        if methods := _own_methods(group, field, rules):
+            flags.setdefault(_heading(methods), []).append(flag(field.name))
+    lines = "\n".join(f"  {heading}: {' '.join(names)}" for heading, names in flags.items())
+    lead = f"More options, which {FULL_HELP} describes. Most defaults depend on the method."
+    return f"{lead}\n{lines}" if lines else ""
+
+
+def _parameter(
+    group: Any, field: dataclasses.Field[Any], rules: Option, brief: bool
+) -> inspect.Parameter:
     """One declared option, as the parameter from which Typer makes a flag."""
     kind, default = field.type, field.default
     if value_type(field) is tuple:  # a repeated option adds to the list
         kind, default = list[str] | None, None
     name = flag(field.name)
     flags = rules.flags or (f"{name}/--no-{name[2:]}" if default is True else name,)
-    methods = group.methods_taking(field.name) if hasattr(group, "methods_taking") else ()
+    own = _own_methods(group, field, rules)
+    methods = () if own else _methods(group, field)
     info = typer.Option(
         *flags,
         help=" ".join((rules.help, *_list("One of", rules.choices), *_list("For", methods))),
         metavar=" " if kind is bool else rules.metavar or field.name.upper(),
         show_default=default not in (None, False, True),
-        rich_help_panel=rules.panel or group.__doc__,
+        rich_help_panel=_heading(own) if own else rules.panel or group.__doc__,
+        hidden=brief and bool(own),
     )
     annotation = Annotated[kind, info]  # type: ignore[valid-type]
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -15,6 +15,8 @@ from survforest_cli.io.atomic import discard_unfinished
 
 BAD_INPUT, FAILURE, BROKEN_PIPE = 2, 1, 141
 
+_statuses: list[int] = []
+
 
 def main() -> NoReturn:
     """The command runs on a thread of its own, so a signal never waits for a kernel or a pipe."""
@@ -47,9 +49,12 @@ def _run_and_leave() -> NoReturn:
 
 def _leave(status: int) -> NoReturn:
     """Skips the interpreter's teardown, which takes longer than a small job."""
+    # A signal can make the command's thread fail too. The first to leave gives the status.
+    _statuses.append(status)
+    log.disabled = True
     discard_unfinished()
     messages.restore_cursor()
-    os._exit(status)
+    os._exit(_statuses[0])
 
 
 def run(arguments: list[str]) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli import limits
-from survforest_cli.errors import InputError, listing, quoted
+from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.leaks.search import ENOUGH_TO_JUDGE, is_row_number
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, column_parts, read_booleans
@@ -131,7 +131,7 @@ def _judge(
     if not (cells.is_text(kind) or cells.is_numeric(kind) or asked):
         is_date = pa.types.is_temporal(kind) and not pa.types.is_duration(kind)
         return "dates" if is_date else f"holds {kind}"
-    if not categorical:
+    if not categorical and not _is_labelled_category(table, name):
         parsed = cells.parse_numbers(table, name)
         if parsed.strays.size == 0 and (
             _is_declared_category(table, name, parsed) or _none_may_be_zero(table, name, parsed)
@@ -148,6 +148,24 @@ def _judge(
         if _is_damaged_number(table, name, parsed):
             cells.checked(table, name, parsed, "If it is a category, name it in --categorical.")
     return _judge_levels(table, name, asked, categorical, values)
+
+
+def _is_labelled_category(table: Table, name: str) -> bool:
+    """Whether most of a column's values have labels. An age with 99 for "unknown" is a number."""
+    if not (labels := table.header.labels.get(name)):
+        return False
+    codes = table.column(name).unique().drop_null()
+    spelled = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
+    present = {code: text for code, text in spelled if text not in table.header.na}
+    labelled = [f"{text} = {labels[code]}" for code, text in present.items() if code in labels]
+    if 2 * len(labelled) > len(present) or cells.is_text(codes.type):
+        return True
+    if labelled:
+        log.warning(
+            f"Column {quoted(name)} is read as numbers, though it has the labels "
+            f"{listing(labelled)}. If a code means missing, name it in --na."
+        )
+    return False
 
 
 def _is_declared_category(table: Table, name: str, parsed: cells.Parsed) -> bool:

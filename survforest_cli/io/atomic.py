@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from survforest_cli.errors import InputError
 
-_unfinished: set[Path] = set()
+_unfinished: dict[Path, Any] = {}  # each temporary file, with its raw stream once it is open
 
 
 @contextlib.contextmanager
@@ -28,9 +28,10 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only.")
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
-    _unfinished.add(temporary)
+    _unfinished[temporary] = None
     try:
         with _opened(temporary, "xb", path) as file:
+            _unfinished[temporary] = file.raw
             with contextlib.suppress(OSError):
                 _copy_permissions(target.stat(), temporary)
             yield file
@@ -40,7 +41,7 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
-        _unfinished.discard(temporary)
+        del _unfinished[temporary]
 
 
 def _copy_permissions(old: os.stat_result, new: Path) -> None:
@@ -68,7 +69,7 @@ def _is_stream(path: Path) -> bool:
     return names_a_descriptor or (path.exists() and not path.is_file())
 
 
-def _opened(path: Path, mode: str, shown: str | Path) -> IO[bytes]:
+def _opened(path: Path, mode: str, shown: str | Path) -> io.BufferedWriter:
     try:
         file = _NamedFile(path, mode)
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -79,8 +80,11 @@ def _opened(path: Path, mode: str, shown: str | Path) -> IO[bytes]:
 
 def discard_unfinished() -> None:
     """Delete the temporary files. A signal handler cannot wait for their writers to do it."""
-    for temporary in list(_unfinished):
-        temporary.unlink(missing_ok=True)
+    for temporary, file in list(_unfinished.items()):
+        with contextlib.suppress(OSError):
+            if file and sys.platform == "win32":  # which cannot delete an open file
+                file.close()
+            temporary.unlink()
 
 
 def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:

@@ -69,9 +69,19 @@ def is_boolean(levels: Iterable[str]) -> bool:
 
 
 def plain(table: Table, name: str) -> pa.ChunkedArray:
-    """The column, decoded if it is a dictionary."""
+    """The column, decoded if it is a dictionary or has value labels."""
     column = table.column(name)
+    if labels := table.header.labels.get(name):
+        return _labelled(column, labels, table.header.na)
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def _labelled(column: Any, labels: dict[Any, str], na: tuple[str, ...]) -> pa.ChunkedArray:
+    """As text. A code keeps its own spelling if it has no label, or is named in --na."""
+    codes = column.unique()
+    pairs = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
+    texts = [text if text in na else labels.get(code, text) for code, text in pairs]
+    return pa.chunked_array([pa.array(texts, pa.string())]).take(pc.index_in(column, codes))
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
@@ -109,6 +119,8 @@ def holds_dates(table: Table, name: str) -> bool:
 def parse_numbers(table: Table, name: str) -> Parsed:
     """Read a column as numbers, noting the cells that are not. `checked` refuses those."""
     column, header = plain(table, name), table.header
+    if name in header.labels and not is_boolean(header.labels[name].values()):
+        column = table.column(name)  # yes and no are read by their labels, since 2 may code either
     if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
         return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
     if is_numeric(column.type) or header.decimal == ".":

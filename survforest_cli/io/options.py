@@ -11,7 +11,9 @@ class Reading:
     """Input"""
 
     delimiter: str | None = option(
-        None, "The CSV separator. Default: found among comma, semicolon, tab and pipe.", "CHAR"
+        None,
+        "The CSV separator. Default: found among comma, semicolon, tab, pipe and space.",
+        "CHAR",
     )
     encoding: str = option("UTF-8", "The text encoding of a CSV file.", "NAME")
     decimal: str | None = option(
@@ -25,6 +27,10 @@ class Reading:
     )
     skip_rows: int | None = option(
         None, "Lines above the header. Default: titles are recognised.", "N", low=0
+    )
+
+    sheet: str | None = option(
+        None, "A workbook's sheet, by name or number. Default: the only one with a table.", "NAME"
     )
 
     def __post_init__(self) -> None:

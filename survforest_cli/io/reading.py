@@ -1,26 +1,19 @@
-"""Open any table: CSV, compressed CSV, Parquet, a folder of parts, or standard input."""
+"""Open any table: a file, a folder of Parquet parts, or standard input."""
 
 import contextlib
-import io
 import os
-import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from survforest_cli.errors import InputError, counted, log
-from survforest_cli.io.csv.reading import open_csv
+from survforest_cli.io.formats import open_file
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Piece, Request, Source, Table, concatenate
 from survforest_cli.parallel import stream
 
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 WHOLE_TABLE_PIECE = 1 << 16
 
 
@@ -42,7 +35,8 @@ def open_table(path: str, reading: Reading) -> Iterator[Source]:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         before = _state(file)
-        source = _open_file(file, name, reading, stack)
+        # On Windows a pipe claims to be seekable, so that is no test of a regular file.
+        source = open_file(file, name, reading, stack, regular=before is not None)
         yield _watched(source, lambda: _state(file), before)
 
 
@@ -67,46 +61,6 @@ def _watched(source: Source, state: Callable[[], Any], before: Any = None) -> So
             )
 
     return Source(source.header, pieces)
-
-
-def _open_file(file: Any, name: str, reading: Reading, stack: contextlib.ExitStack) -> Source:
-    magic = file.peek(4)[:4]
-    if magic.startswith(SPREADSHEETS):
-        raise InputError(
-            f"{name} is a spreadsheet or another zip file, not a table.\n"
-            "Save the sheet as CSV or Parquet."
-        )
-    if magic == b"PAR1":
-        from survforest_cli.io.parquet import open_parquet
-
-        if not file.seekable():  # Parquet's index is at its end
-            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            shutil.copyfileobj(pipe, file)
-        return open_parquet([(file, {})], name, reading)
-    for start, compression in COMPRESSIONS.items():
-        if magic.startswith(start):
-            file = io.BufferedReader(_Decompressed(file, compression, name))
-    text = io.TextIOWrapper(file, reading.encoding, errors="surrogateescape")
-    try:
-        return open_csv(text, name, reading)
-    except UnicodeError as error:
-        raise InputError(f"{name} is not {reading.encoding} text: {error}.") from None
-
-
-class _Decompressed(io.RawIOBase):
-    """A decompressing stream whose failures are bad input, and say so."""
-
-    def __init__(self, file: Any, compression: str, name: str) -> None:
-        self.stream, self.source = pa.CompressedInputStream(file, compression), name
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return self.stream.readinto(buffer)
-        except OSError as error:
-            raise InputError(f"{self.source} is damaged or cut short: {error}.") from None
 
 
 def read_whole(source: Source, jobs: int, names: Sequence[str] | None = None) -> Table:

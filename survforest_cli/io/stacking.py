@@ -28,7 +28,8 @@ def fill_plain_numbers(
     size, done = STACKED_CELLS // max(len(table), 1), set[int]()
     if min(size, len(names)) < FEWEST_STACKED:
         return done
-    columns = {row: table.column(name) for row, name in names.items()}
+    labels = table.header.labels
+    columns = {row: table.column(name) for row, name in names.items() if name not in labels}
     by_type = collections.defaultdict(list)
     for row, column in columns.items():
         by_type[column.type].append(row)

@@ -25,6 +25,8 @@ class Header:
     decimal: str = "."  # empty while nothing has shown which mark is in use
     decimal_stated: bool = False  # whether the user gave the mark
     na: tuple[str, ...] = ()  # the user's own words for a missing value
+    # For each column that has value labels, as in Stata and SPSS: the label of each code
+    labels: dict[str, dict[Any, str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         limits.check(len(self.names), limits.COLUMNS, f"columns in {self.source}")

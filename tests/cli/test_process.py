@@ -134,11 +134,21 @@ def test_a_cache_that_others_can_write_is_not_used(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "heavy"),
-    [("fit --help", "numpy"), (PREDICT, "pandas.core"), (PREDICT, "rich.console")],
+    [
+        ("fit --help", "numpy"),
+        (PREDICT, "pandas.core rich.console joblib pyreadstat python_calamine"),
+    ],
 )
 def test_commands_import_only_what_they_need(data, line, heavy):
     done = shell(line, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert done.returncode == 0 and f" {heavy}\n".encode() not in done.stderr
+    imported = [name for name in heavy.split() if f" {name}\n".encode() in done.stderr]
+    assert (done.returncode, imported) == (0, [])
+
+
+def test_the_help_only_names_the_options_of_particular_methods(sf):
+    brief, full = sf("fit --help").out, sf("fit --help-all").out
+    assert "For discrete: --split --resample" in brief and "hellinger" not in brief
+    assert full.index("--trees") < full.index("For discrete") < full.index("hellinger")
 
 
 def on_terminal(line):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.io.csv.layout import find_decimal_mark, find_layout
+from survforest_cli.io.csv.layout import PADDING, find_decimal_mark, find_layout
 from survforest_cli.io.csv.records import (
     Grammar,
     as_utf8,
@@ -35,6 +36,12 @@ def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
     layout = find_layout(lines, reading)
     if layout is None:
         raise InputError(f"{source} is empty: it has no header row.")
+    if layout.headless:
+        raise InputError(
+            f"{source} has no header: row {skipped + layout.header_end} holds values, not names.\n"
+            "Add a first line that names the columns. If these are their names, say how many "
+            f"lines are above them: --skip-rows {layout.header_end - 1}."
+        )
     body = lines[layout.header_end :]
     decimal = reading.decimal or find_decimal_mark(body, layout.delimiter)
     header = Header(source, layout.names, decimal, reading.decimal is not None, reading.na)
@@ -45,6 +52,8 @@ def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
         size = min(per_row * request.rows, max(PIECE_CHARACTERS, PIECE_DEPTH * len(header.names)))
         first_line = skipped + layout.header_end + 1
         for chunk, line in chunks(text, "".join(body), size, grammar, source, first_line):
+            if layout.aligned:
+                chunk = re.sub(PADDING.encode(), rb"\1", chunk)
             yield functools.partial(_parse, chunk, line, first_line, header, grammar, request)
 
     return Source(header, pieces)
