@@ -66,7 +66,8 @@ def select_features(
     if clash := [name for name in (*named, *categorical) if name in reserved]:
         raise InputError(f"{listing(clash)} cannot be a feature: it has another role.")
     chosen = set(named or header.names) - set(excluded) - set(reserved)
-    names = [name for name in header.names if name in chosen]
+    # Random draws pick features by position, so the order must not come from the file.
+    names = sorted(chosen, key=_by_name)
     values = np.zeros((len(names), len(table)))
     asked = {*named, *categorical}
 
@@ -83,6 +84,11 @@ def select_features(
         values = values[[name not in left_out for name in names]]
     left_out |= dict.fromkeys(excluded, "excluded")
     return Selection(features, values, left_out, asked, bool(named))
+
+
+def _by_name(name: str) -> tuple[str, str]:
+    """Alphabetical order in any letter case, in which x2 comes before x10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
 def _counts_rows(verdict: Verdict, values: Array, outcome: Outcome) -> bool:

@@ -43,7 +43,7 @@ def test_a_declared_category_of_numbers_is_a_category(sf):
     frame.drop(columns="band").to_parquet("d.parquet")
     assert sf("fit d.parquet --trees 5 --json").json["features"][-1]["levels"] == 8
     features = SurvivalForest(trees=5).fit(frame).summary()["features"]
-    assert [feature["levels"] for feature in features[-2:]] == [8, 3]
+    assert [f["levels"] for f in features if f["name"] in ("band", "z")] == [3, 8]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -82,7 +82,8 @@ def test_copies_of_the_outcome_are_left_out_unless_named(sf):
 
 def test_spellings_of_a_level_are_merged_but_genotypes_are_not(sf):
     frame = cohort(120).assign(sex=["male", "MALE", "female"] * 40, gene=["AA", "Aa", "aa"] * 40)
-    assert [feature["levels"] for feature in fit(sf, frame).json["features"][-2:]] == [2, 3]
+    levels = {feature["name"]: feature.get("levels") for feature in fit(sf, frame).json["features"]}
+    assert (levels["sex"], levels["gene"]) == (2, 3)
 
 
 def test_a_name_may_hold_a_comma(sf):

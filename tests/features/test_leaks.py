@@ -115,7 +115,7 @@ def test_honest_features_raise_no_alarm(sf, seed):
 
 def test_a_yes_no_column_is_a_feature_whatever_its_name(sf):
     summary, notes = fit(sf, honest().assign(PID=["yes", "no"] * (ROWS // 2)))
-    assert summary["features"][-1]["name"] == "PID" and "warning" not in notes
+    assert "PID" in [f["name"] for f in summary["features"]] and "warning" not in notes
 
 
 @pytest.mark.parametrize("end", [40, np.inf])

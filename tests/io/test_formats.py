@@ -91,6 +91,16 @@ def test_a_format_gives_the_csv_files_model_and_scores(sf, form):
     assert scores(sf, "v.sforest", "d.csv") == scores(sf, "d.sforest", "v") == expected
 
 
+def test_the_order_of_the_columns_does_not_change_the_model(sf):
+    frame = FRAME.rename(columns={"age": "x10", "noise": "x2", "stage": "Stage"})
+    frame.to_csv("a.csv", index=False)
+    frame.iloc[:, ::-1].to_csv("b.csv", index=False)
+    for name in "ab":
+        features = sf(f"fit {name}.csv --trees 5 --no-tune --json").json["features"]
+    assert Path("a.sforest").read_bytes() == Path("b.sforest").read_bytes()
+    assert [feature["name"] for feature in features] == ["smoker", "Stage", "x2", "x10"]
+
+
 def test_a_number_with_a_labelled_code_stays_a_number(sf):
     frame = CODED.assign(age=CODED.age.mask(CODED.index < 9, 999))
     labels = LABELS | {"age": {999: "unknown"}}
