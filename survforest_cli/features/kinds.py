@@ -21,7 +21,7 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
 
-NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$]|[a-zµ/]{1,6})?$"  # noqa: RUF001
+NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$-]|[a-zµ/]{1,6})?$"  # noqa: RUF001
 ROW_NAME = re.compile(r"\(unnamed \d+\)|unnamed: \d+|\.\.\.\d+|__index_level_\d+__|rownames?", re.I)
 ID_NAME = re.compile(
     r"(?i:(.*[_. ])?id|(p|pat|patient|subj|u?subj|subject)id|row|index)|.*[a-z]I[Dd]"

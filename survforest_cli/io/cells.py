@@ -129,6 +129,7 @@ def parse_numbers(table: Table, name: str) -> Parsed:
     text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
         return Parsed(to_floats(text, header.na), np.empty(0, int))
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     valid = matching(text, NUMBER)
     strays = np.flatnonzero(~valid & np.asarray(text.is_valid()))
     return Parsed(to_floats(pc.if_else(valid, text, None), header.na), strays)

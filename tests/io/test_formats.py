@@ -69,6 +69,7 @@ WRITERS = {
     "zipped parquet": lambda path: zipped(path, {"d.parquet": FRAME.to_parquet()}),
     "spaces": text(FRAME.to_csv(index=False, sep=" ")),
     "spaces and decimal commas": text(FRAME.to_csv(index=False, sep=" ", decimal=",")),
+    "typographic minus": lambda path: Path(path).write_bytes(CLEAN.replace("-", "\u2212").encode()),
     "aligned": text(FRAME.to_string(index=False)),
     "comments as wide as the header": text(
         "#Days,State,Age,Stage,Noise,Smokes\n#1,1,1,1,1,1\n" + CLEAN
@@ -182,6 +183,12 @@ def test_a_file_that_is_cut_short_is_refused(refused, form):
     content = Path("v").read_bytes()
     Path("v").write_bytes(content[: len(content) // 2])
     refused("fit v", "not a readable")
+
+
+def test_numbers_with_a_trailing_minus_are_not_a_category(refused):
+    noise = [f"{abs(x)}-" if x < 0 else x for x in FRAME.noise - 0.5]
+    FRAME.assign(noise=noise).to_csv("d.csv", index=False)
+    refused("fit d.csv", "'noise'", "not a number")
 
 
 def test_a_zip_of_two_tables_is_refused(refused):
