@@ -12,7 +12,7 @@ import typer
 from survforest_cli import __version__
 from survforest_cli.options import Option, declared, flag, split_list, value_type
 
-COMMANDS = ("fit", "predict", "evaluate", "importance", "pdp", "inspect")
+COMMANDS = ("fit", "predict", "evaluate", "recalibrate", "importance", "pdp", "inspect")
 DESCRIPTION = """Predict the time to an event with oblique or discrete-time survival forests.
 
 Examples:

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from survforest_cli.errors import log, printable
 
 BAR_DELAY = 0.1  # seconds; a shorter job would only flicker
+USUAL_WIDTH = 80  # for a terminal that does not say
 
 _bars: list[Any] = []
 
@@ -21,7 +23,15 @@ class _Handler(logging.Handler):
         prefix = {logging.WARNING: "warning: ", logging.ERROR: "error: "}.get(record.levelno, "")
         with contextlib.suppress(OSError):
             if sys.stderr:
-                print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+                text = prefix + printable(record.getMessage())
+                print(_wrapped(text) if sys.stderr.isatty() else text, file=sys.stderr, flush=True)
+
+
+def _wrapped(text: str) -> str:
+    """Broken between words, to the terminal's width. Paths and options stay whole."""
+    width = os.get_terminal_size(sys.stderr.fileno()).columns or USUAL_WIDTH
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
 def start_logging(quiet: bool) -> None:

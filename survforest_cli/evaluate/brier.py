@@ -3,11 +3,14 @@
 Rows whose status is unknown are made up for by censoring weights (Graf et al. 1999).
 """
 
+import functools
+
 import numpy as np
 
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
+from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
 
@@ -26,32 +29,66 @@ def scaled_brier(known: KnownStatus, risk: Array) -> float:
     return 1 - brier(known, risk) / null_brier(known)
 
 
-def integrated(weights: CensoringWeights, predicted: Predictions) -> tuple[float, float]:
-    """The mean score from 0 to the last horizon, each holding until the next; plain and scaled."""
-    last = predicted.horizons.max()
-    count = int(np.searchsorted(predicted.times, last))
-    if count == 0:
-        return np.nan, np.nan
-    widths = np.diff(predicted.times[:count], append=last)
-    plain, null = (widths @ _over_time(weights, predicted, count) / last).tolist()
-    return plain, 1 - plain / null if null > 1e-12 else np.nan
+class OverTime:
+    """The score at many times. Only the weights change from one bootstrap round to the next."""
 
+    def __init__(self, outcome: Outcome, predicted: Predictions) -> None:
+        self.outcome, self.predicted = outcome, predicted
 
-def prediction_error(weights: CensoringWeights, predicted: Predictions, grid: TimeGrid) -> float:
-    """The score in each period but the last, weighted by the training data's P(T = t).
+    @functools.cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.outcome.time, kind="stable")
 
-    This is the integrated prediction error of Schmid et al. (2020).
-    """
-    times = predicted.times
-    closed = times if grid.binned or times.size == 1 else times[times < grid.times[-1]]
-    scores = _over_time(weights, predicted, closed.size)[:, 0]
-    chance = np.diff(grid.life_table.risk[grid.steps_at(closed)], prepend=0)
-    weight = np.where(np.isnan(scores), 0, chance)
-    return float(np.nan_to_num(scores) @ weight / weight.sum()) if weight.any() else np.nan
+    @functools.cached_property
+    def _errors(self) -> list[tuple[Array, Array]]:
+        """By time, the squared errors of the rows that have ended and of the rest, in order."""
+        outcome, risks = self.outcome.take(self._order), self.predicted.risk_over_time
+        assert risks is not None
+        case, errors = outcome.status == EVENT, []
+        for time, column in zip(self.predicted.times, risks.T, strict=True):
+            risk, ended = column[self._order], np.searchsorted(outcome.time, time, "right")
+            rest = np.square(risk[ended:])
+            if outcome.entry is not None and ended < risk.size:
+                rest *= outcome.entry[ended:] < outcome.time[ended]  # at risk at the next time
+            errors.append((np.square(case[:ended] - risk[:ended]), rest))
+        return errors
 
+    def scores(self, weights: CensoringWeights, count: int) -> Array:
+        """(count, 2): the score and the null score at each of the first times."""
+        times, risks = self.predicted.times[:count], self.predicted.risk_over_time
+        assert risks is not None
+        table = weights.table
+        weight, failed = weights.outcome.weight[self._order], weights.failure_weight[self._order]
+        steps = np.searchsorted(weights.times, times, "right")
+        followed, none = np.append(table.at_risk, 0)[steps], 1e-9 * weight.max()
+        share = table.survival[steps] / np.maximum(followed, none)
+        scores = np.c_[np.empty(count), table.risk[steps] * (1 - table.risk[steps])]
+        for at, (ended, rest) in enumerate(self._errors[:count]):
+            if followed[at] > none:
+                split = ended.size
+                scores[at, 0] = failed[:split] @ ended + share[at] * (weight[split:] @ rest)
+            else:  # the end of follow-up has its own rules
+                scores[at, 0] = brier(weights.known_at(times[at]), risks[:, at])
+        return scores
 
-def _over_time(weights: CensoringWeights, predicted: Predictions, count: int) -> Array:
-    """(count, 2): the score and the null score at each of the first times."""
-    statuses, risks = map(weights.known_at, predicted.times[:count]), predicted.risk_over_time
-    assert risks is not None
-    return np.array([(brier(k, risks[:, at]), null_brier(k)) for at, k in enumerate(statuses)])
+    def integrated(self, weights: CensoringWeights) -> tuple[float, float]:
+        """The mean from 0 to the last horizon, each score holding until the next; and scaled."""
+        times, last = self.predicted.times, self.predicted.horizons.max()
+        count = int(np.searchsorted(times, last))
+        if count == 0:
+            return np.nan, np.nan
+        widths = np.diff(times[:count], append=last)
+        plain, null = (widths @ self.scores(weights, count) / last).tolist()
+        return plain, 1 - plain / null if null > 1e-12 else np.nan
+
+    def prediction_error(self, weights: CensoringWeights, grid: TimeGrid) -> float:
+        """The score in each period but the last, weighted by the training data's P(T = t).
+
+        This is the integrated prediction error of Schmid et al. (2020).
+        """
+        times = self.predicted.times
+        closed = times if grid.binned or times.size == 1 else times[times < grid.times[-1]]
+        scores = self.scores(weights, closed.size)[:, 0]
+        chance = np.diff(grid.life_table.risk[grid.steps_at(closed)], prepend=0)
+        weight = np.where(np.isnan(scores), 0, chance)
+        return float(np.nan_to_num(scores) @ weight / weight.sum()) if weight.any() else np.nan

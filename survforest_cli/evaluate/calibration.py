@@ -1,40 +1,142 @@
 """Whether predicted risks match what happened, and what acting on them is worth."""
 
-from collections.abc import Iterator
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
+from survforest_cli.survival.censoring import KnownStatus
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.partial_likelihood import EXACT, RiskSets, fit_cox, hazard_ratio
+from survforest_cli.survival.splines import curved_terms, place_knots
 
 THRESHOLDS = np.arange(1, 100) / 100
 MOST_ITERATIONS = 50
 LOG_HAZARD_RANGE = (-17, 3)  # beyond it, a fitted risk rounds to 0 or 1
+KNOTS = 3
+CURVE_POINTS, CURVE_RANGE = 50, (0.01, 0.99)  # the quantiles of risk between which it is given
+# A bootstrap round starts from the whole sample's answer, and stops once its next step would be
+# lost in the noise of resampling. These are for the slope's step, and for the gain in chi-square.
+ROUGH_STEP, ROUGH_GAIN = 5e-3, 0.05
 
 
-def slope(known: KnownStatus, risk: Array) -> float:
-    """The calibration slope: 1 is right, and under 1 means that the risks are too extreme.
+class Smooth(NamedTuple):
+    """The smooth calibration curve, and the rows' distances from it."""
 
-    It is the coefficient of cloglog(risk) in a censoring-weighted binomial regression of the
-    outcome, with the cloglog link.
+    observed: Array  # at each of `Risks.points`
+    ici: float  # the mean distance
+    e50: float
+    e90: float
+
+
+class Risks:
+    """One model's risks at one horizon, with what all bootstrap rounds share.
+
+    The first fit of each kind must be to the whole sample, as later ones start from it.
     """
-    rows = known.weight > 0
-    own = np.log(-np.log1p(-np.clip(risk[rows], 1e-7, 1 - 1e-7)))
-    if np.ptp(own) < 1e-6:
-        return np.nan
-    x, line = np.array([np.ones(own.size), own - own.mean()]), np.array([own.mean(), 1])
-    case, weight = known.case[rows], known.weight[rows]
-    for _ in range(MOST_ITERATIONS):  # Fisher scoring
-        hazard = np.exp(np.clip(line @ x, *LOG_HAZARD_RANGE))
-        fitted = -np.expm1(-hazard)
-        scaled = weight * hazard / fitted
-        information = (x * (scaled * hazard * (1 - fitted))) @ x.T
-        move = np.linalg.lstsq(information, x @ (scaled * (case - fitted)))[0]
-        line += move / max(1, abs(move).max())
-        if abs(move).max() < 1e-6:
-            return float(line[1])
-    return np.nan
+
+    def __init__(self, risk: Array) -> None:
+        self.risk = risk
+        self._line: Array | None = None
+        self._slopes: Array | None = None
+
+    @functools.cached_property
+    def points(self) -> Array:
+        """The predicted risks at which the smooth curve is given."""
+        low, high = np.quantile(self.risk, CURVE_RANGE)
+        return np.unique(np.linspace(low, high, CURVE_POINTS))
+
+    @functools.cached_property
+    def _cloglog(self) -> Array:
+        return _cloglog(self.risk)
+
+    @functools.cached_property
+    def _spline(self) -> tuple[Array, Array]:
+        """The standardised terms, by row and by point of the curve."""
+        both = np.r_[self._cloglog, _cloglog(self.points)]
+        terms = np.vstack([both, curved_terms(both, place_knots(self._cloglog, KNOTS))])
+        terms = terms[np.ptp(terms, axis=1) > 1e-9]
+        terms = (terms - terms.mean(1, keepdims=True)) / terms.std(1, keepdims=True)
+        return terms[:, : self.risk.size].copy(), terms[:, self.risk.size :]
+
+    @functools.cached_property
+    def _thresholds_passed(self) -> Array:
+        return np.searchsorted(THRESHOLDS, self.risk, "right")
+
+    def slope(self, known: KnownStatus) -> float:
+        """The calibration slope: 1 is right, and under 1 means that the risks are too extreme.
+
+        It is the coefficient of cloglog(risk) in a censoring-weighted binomial regression of the
+        outcome, with the cloglog link.
+        """
+        rows = np.flatnonzero(known.weight > 0)
+        own, case, weight = self._cloglog[rows], known.case[rows], known.weight[rows]
+        if np.ptp(own) < 1e-6:
+            return np.nan
+        centre, first = self._cloglog.mean(), self._line is None
+        x = np.array([np.ones(own.size), own - centre])
+        line = np.array([centre, 1]) if self._line is None else self._line
+        for _ in range(MOST_ITERATIONS):  # Fisher scoring
+            hazard = np.exp(np.clip(line @ x, *LOG_HAZARD_RANGE))
+            fitted = 1 - np.exp(-hazard)
+            scaled = weight * hazard / fitted
+            information = (x * (scaled * hazard * (1 - fitted))) @ x.T
+            move = np.linalg.lstsq(information, x @ (scaled * (case - fitted)))[0]
+            line = line + move / max(1, abs(move).max())
+            if abs(move).max() < (1e-6 if first else ROUGH_STEP):
+                break
+        else:
+            line = np.array([centre, np.nan])
+        if first:
+            self._line = np.nan_to_num(line, nan=1)
+        return float(line[1])
+
+    def smooth(self, sets: RiskSets) -> Smooth:
+        """Regress the outcome on a spline of cloglog(risk), by Cox's or Fine and Gray's model.
+
+        This follows Austin, Harrell and van Klaveren (2020). Follow-up ends at the horizon, so
+        that a model is not blamed for hazards that cross later.
+        """
+        x, at_points = self._spline[0].take(sets.rows, axis=1), self._spline[1]
+        first = self._slopes is None
+        slopes = fit_cox(sets, x, self._slopes, EXACT if first else ROUGH_GAIN).slope
+        if first:
+            self._slopes = slopes
+        log_ratio = slopes @ x
+        baseline = sets.baseline(log_ratio)
+        gap = abs(1 - np.exp(-baseline * hazard_ratio(log_ratio)) - self.risk[sets.rows])
+        curve = 1 - np.exp(-baseline * hazard_ratio(slopes @ at_points))
+        mean = float(gap @ sets.weight / sets.weight.sum())
+        return Smooth(curve, mean, *quantiles(gap, sets.weight, [0.5, 0.9]).tolist())
+
+    def net_benefit(self, known: KnownStatus) -> Array:
+        """By threshold: the net benefit of treating those at or above it.
+
+        That is the true positives, less the false ones times the threshold's odds (Vickers and
+        Elkin 2006).
+        """
+        cells = 2 * self._thresholds_passed + known.case
+        counts = np.bincount(cells, known.weight, 2 * THRESHOLDS.size + 2).reshape(-1, 2)
+        false, true = np.cumsum(counts[:0:-1], axis=0)[::-1].T
+        return true - THRESHOLDS / (1 - THRESHOLDS) * false
+
+
+def _cloglog(risk: Array) -> Array:
+    return np.log(-np.log1p(-np.clip(risk, 1e-7, 1 - 1e-7)))
+
+
+def quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
+    """Weighted quantiles. With equal weights they are those of NumPy and R."""
+    order = np.argsort(values)
+    weight = weight[order]
+    middle = np.cumsum(weight) - weight / 2
+    return np.interp(middle[0] + np.multiply(shares, middle[-1] - middle[0]), middle, values[order])
+
+
+def benefit_of_treating_all(known: KnownStatus) -> Array:
+    """By threshold: the net benefit that a model has to beat."""
+    return known.risk - THRESHOLDS / (1 - THRESHOLDS) * (1 - known.risk)
 
 
 def expected_risk(outcome: Outcome, known: KnownStatus, risk: Array) -> float:
@@ -43,35 +145,7 @@ def expected_risk(outcome: Outcome, known: KnownStatus, risk: Array) -> float:
     With late entry, that includes those who failed before they could enter. They were at higher
     risk than the rows at hand, and the weights that stand in for them must count here too.
     """
-    stands_in = outcome.start.any() and known.complete
+    stands_in = outcome.entry is not None and outcome.entry.any() and known.complete
     weight = known.weight if stands_in else outcome.weight
-    return float(weight @ risk / weight.sum()) if weight.any() else np.nan
-
-
-def risk_groups(
-    outcome: Outcome, risk: Array, horizon: float, groups: int
-) -> Iterator[tuple[int, float, float]]:
-    """For each quantile group of the risks: its rows, its mean risk, and its observed risk.
-
-    The last is the group's own Kaplan-Meier or Aalen-Johansen estimate.
-    """
-    group = np.searchsorted(np.quantile(risk, np.arange(1, groups) / groups), risk)
-    for rows in (np.flatnonzero(group == number) for number in np.flatnonzero(np.bincount(group))):
-        own = outcome.take(rows)
-        known = CensoringWeights(own).known_at(horizon)
-        yield rows.size, expected_risk(own, known, risk[rows]), known.observed
-
-
-def net_benefit(known: KnownStatus, risk: Array) -> Iterator[tuple[float, float, float]]:
-    """Each threshold, with the net benefit of treating those at or above it, and of treating all.
-
-    That is the true positives, less the false ones times the threshold's odds (Vickers and
-    Elkin 2006).
-    """
-    passed, odds = np.searchsorted(THRESHOLDS, risk, "right"), THRESHOLDS / (1 - THRESHOLDS)
-    true, false = (
-        np.cumsum(np.bincount(passed, known.weight * side, THRESHOLDS.size + 1)[::-1])[::-1]
-        for side in (known.case, ~known.case)
-    )
-    columns = THRESHOLDS, true[1:] - odds * false[1:], true[0] - odds * false[0]
-    return zip(*(column.tolist() for column in columns), strict=True)
+    total = weight.sum()
+    return float(weight @ risk / total) if total else np.nan

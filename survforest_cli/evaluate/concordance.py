@@ -29,7 +29,8 @@ class Sweep:
     """
 
     def __init__(self, rows: Array, key: Array, weight: Array, query_key: Array) -> None:
-        order = np.argsort(key, kind="stable")
+        counts = np.flatnonzero(weight)  # a bootstrap round leaves a third of the rows out
+        order = counts[np.argsort(_narrow(key[counts]), kind="stable")]
         self.rows, self.weight = rows[order], weight[order].astype(float)
         self.met = np.searchsorted(key[order], query_key)
         self.total = np.r_[0, np.cumsum(self.weight)][self.met]
@@ -42,13 +43,19 @@ class Sweep:
         return Tally(lower, self.total)
 
 
+def _narrow(key: Array) -> Array:
+    """Whole numbers in the same order and the smallest type, which NumPy may sort by radix."""
+    above = key - key.min(initial=0)
+    return above.astype(np.min_scalar_type(above.max(initial=0)))
+
+
 class Pairs:
     """Each event, against the rows that outlasted it or had a competing event before it."""
 
     def __init__(self, weights: CensoringWeights, ties_outlast: bool = True) -> None:
         self.weights, outcome = weights, weights.outcome
-        events = np.flatnonzero(outcome.status == EVENT)
-        self.events = events[np.argsort(-weights.step[events], kind="stable")]
+        events = np.flatnonzero((outcome.status == EVENT) & (outcome.weight > 0))
+        self.events = events[np.argsort(_narrow(-weights.step[events]), kind="stable")]
         self.step, self.weight = weights.step[self.events], outcome.weight[self.events]
         rows, late = np.arange(len(outcome)), np.flatnonzero(weights.entry)
         # Keys run backward in time. A late entrant is taken out again at its entry. Doubling the
@@ -57,9 +64,10 @@ class Pairs:
         keys = -np.r_[exits, 2 * weights.entry[late] + 1]
         signed = np.r_[outcome.weight, -outcome.weight[late]]
         self.outlasting = Sweep(np.r_[rows, late], keys, signed, -2 * self.step)
+        self.competing = np.flatnonzero(outcome.status == COMPETING)
 
     def _competing(self, rank: Array, weight: Array) -> Tally:
-        rows = np.flatnonzero(self.weights.outcome.status == COMPETING)
+        rows = self.competing
         if rows.size == 0:
             return Tally(*np.zeros((2, 1)))
         sweep = Sweep(rows, self.weights.step[rows], weight[rows], self.step[::-1] + 1)
@@ -106,7 +114,9 @@ def auc(known: KnownStatus, rank: Array) -> float:
 
     Controls include those lost to a competing event.
     """
-    cases, controls = (np.bincount(rank, known.weight * side) for side in (known.case, ~known.case))
+    controls, cases = (
+        np.bincount(2 * rank + known.case, known.weight, 2 * rank.max() + 2).reshape(-1, 2).T
+    )
     below = np.cumsum(controls) - controls / 2
     return float((cases * below).sum() / (cases.sum() * controls.sum()))
 

@@ -1,58 +1,140 @@
 """Refit a model without each fold, with its encoding and tuning redone."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError
-from survforest_cli.evaluate.options import EvaluateOptions
-from survforest_cli.features.cohort import Cohort
+from survforest_cli.errors import InputError, quoted
+from survforest_cli.evaluate.options import MOST_FOLDS, EvaluateOptions
+from survforest_cli.evaluate.recalibration import without_recalibration
+from survforest_cli.evaluate.subgroups import subgroups
+from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import Array
+from survforest_cli.methods.updating import fit_update
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.outputs import label
-from survforest_cli.predict.recognition import View
+from survforest_cli.predict.recognition import View, read_test_set, usual_rows, view_of
+from survforest_cli.survival.history import History, Rows
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.reading import Tables
+
+# From which training rows to keep and which judged rows to hold out: a model, and its inputs.
+Refit = Callable[[Array, Array], tuple[Model, Inputs]]
 
 
-def cross_validate(
-    model: Model,
-    cohort: Cohort,
-    judged: View,
-    times: Array,
-    options: EvaluateOptions,
-    workers: Workers,
-) -> Array:
+class Folds(NamedTuple):
+    """One division of a study's subjects, which every model in a comparison shares."""
+
+    data: Tables
+    history: History
+    fold: Array  # by subject
+    names: list[str]  # by fold
+    new_data: bool
+    workers: Workers
+
+
+def deal_folds(
+    data: Tables, history: History, training: View, options: EvaluateOptions, workers: Workers
+) -> Folds:
+    """At random, or one fold for each value of --folds-by."""
+    if options.folds_by:
+        fold, names = _by_column(history, options.folds_by)
+    else:
+        assert options.folds
+        fold = _at_random(history.outcome, training, options.folds, options.seed)
+        names = [f"fold {number + 1}" for number in range(options.folds)]
+    return Folds(data, history, fold, names, options.new_data, workers)
+
+
+def _at_random(lifetimes: Outcome, training: View, folds: int, seed: int) -> Array:
+    # Rows that are copies count as one subject in training, so they share a fold.
+    subject, unit = training.rows.outcome.subject, np.arange(lifetimes.subject.max() + 1)
+    _, first, which = np.unique(training.cohort.outcome.subject, True, True)
+    unit[subject] = subject[first][which]
+    used, place = np.unique(unit[lifetimes.subject], return_inverse=True)
+    if folds > used.size:
+        raise InputError(f"--folds {folds} is more than the number of subjects.")
+    # Dealing subjects out in order of their status gives each fold its share of events.
+    failed = np.bincount(place, lifetimes.status > 0) > 0
+    turn = np.argsort(failed + np.random.default_rng(seed).random(failed.size))
+    fold = np.zeros(unit.size, int)
+    fold[lifetimes.subject] = np.argsort(turn)[place] % folds
+    return fold
+
+
+def _by_column(history: History, name: str) -> tuple[Array, list[str]]:
+    table, outcome, *_ = history.at_entry()
+    groups = subgroups(table, outcome, table.header.find(name, "--folds-by"), cut_numbers=False)
+    if not 2 <= len(groups) <= MOST_FOLDS:
+        raise InputError(
+            f"--folds-by needs from 2 to {MOST_FOLDS} values, and {quoted(name)} has "
+            f"{len(groups):,}."
+        )
+    fold = np.full(outcome.subject.max() + 1, -1)
+    for number, rows in enumerate(groups.values()):
+        if (split := fold[outcome.subject[rows]] >= 0).any():
+            cause = "this subject also has a row with another value"
+            raise table.error(rows[split][0], name, cause, "Give --folds-by one for each subject.")
+        fold[outcome.subject[rows]] = number
+    return fold.clip(0), [quoted(value) for value in groups]
+
+
+def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Array:
     """(rows, 1 + times): each row's score and risks, from the model that left out its fold.
 
-    The models learn from `cohort`, and the `judged` rows are of the same subjects.
+    A recalibrated model keeps its trees, and only its recalibration is redone.
     """
-    folds, subject, asked, grid = options.folds, cohort.outcome.subject, model.asked, model.grid
-    assert folds
-    if folds > cohort.outcome.subjects:
-        raise InputError(f"--folds {folds} is more than the number of subjects.")
-    if grid.binned:  # all folds must be judged on the same periods
-        asked = dataclasses.replace(asked, intervals=",".join(map(label, grid.edges)))
-    # Dealing subjects out in order of their last status gives each fold its share of events.
-    others, so_far = judged.cohort.outcome.subject, judged.rows.so_far
-    status = np.bincount(subject, cohort.outcome.status > 0, others.max() + 1) > 0
-    turn = np.argsort(status + np.random.default_rng(options.seed).random(status.size))
-    fold = np.argsort(turn) % folds
-    results = np.empty((others.size, 1 + times.size), order="F")
+    workers, grid, so_far = folds.workers, model.grid, rows.so_far
+    training = view_of(model, usual_rows(model, folds.history), workers)
+    learning_fold, judged_fold = (folds.fold[own.outcome.subject] for own in (training.rows, rows))
+    without = (_recalibrating if model.recalibration else _refitting)(folds, model, training, rows)
+    results = np.empty((judged_fold.size, 1 + times.size), order="F")
     all_times = np.r_[times, grid.edges[grid.reference_steps]]
-    for number in range(folds):
-        held, kept = fold[others] == number, cohort.take(fold[subject] != number)
-        study = Study(kept, model.roles, model.encoding.features, landmarking=model.landmarking)
-        refit, _ = fit(study, asked, workers)
-        inputs, given = (
-            refit.inputs(judged.cohort.values[:, held]),
-            None if so_far is None else so_far[held],
-        )
+    for number in np.unique(judged_fold):
+        held = judged_fold == number
+        try:
+            refit, inputs = without(learning_fold != number, held)
+        except InputError as error:
+            raise InputError(f"Without {folds.names[number]}: {error}") from None
+        given = None if so_far is None else so_far[held]
         found = score_and_risks(refit, inputs, all_times, workers, given)
         risk = found[:, 1:]
         # A fold's own score has its own scale, so all are ranked by their risks at the same times.
         score = risk[:, times.size :].mean(1) if given is None or model.landmarking else found[:, 0]
         results[held] = np.c_[score, risk[:, : times.size]]
     return results
+
+
+def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
+    asked, values = model.asked, view_of(model, rows, folds.workers).cohort.values
+    if model.grid.binned:  # all folds must be judged on the same periods
+        asked = dataclasses.replace(asked, intervals=",".join(map(label, model.grid.edges)))
+
+    def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
+        cohort, features = training.cohort.take(kept), model.encoding.features
+        study = Study(cohort, model.roles, features, landmarking=model.landmarking)
+        refit, _ = fit(study, asked, folds.workers)
+        return refit, refit.inputs(values[:, held])
+
+    return without
+
+
+def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
+    original, workers = without_recalibration(model), folds.workers
+    learning, judged = (
+        read_test_set(original, folds.data, workers, folds.new_data, rows=own).inputs
+        for own in (training.rows, rows)
+    )
+
+    def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
+        outcome = training.cohort.outcome.take(kept)
+        update = fit_update(original.fitted, model.grid, learning.take(kept), outcome, workers)
+        return dataclasses.replace(model, fitted=update), judged.take(held)
+
+    return without

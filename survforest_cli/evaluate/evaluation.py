@@ -1,97 +1,122 @@
 """Evaluate a model on a table, or any tool's predictions: what the `evaluate` command does."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli import limits
-from survforest_cli.errors import InputError, counted, log, quoted
-from survforest_cli.evaluate.cross_validation import cross_validate
+from survforest_cli.errors import InputError, counted, log
+from survforest_cli.evaluate.comparison import Results, Rival, compare
+from survforest_cli.evaluate.cross_validation import cross_validate, deal_folds
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.evaluate.report import HorizonReport, Report, add_intervals, measure
-from survforest_cli.evaluate.scored_tables import read_scored
+from survforest_cli.evaluate.recalibration import was_recalibrated_to
+from survforest_cli.evaluate.result import Evaluation
+from survforest_cli.evaluate.rivals import Against, check_outcome, matching_rows
+from survforest_cli.evaluate.scored_tables import read_rival, read_scored, scored_horizons
+from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.evaluate.tournament import tournament
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.io import cells
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
-from survforest_cli.predict.outputs import horizons_for
-from survforest_cli.predict.recognition import read_for, read_test_set, usual_rows, view_of
+from survforest_cli.predict.outputs import horizons_for, label
+from survforest_cli.predict.recognition import TestSet, read_for, read_test_set, usual_rows, view_of
 from survforest_cli.survival.history import Rows
+from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.reading import Tables
+from survforest_cli.survival.reading import Tables, locate
 from survforest_cli.survival.time_grid import TimeGrid
 
 # The times over which the Brier score is integrated. A large table gets fewer, to bound memory.
 MOST_TIMES, FEWEST_TIMES, MOST_CELLS = 100, 20, 50_000_000
-PLOTTED_TIMES = 50
 
 
-class Evaluation(NamedTuple):
-    """The reports, and what they were measured on."""
+class _Task(NamedTuple):
+    """What every model in one evaluation is asked."""
 
-    sample: str  # test, out-of-bag, cross-validated or scored
-    overall: Report
-    groups: dict[str, Report]  # by value of --by
+    data: Tables
+    roles: OutcomeRoles
+    rows: Rows
+    horizons: Array
+    times: Array  # over which the Brier score is integrated
     options: EvaluateOptions
-    outcome: Outcome
-    predicted: Predictions
+    workers: Workers
+    folds: Callable[[Model, Rows, Array], Array] | None = None  # gives cross-validated results
 
-    def over_time(self) -> list[HorizonReport]:
-        """The AUC and Brier score at many times up to the last horizon, for a plot."""
-        predicted = self.predicted
-        if predicted.risk_over_time is None:
-            raise InputError("--plot needs risks, and the table has only a ranking.")
-        count = int(np.searchsorted(predicted.times, predicted.horizons.max(), "right"))
-        picks = np.arange(count - 1, -1, -max(count // PLOTTED_TIMES, 1))
-        risk, times = predicted.risk_over_time[:, picks], predicted.times[picks]
-        picked = Predictions(times, np.c_[predicted.ranking[:, 0], risk], risk, times, None)
-        names = ("auc", "brier", "scaled_brier")
-        return measure(self.outcome, picked, Workers(1), names=names).horizons
+    def predict(self, model: Model, test_set: TestSet | None = None) -> tuple[str, Predictions]:
+        """The sample's name, and the model's predictions for the rows."""
+        data, rows, options, workers = self.data, self.rows, self.options, self.workers
+        if self.folds:
+            results = self.folds(model, rows, np.r_[self.horizons, self.times])
+            return "cross-validated", _as_predictions(
+                model.grid, self.horizons, self.times, results
+            )
+        test_set = test_set or read_test_set(
+            model, data, workers, options.new_data, options.landmark, rows=rows
+        )
+        predicted = predict(model, test_set.inputs, self.horizons, self.times, workers, rows.so_far)
+        seen = was_recalibrated_to(model, data, options, workers)
+        return "recalibration" if seen else test_set.sample, predicted
 
 
 def evaluate_model(
-    model: Model, data: Tables, options: EvaluateOptions, workers: Workers
+    model: Model,
+    data: Tables,
+    options: EvaluateOptions,
+    workers: Workers,
+    against: Against | None = None,
 ) -> Evaluation:
     """On new data, out of bag, or by cross-validation."""
-    if options.score:
+    tables = [rival for rival in (against or {}).values() if isinstance(rival, Table)]
+    if options.score and not tables:
         raise InputError("--score names a column of a scored table. A model has its own score.")
-    moment = options.landmark, options.given
-    horizons = horizons_for(model.grid, options.at, conditional=any(moment)).times
-    if options.folds:
-        sample, history = "cross-validated", read_for(model, data)
-        training, asked = (
-            view_of(model, usual_rows(model, history), workers),
-            history.at_moment(*moment),
-        )
-        view = view_of(model, asked, workers) if asked else training
-        rows, outcome = view.rows, view.cohort.outcome
-        times = _integration_times(model.grid, horizons.max(), len(outcome))
-        both = np.r_[horizons, times]
-        results = cross_validate(model, training.cohort, view, both, options, workers)
-        predicted = _as_predictions(model.grid, horizons, times, results)
-    else:
-        rows, cohort, inputs = test_set = read_test_set(
-            model, data, workers, options.new_data, *moment
-        )
-        sample, outcome = test_set.sample, cohort.outcome
-        times = _integration_times(model.grid, horizons.max(), len(outcome))
-        predicted = predict(model, inputs, horizons, times, workers, rows.so_far)
-    why = "never out of bag" if rows.so_far is None else "that the model cannot follow so far"
-    return _evaluate(sample, rows._replace(outcome=outcome), predicted, why, options, workers)
+    moment, folds, test_set = (options.landmark, options.given), None, None
+    at = options.at or next(filter(None, map(scored_horizons, tables)), ())
+    horizons = horizons_for(model.grid, at, conditional=any(moment)).times
+    with _warnings() as warnings:
+        if options.folds or options.folds_by:
+            history = read_for(model, data)
+            training = view_of(model, usual_rows(model, history), workers)
+            asked = history.at_moment(*moment)
+            rows, cohort, _ = view_of(model, asked, workers) if asked else training
+            folds = partial(cross_validate, deal_folds(data, history, training, options, workers))
+        else:
+            rows, cohort, _ = test_set = read_test_set(
+                model, data, workers, options.new_data, *moment
+            )
+        roles = dataclasses.replace(model.roles, id=data.roles.id or model.roles.id)
+        times = _integration_times(model.grid, horizons.max(), len(cohort))
+        task = _Task(data, roles, rows, horizons, times, options, workers, folds)
+        sample, predicted = task.predict(model, test_set)
+        rivals = _rivals(task, predicted, against or {}, model)
+        why = "never out of bag" if rows.so_far is None else "that the model cannot follow so far"
+        task = task._replace(rows=rows._replace(outcome=cohort.outcome))
+        result, kept = _evaluate(task, sample, predicted, rivals, why, model)
+    if sample == "recalibration":
+        log.warning("The model was recalibrated to these rows. Use other data, or --folds.")
+    return result._replace(model=model, values=cohort.values[:, kept], warnings=tuple(warnings))
 
 
-def evaluate_scored(data: Tables, options: EvaluateOptions, workers: Workers) -> Evaluation:
+def evaluate_scored(
+    data: Tables, options: EvaluateOptions, workers: Workers, against: Against | None = None
+) -> Evaluation:
     """On a table that holds its own predictions."""
-    if options.folds:
+    if options.folds or options.folds_by:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
-    return _evaluate("scored", *read_scored(data, options), "with no prediction", options, workers)
+    with _warnings() as warnings:
+        rows, predicted = read_scored(data, options)
+        roles = locate(data.table.header, data.roles)
+        task = _Task(data, roles, rows, predicted.horizons, predicted.times, options, workers)
+        rivals = _rivals(task, predicted, against or {}, None)
+        result, _ = _evaluate(task, "scored", predicted, rivals, "with no prediction", None)
+    return result._replace(name=result.source, warnings=tuple(warnings))
 
 
 def predict(
@@ -123,38 +148,116 @@ def _as_predictions(grid: TimeGrid, horizons: Array, times: Array, results: Arra
 
 
 def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
+    """Even steps up to the last horizon, or a discrete model's periods."""
     room = max(MOST_CELLS // rows, FEWEST_TIMES)
     if grid.periods:
         return grid.times[:: -(-len(grid) // room)]
     return np.linspace(0, last, min(room, MOST_TIMES) + 1)
 
 
-def _evaluate(
-    sample: str,
-    rows: Rows,
-    predicted: Predictions,
-    why_empty: str,
-    options: EvaluateOptions,
-    workers: Workers,
-) -> Evaluation:
-    table, outcome = rows.table, rows.outcome
-    scored = np.flatnonzero(~np.isnan(predicted.ranking).any(1))
-    if not outcome.weight[scored].any():
-        raise InputError(f"There are only rows {why_empty}. Use other data, horizons or --folds.")
-    if scored.size < len(table):
-        log.warning(f"Left out {counted(len(table) - scored.size, 'row')} {why_empty}.")
-        table, outcome, predicted = table.take(scored), outcome.take(scored), predicted.take(scored)
+def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | None) -> list[Rival]:
+    rivals = []
+    for name, other in against.items():
+        try:
+            if isinstance(other, Table):
+                sample, predicted = _scored(task, other)
+            else:
+                if model:
+                    check_outcome(model.roles, other.roles, name)
+                sample, predicted = _modelled(task, other)
+        except InputError as error:
+            raise InputError(f"--against {name}: {error}") from None
+        alike = np.array_equal(predicted.times, ours.times)
+        predicted = dataclasses.replace(predicted, periods=ours.periods if alike else None)
+        rivals.append(Rival(name, sample, predicted))
+    return rivals
 
-    def report_of(outcome: Outcome, predicted: Predictions) -> Report:
-        report = measure(outcome, predicted, workers, options.groups)
-        if options.bootstrap:
-            add_intervals(report, outcome, predicted, options, workers)
-        return report
+
+def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
+    rows = task.rows
+    horizons_for(model.grid, [*map(label, task.horizons)], conditional=rows.so_far is not None)
+    if model.landmarking and rows.so_far is None:
+        if rows.outcome.start.any():
+            raise InputError("It predicts from landmarks. Add --landmark or --given.")
+        task = task._replace(rows=rows._replace(so_far=np.zeros(len(rows.outcome))))
+    return task.predict(model)
+
+
+def _scored(task: _Task, scored: Table) -> tuple[str, Predictions]:
+    if task.rows.so_far is not None and not (task.options.landmark or task.options.given):
+        raise InputError("Say when its predictions were made, with --landmark or --given.")
+    places = matching_rows(scored, task.data.table, task.rows, task.roles)
+    return "scored", read_rival(scored, places, task.rows.outcome, task.horizons, task.options)
+
+
+def _evaluate(
+    task: _Task,
+    sample: str,
+    predicted: Predictions,
+    rivals: list[Rival],
+    why_empty: str,
+    model: Model | None,
+) -> tuple[Evaluation, Array | slice]:
+    """The evaluation, and which of the rows are in it."""
+    table, outcome, options = task.rows.table, task.rows.outcome, task.options
+    kept = np.ones(len(outcome), bool)
+    theirs = ((rival.predicted, f"with no prediction from {rival.name}") for rival in rivals)
+    for own, why in [(predicted, why_empty), *theirs]:
+        empty = kept & np.isnan(own.ranking).any(1)
+        kept &= ~empty
+        if not outcome.weight[kept].any():
+            raise InputError(f"There are only rows {why}. Use other data, horizons or --folds.")
+        if empty.any():
+            log.warning(f"Left out {counted(int(empty.sum()), 'row')} {why}.")
+    scored: Array | slice = slice(None) if kept.all() else np.flatnonzero(kept)
+    table, outcome, predicted = table.take(scored), outcome.take(scored), predicted.take(scored)
+    rivals = [rival.take(scored) for rival in rivals]
+
+    def results(rows: Array | slice) -> Results:
+        others = [rival.take(rows) for rival in rivals]
+        return compare(outcome.take(rows), predicted.take(rows), others, options, task.workers)
 
     _warn_of_dependent_entry(outcome, predicted.ranking[:, 0])
-    subgroups = _subgroups(table, outcome, options.by) if options.by else ()
-    groups = {name: report_of(outcome.take(rows), predicted.take(rows)) for name, rows in subgroups}
-    return Evaluation(sample, report_of(outcome, predicted), groups, options, outcome, predicted)
+    groups = {}
+    if by := options.by or options.folds_by:
+        column, features = table.header.find(by, "--by"), model.encoding.features if model else ()
+        levels = by == options.folds_by or any(f.name == column and f.levels for f in features)
+        groups = subgroups(table, outcome, column, cut_numbers=not levels)
+    evaluation = Evaluation(
+        sample=sample,
+        overall=results(slice(None)),
+        groups={name: results(rows) for name, rows in groups.items()},
+        options=options,
+        outcome=outcome,
+        predicted=predicted,
+        rivals=rivals,
+        source=task.data.table.header.source,
+        time_unit=task.data.roles.time_unit or task.roles.time_unit,
+        from_the_start=task.rows.so_far is None,
+    )
+    return evaluation, scored
+
+
+@contextlib.contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """The warnings that are logged meanwhile, for a reader who will not see the terminal."""
+    warnings: list[str] = []
+    seen: set[str] = set()
+
+    def note(record: logging.LogRecord) -> bool:
+        # Rivals read the same table, and would say the same of it again.
+        if (message := record.getMessage()) in seen:
+            return False
+        seen.add(message)
+        if record.levelno >= logging.WARNING:
+            warnings.append(message)
+        return True
+
+    log.addFilter(note)
+    try:
+        yield warnings
+    finally:
+        log.removeFilter(note)
 
 
 def _warn_of_dependent_entry(outcome: Outcome, score: Array) -> None:
@@ -172,13 +275,3 @@ def _warn_of_dependent_entry(outcome: Outcome, score: Array) -> None:
                 "Brier scores and calibration. Trust Harrell's C, or use --by with groups that "
                 "enter alike."
             )
-
-
-def _subgroups(table: Table, outcome: Outcome, by: str) -> Iterator[tuple[str, Array]]:
-    """Each value of a column, with its rows."""
-    found = cells.levels(table, table.header.find(by, "--by"))
-    names, level = np.unique(found.names, return_inverse=True)
-    limits.check(names.size, limits.GROUPS, f"groups in {quoted(by)}", "Group the values first.")
-    level = level[found.code]
-    for number in np.flatnonzero(np.bincount(level, outcome.weight)):
-        yield str(names[number]) or "(missing)", np.flatnonzero(level == number)

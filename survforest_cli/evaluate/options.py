@@ -1,8 +1,15 @@
-"""The options of `evaluate`."""
+"""The options of `evaluate` and `recalibrate`."""
 
+import itertools
+import math
+
+from survforest_cli.errors import InputError, quoted
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import given_option, horizons_option, new_data_option
+
+MOST_FOLDS, MOST_CUTS = 100, 9
+PAGE_ROUNDS = 200  # of the bootstrap; a page with no intervals would mislead its reader
 
 
 @option_group
@@ -16,21 +23,65 @@ class EvaluateOptions:
         "T",
     )
     given: str | None = given_option()
-    bootstrap: int = option(
-        0, "Resamples of subjects, for 95% confidence intervals.", "N", low=0, high=100_000
+    bootstrap: int | None = option(
+        None,
+        f"Resamples of subjects, for 95% intervals. Default: none, or {PAGE_ROUNDS} for a page.",
+        "N",
+        low=0,
+        high=100_000,
     )
-    by: str | None = option(None, "Also report for each value of this column.", "COL")
+    by: str | None = option(
+        None, "Also report for each value of this column, or each quartile of a number.", "COL"
+    )
     folds: int | None = option(
-        None, "Cross-validate: refit and retune the model without each fold.", "K", low=2, high=100
+        None,
+        "Cross-validate: refit and retune the model without each fold.",
+        "K",
+        low=2,
+        high=MOST_FOLDS,
     )
-    groups: int = option(10, "Risk groups for calibration.", "N", low=2, high=100)
+    folds_by: str | None = option(
+        None, "Cross-validate by leaving out each value of this column, such as a site.", "COL"
+    )
+    risk_groups: tuple[str, ...] = option(
+        (), "Cut the predicted risk here, and report what happened to each group.", "P,..."
+    )
+    groups: int = option(10, "Groups of equal size, for calibration.", "N", low=2, high=100)
     table: str = option(
         "metrics",
-        "The table to give. --json holds all three.",
-        choices=("metrics", "calibration", "net-benefit"),
+        "The table to give. --json holds them all.",
+        choices=("metrics", "calibration", "smooth-calibration", "net-benefit", "risk-groups"),
     )
     score: str | None = option(
         None, "The ranking column of a scored table. Default: its summed risks.", "COL"
     )
     new_data: bool = new_data_option()
     seed: int = seed_option()
+
+    def __post_init__(self) -> None:
+        if self.folds and self.folds_by:
+            raise InputError("Give either --folds or --folds-by.")
+        if self.table == "risk-groups" and not self.risk_groups:
+            raise InputError("--table risk-groups needs the cuts, as in: --risk-groups 0.1,0.3")
+        rising = all(low < high for low, high in itertools.pairwise([0, *self.cuts, 1]))
+        if not rising or len(self.cuts) > MOST_CUTS:
+            raise InputError(
+                f"--risk-groups takes up to {MOST_CUTS} rising risks between 0 and 1, such as "
+                f"0.1,0.3, and not {quoted(','.join(self.risk_groups))}."
+            )
+
+    @property
+    def cuts(self) -> list[float]:
+        """The risks of --risk-groups; NaN if they are not numbers."""
+        try:
+            return [*map(float, self.risk_groups)]
+        except ValueError:
+            return [math.nan]
+
+
+@option_group
+class RecalibrateOptions:
+    """Recalibration"""
+
+    at: tuple[str, ...] = horizons_option()
+    new_data: bool = new_data_option()

@@ -19,7 +19,7 @@ class Predictions:
     risk_over_time: Array | None  # (rows, times)
     periods: TimeGrid | None = None  # a discrete model's; `times` are then among its periods
 
-    def take(self, rows: Array) -> "Predictions":
+    def take(self, rows: Array | slice) -> "Predictions":
         by_row = {name: getattr(self, name) for name in ("ranking", "risk", "risk_over_time")}
         return dataclasses.replace(self, **{k: v[rows] for k, v in by_row.items() if v is not None})
 

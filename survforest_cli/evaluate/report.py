@@ -1,37 +1,65 @@
-"""Measure every metric for a set of predictions, with bootstrap intervals."""
+"""Measure every metric for a set of predictions, and lay the figures out as a report."""
 
-import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.evaluate import calibration
-from survforest_cli.evaluate.metrics import AT_HORIZON, LABELS, OVERALL, AtHorizon, Overall
-from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.evaluate import brier
+from survforest_cli.evaluate.calibration import THRESHOLDS, Risks, benefit_of_treating_all
+from survforest_cli.evaluate.metrics import (
+    AT_HORIZON,
+    LABELS,
+    OVERALL,
+    AtHorizon,
+    Observed,
+    Overall,
+)
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.kernels.types import EVENT
+from survforest_cli.evaluate.risk_groups import Group, groups_between, quantile_groups
+from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
 
-# Below these numbers of rows, the work is mostly Python's, and threads would only contend.
-THREADED_HORIZONS, THREADED_BOOTSTRAP = 50_000, 5000
+THREADED_HORIZONS = 50_000  # below this many rows, threads would only contend for Python
+CURVES = ("net_benefit", "smooth_calibration")
+ALL_TIME = -1  # in place of a horizon's number
+
+# A metric, or the estimates of a table, by the horizon's number and the name.
+Figures = dict[tuple[int, str], Any]
 
 
-@dataclasses.dataclass
-class Estimate:
+class Estimate(NamedTuple):
     """A figure, which is NaN if it has no meaning, and its 95% interval if it has one."""
 
     value: float
     interval: tuple[float, float] | None = None
 
 
-class RiskGroup(NamedTuple):
+class CalibrationGroup(NamedTuple):
     """One row of the calibration table."""
 
     risk_group: int
     rows: int
+    predicted: float
+    observed: Estimate
+
+
+class RiskGroup(NamedTuple):
+    """The rows between two of the cuts of --risk-groups."""
+
+    risk_from: float
+    risk_to: float
+    rows: int
+    events: int
+    predicted: float
+    observed: Estimate
+
+
+class SmoothPoint(NamedTuple):
+    """One point of the smooth calibration curve."""
+
     predicted: float
     observed: Estimate
 
@@ -52,8 +80,10 @@ class HorizonReport(NamedTuple):
     events: int
     metrics: dict[str, Estimate]
     reason: str | None  # why some metrics have no meaning here
-    calibration: list[RiskGroup]
+    calibration: list[CalibrationGroup]
     net_benefit: list[NetBenefit]
+    smooth_calibration: list[SmoothPoint]
+    risk_groups: list[RiskGroup]
 
 
 class Report(NamedTuple):
@@ -64,79 +94,124 @@ class Report(NamedTuple):
     metrics: dict[str, Estimate]
     horizons: list[HorizonReport]
 
-    def estimates(self) -> dict[Any, Estimate]:
-        """Every estimate, under a key that is the same in every bootstrap round."""
-        found: dict[Any, Estimate] = dict(self.metrics)
-        for at in self.horizons:
-            found |= {(at.time, name): estimate for name, estimate in at.metrics.items()}
-            found |= {(at.time, "group", row.risk_group): row.observed for row in at.calibration}
-            found |= {(at.time, "benefit", row.threshold): row.model for row in at.net_benefit}
+
+class Judge:
+    """Measures one set of predictions, under the rows' own weights or a bootstrap round's.
+
+    It gives the metrics and `CURVES` that are in `names`, calibration in so many `groups`, and
+    the risk groups between any `cuts`.
+    """
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        predicted: Predictions,
+        names: Collection[str] = LABELS,
+        groups: int = 0,
+        cuts: Sequence[float] = (),
+    ) -> None:
+        self.predicted, self.names = predicted, names
+        self.horizons: list[float] = predicted.horizons.tolist()
+        self.errors = brier.OverTime(outcome, predicted)
+        self.risks: dict[int, Risks] = {}
+        self.groups: dict[tuple[int, str], list[Group]] = {}
+        for at, column in enumerate(() if predicted.risk is None else predicted.risk.T):
+            risk, time = np.ascontiguousarray(column), self.horizons[at]
+            self.risks[at] = Risks(risk)
+            if groups:
+                self.groups[at, "calibration"] = quantile_groups(outcome, risk, time, groups)
+            if cuts:
+                self.groups[at, "risk_groups"] = groups_between(outcome, risk, time, np.array(cuts))
+
+    def figures(self, observed: Observed, workers: Workers) -> Figures:
+        """Every estimate. A table is absent at a horizon that lacks cases or controls."""
+        team = workers if len(observed.outcome) > THREADED_HORIZONS else Workers(1)
+        tasks = (functools.partial(self._at, observed, at) for at in range(len(self.horizons)))
+        parts = team.together(lambda: self._overall(observed), *tasks)
+        numbered = enumerate(parts, ALL_TIME)
+        return {(at, name): value for at, part in numbered for name, value in part.items()}
+
+    def _overall(self, observed: Observed) -> dict[str, Any]:
+        overall = Overall(observed, self.errors)
+        wanted = (m for m in OVERALL if m.name in self.names and m.applies(self.predicted))
+        return {metric.name: metric.compute(overall) for metric in wanted}
+
+    def _at(self, observed: Observed, at: int) -> dict[str, Any]:
+        risks = self.risks.get(at)
+        here = AtHorizon(observed, self.horizons[at], self.predicted.ranks[1 + at], risks)
+        found: dict[str, Any] = {
+            m.name: m.compute(here) if here.known.informative or not m.compares else np.nan
+            for m in AT_HORIZON
+            if m.name in self.names and m.applies(self.predicted)
+        }
+        if risks is None or not here.known.informative:
+            return found
+        if "net_benefit" in self.names:
+            found["net_benefit"] = risks.net_benefit(here.known)
+        if "smooth_calibration" in self.names:
+            found["smooth_calibration"] = here.smooth().observed
+        for name in ("calibration", "risk_groups"):
+            if groups := self.groups.get((at, name)):
+                found[name] = np.array([g.observed(observed.outcome.weight) for g in groups])
         return found
+
+    def report(
+        self, observed: Observed, figures: Figures, intervals: Mapping[tuple[int, str], Array]
+    ) -> Report:
+        """`intervals` has the bounds of some figures, each as (estimates, 2)."""
+
+        def estimates(at: int, name: str) -> list[Estimate]:
+            values = np.atleast_1d(figures.get((at, name), []))
+            bounds = intervals.get((at, name), np.full((values.size, 2), np.nan))
+            return [
+                Estimate(value, None if np.isnan(value + low) else (low, high))
+                for value, (low, high) in zip(values.tolist(), bounds.tolist(), strict=True)
+            ]
+
+        def metrics(at: int) -> dict[str, Estimate]:
+            return {name: estimates(at, name)[0] for name in LABELS if (at, name) in figures}
+
+        def grouped(at: int, name: str) -> list[tuple[Group, Estimate]]:
+            return list(zip(self.groups.get((at, name), []), estimates(at, name), strict=False))
+
+        def horizon(at: int, time: float) -> HorizonReport:
+            known = observed.known_at(time)
+            lacking = "control: no one is followed past" if known.risk else "case: no event by"
+            benefits = THRESHOLDS, estimates(at, "net_benefit"), benefit_of_treating_all(known)
+            curve = estimates(at, "smooth_calibration")
+            return HorizonReport(
+                time=time,
+                at_risk=int(((outcome.start <= time) & (time <= outcome.time)).sum()),
+                events=int(known.case.sum()),
+                metrics=metrics(at),
+                reason=None if known.informative else f"no {lacking} this time",
+                calibration=[
+                    CalibrationGroup(number, group.rows.size, group.predicted, risk)
+                    for number, (group, risk) in enumerate(grouped(at, "calibration"), 1)
+                ],
+                net_benefit=[
+                    NetBenefit(float(threshold), model, float(everyone))
+                    for threshold, model, everyone in zip(*benefits, strict=False)
+                ],
+                smooth_calibration=[
+                    SmoothPoint(float(self.risks[at].points[place]), risk)
+                    for place, risk in enumerate(curve)
+                ],
+                risk_groups=[
+                    RiskGroup(g.bounds[0], g.bounds[1], g.rows.size, g.events, g.predicted, risk)
+                    for g, risk in grouped(at, "risk_groups")
+                ],
+            )
+
+        outcome = observed.outcome
+        horizons = [horizon(at, time) for at, time in enumerate(self.horizons)]
+        events = int((outcome.status == EVENT).sum())
+        return Report(len(outcome), events, metrics(ALL_TIME), horizons)
 
 
 def measure(
-    outcome: Outcome,
-    predicted: Predictions,
-    workers: Workers,
-    groups: int = 0,
-    names: Collection[str] = LABELS,
+    outcome: Outcome, predicted: Predictions, workers: Workers, names: Collection[str] = LABELS
 ) -> Report:
-    """The metrics of these `names`. With risk `groups`, also calibration and net benefit."""
-    overall, ranks = Overall(outcome, predicted), predicted.ranks
-
-    def over_all_time() -> dict[str, Estimate]:
-        wanted = (m for m in OVERALL if m.name in names and m.applies(predicted))
-        return {metric.name: Estimate(metric.compute(overall)) for metric in wanted}
-
-    def at_horizon(column: int) -> HorizonReport:
-        time = float(predicted.horizons[column])
-        risk = None if predicted.risk is None else predicted.risk[:, column]
-        known = overall.weights.known_at(time)
-        at = AtHorizon(overall.pairs, time, known, ranks[1 + column], risk)
-        metrics = {
-            m.name: Estimate(m.compute(at) if known.informative or not m.compares else np.nan)
-            for m in AT_HORIZON
-            if m.name in names and m.applies(predicted)
-        }
-        lacking = "control: no one is followed past" if known.risk else "case: no event by"
-        reason = None if known.informative else f"no {lacking} this time"
-        at_risk = int(((outcome.start <= time) & (time <= outcome.time)).sum())
-        report = HorizonReport(time, at_risk, int(known.case.sum()), metrics, reason, [], [])
-        if groups and known.informative and risk is not None:
-            rows = enumerate(calibration.risk_groups(outcome, risk, time, groups), 1)
-            report.calibration.extend(RiskGroup(n, r, p, Estimate(o)) for n, (r, p, o) in rows)
-            benefits = calibration.net_benefit(known, risk)
-            report.net_benefit.extend(NetBenefit(t, Estimate(m), a) for t, m, a in benefits)
-        return report
-
-    team = workers if len(outcome) > THREADED_HORIZONS else Workers(1)
-    metrics, *horizons = team.together(
-        over_all_time, *(functools.partial(at_horizon, at) for at in range(predicted.horizons.size))
-    )
-    return Report(len(outcome), int((outcome.status == EVENT).sum()), metrics, horizons)
-
-
-def add_intervals(
-    report: Report,
-    outcome: Outcome,
-    predicted: Predictions,
-    options: EvaluateOptions,
-    workers: Workers,
-) -> None:
-    """Percentile intervals from resampled subjects, with the predictions held fixed."""
-    subject = np.unique(outcome.subject, return_inverse=True)[1]
-    subjects, estimates = int(subject.max()) + 1, report.estimates()
-
-    def one_round(number: int) -> list[float]:
-        drawn = np.random.default_rng([options.seed, number]).integers(subjects, size=subjects)
-        weight = outcome.weight * np.bincount(drawn, None, subjects)[subject]
-        resampled = dataclasses.replace(outcome, weight=weight) if weight.any() else outcome
-        found = measure(resampled, predicted, Workers(1), options.groups).estimates()
-        return [found[key].value if key in found else np.nan for key in estimates]
-
-    team = workers if len(outcome) > THREADED_BOOTSTRAP else dataclasses.replace(workers, jobs=1)
-    rounds = np.array(team.each(one_round, range(options.bootstrap), "Bootstrapping"))
-    for estimate, values in zip(estimates.values(), rounds.T, strict=True):
-        defined = values[~np.isnan(values)]
-        if 2 * defined.size > values.size and not np.isnan(estimate.value):
-            estimate.interval = tuple(np.quantile(defined, [0.025, 0.975]).tolist())
+    """The metrics of these `names`, with no intervals."""
+    judge, observed = Judge(outcome, predicted, names), Observed(outcome)
+    return judge.report(observed, judge.figures(observed, workers), {})

@@ -1,6 +1,8 @@
 """Read a scored table: the outcome beside any tool's predictions."""
 
+import dataclasses
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from survforest_cli.errors import InputError, listing, log
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.io import cells
-from survforest_cli.io.table import Table
+from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import COMPETING, EVENT, Array
 from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import label, parse_horizons
@@ -22,34 +24,64 @@ SCORED_COLUMN = re.compile(r"(risk|survival)_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNO
 
 def read_scored(data: Tables, options: EvaluateOptions) -> tuple[Rows, Predictions]:
     """The rows that count, and their predictions, which may be only a ranking. NaN is none."""
-    columns, header = _scored_columns(data.table, options), data.table.header
-    ranking = header.find(options.score, "--score") if options.score else None
+    columns = _scored_columns(data.table, options.at)
+    advice = "\nTo evaluate a model, give it first: survforest evaluate MODEL DATA."
+    ranking = _ranking_column(data.table.header, columns, options.score, advice)
+    history = read_history(data)
+    rows = history.at_moment(options.landmark, options.given) or history.at_entry()
+    times = parse_horizons(options.at).times if options.at else _event_time_quartiles(rows.outcome)
+    return rows, _predictions(rows.table, rows.outcome, columns, ranking, times)
+
+
+def read_rival(
+    table: Table, places: Array, outcome: Outcome, horizons: Array, options: EvaluateOptions
+) -> Predictions:
+    """The predictions in these `places` of a table, where -1 is a row that it lacks."""
+    columns = _scored_columns(table, [*map(label, horizons)])
+    # With two scored tables, --score may be meant for the other one.
+    score = options.score if table.header.lookup(options.score or "") or not columns else None
+    ranking = _ranking_column(table.header, columns, score, "")
+    found = _predictions(table.take(places.clip(0)), outcome, columns, ranking, horizons)
+    ranked = np.where(places[:, None] < 0, np.nan, found.ranking)
+    return dataclasses.replace(found, ranking=ranked)
+
+
+def scored_horizons(table: Table) -> tuple[str, ...]:
+    """The times at which a table has predictions."""
+    return tuple(map(label, _scored_columns(table, ())))
+
+
+def _ranking_column(
+    header: Header, columns: dict[float, str], score: str | None, advice: str
+) -> str | None:
+    ranking = header.find(score, "--score") if score else None
     if not (columns or ranking or (ranking := header.lookup("score"))):
         raise InputError(
             f"{header.source} has no column such as risk_365 or survival_365. Name a ranking "
-            "with --score.\nTo evaluate a model, give it first: survforest evaluate MODEL DATA."
+            f"with --score.{advice}"
         )
     if not ranking and header.lookup("score"):
         log.info("Ranking by the risks. To rank by the column 'score', add --score score.")
-    history = read_history(data)
-    table, outcome, *_ = rows = (
-        history.at_moment(options.landmark, options.given) or history.at_entry()
-    )
-    if (outcome.status == COMPETING).any() and not all(
-        n.lower().startswith("risk") for n in columns.values()
-    ):
+    return ranking
+
+
+def _predictions(
+    table: Table, outcome: Outcome, columns: dict[float, str], ranking: str | None, times: Array
+) -> Predictions:
+    """The `times` are the horizons if there is only a ranking."""
+    only_risks = all(name.lower().startswith("risk") for name in columns.values())
+    if (outcome.status == COMPETING).any() and not only_risks:
         raise InputError(
             "With competing events, survival does not give the risk. Use risk_T columns."
         )
     risk = np.array([_read_risk(table, name) for name in columns.values()]).T
     score = cells.numbers(table, ranking) if ranking else row_sums(risk)
     if not columns:
-        times = parse_horizons(options.at).times if options.at else _event_time_quartiles(outcome)
         alike = np.broadcast_to(score[:, None], (score.size, 1 + times.size))
-        return rows, Predictions(times, alike, None, times, None)
+        return Predictions(times, alike, None, times, None)
     times, order = np.array(list(columns)), np.argsort(list(columns))
     ranked = np.vstack([score, risk.T]).T
-    return rows, Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
+    return Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
 
 
 def _event_time_quartiles(outcome: Outcome) -> Array:
@@ -58,7 +90,7 @@ def _event_time_quartiles(outcome: Outcome) -> Array:
     return np.unique(np.quantile(events, [0.25, 0.5, 0.75], method="lower"))
 
 
-def _scored_columns(table: Table, options: EvaluateOptions) -> dict[float, str]:
+def _scored_columns(table: Table, at: Sequence[str]) -> dict[float, str]:
     """The name of the column for each horizon. Risk is preferred to survival."""
     source, found = table.header.source, {}
     for match in filter(None, map(SCORED_COLUMN.fullmatch, table.header.names)):
@@ -67,7 +99,7 @@ def _scored_columns(table: Table, options: EvaluateOptions) -> dict[float, str]:
     if not found:
         return found
     limits.check(len(found), limits.HORIZONS, "horizons")
-    wanted = parse_horizons(options.at).times.tolist() or list(found)
+    wanted = parse_horizons(at).times.tolist() or list(found)
     if absent := [label(time) for time in wanted if time not in found]:
         raise InputError(f"{source} has no prediction at {listing(absent)}.")
     return {time: found[time] for time in wanted}

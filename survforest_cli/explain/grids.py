@@ -7,6 +7,7 @@ import numpy as np
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, log, quoted
+from survforest_cli.features.level_order import in_order
 from survforest_cli.features.values import Feature
 from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
@@ -54,7 +55,8 @@ def new_grid(
     if feature.kind == "category":
         if len(feature.levels) > points:
             log.info(f"Showing the {points} commonest levels of {quoted(feature.name)}.")
-        levels = sorted(feature.levels[:points])
+        name = table.header.find(feature.name, "a feature")
+        levels = in_order(feature.levels[:points], table, name)
         grid = np.array([feature.position(level) for level in levels], float)
         return FeatureGrid(feature, position, grid, [level or "(missing)" for level in levels])
     if feature.kind == "boolean":

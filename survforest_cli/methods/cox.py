@@ -1,133 +1,41 @@
-"""`cox`: an elastic-net Cox model for each cause, with its penalty chosen by cross-validation."""
+"""`cox`: an elastic-net Cox model for each cause. Cross-validation chooses any open penalty."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import require
-from survforest_cli.features.cohort import Inputs
-from survforest_cli.features.encoding import Encoding
+from survforest_cli.errors import InputError, log
 from survforest_cli.kernels.elastic_net import EXTREME, Problem, begin_path, continue_path, new_net
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.runtime.random import fold_of
-from survforest_cli.kernels.types import Array, Sample, within
+from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import new_risk_sets
-from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS, Curves, CurvesAt, places
-from survforest_cli.methods.interface import Description, Predictor, Result, Stored, TrainingData
+from survforest_cli.methods.cox_fitted import FOLDS, Cox
+from survforest_cli.methods.cox_terms import (
+    Spline,
+    choose_splines,
+    contrasts,
+    spline_places,
+    with_splines,
+)
+from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.life_table import sum_at_risk
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.partial_likelihood import RiskSets, fit_cox
 from survforest_cli.survival.time_grid import TimeGrid, event_time_grid
 
 ALPHA = 0.1  # mostly ridge, which predicts better than the lasso
-FOLDS = 5
 PENALTIES = 40  # the values of lambda that are tried
 TOLERANCE = 1e-7
 # A fold's path is given up this many penalties past its best, once it is this much worse.
 PATIENCE, LIKELIHOOD_LOST = 6, 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Cox:
-    """The coefficients that leave out each fold, then those of all rows.
-
-    The former give each training row an honest prediction, as a forest's bags do.
-    """
-
-    kind: ClassVar = "cox"
-    array_types: ClassVar = dict.fromkeys(("centre", "slope", "hazard", "penalty"), "f8")
-
-    seed: int  # of the folds
-    centre: Array  # by column
-    slope: Array  # (causes, FOLDS + 1, columns), in the columns' own units
-    hazard: Array  # (causes, FOLDS + 1, steps): the baseline, for a row at the centre
-    penalty: Array  # by cause
-
-    def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
-        return encoding.linear(values, codes)
-
-    def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
-        return _Predictor(self, steps)
-
-    def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
-        return None
-
-    def describe(self, encoding: Encoding) -> Description:
-        fields: dict[str, Any] = {"lambda": self.penalty.tolist()}
-        tables = []
-        for title, slopes in zip(
-            ("Coefficients", "Competing coefficients"), self.slope, strict=False
-        ):
-            named = dict(zip(encoding.column_names(), (slopes[FOLDS] + 0.0).tolist(), strict=True))
-            fields[title.lower().replace(" ", "_")] = named
-            tables.append((title, "Log hazard ratio", {k: v for k, v in named.items() if v}))
-        return Description(fields, (), tables)
-
-    def stored(self) -> Stored:
-        return Stored({"seed": self.seed}, {name: getattr(self, name) for name in self.array_types})
-
-    @classmethod
-    def restored(cls, stored: Stored) -> Self:
-        return cls(int(stored.fields["seed"]), **stored.arrays)
-
-    def check(self, encoding: Encoding, grid: TimeGrid) -> None:
-        causes, columns = grid.causes, encoding.columns
-        require(self.centre.shape == (columns,) and self.penalty.shape == (causes,), "centres")
-        require(self.slope.shape == (causes, FOLDS + 1, columns), "coefficients")
-        require(self.hazard.shape == (causes, FOLDS + 1, len(grid)), "baseline")
-        require(within(self.hazard, 0), "hazards")
-
-
-class _Predictor:
-    """S(t) = exp(-H(t) exp(x'b)), with one H and b for each cause."""
-
-    def __init__(self, cox: Cox, steps: Array) -> None:
-        self.cox, self.steps = cox, steps
-        self.hazard = np.insert(cox.hazard[..., : steps[-1]], 0, 0, axis=-1)
-        self.cumulative = np.cumsum(self.hazard[0], axis=-1)[:, steps]
-        self.block_rows = min(BLOCK_ROWS, BLOCK_CELLS // cox.centre.size)
-        # With a competing event, a row needs two hazards and two curves at every step.
-        self.row_cells = steps.size if len(cox.slope) == 1 else 4 * int(steps[-1] + 1)
-
-    def curves(self, inputs: Inputs) -> CurvesAt:
-        fold = self._folds(inputs.subject)
-        return self._from_log_risk(self._terms(inputs.x, fold).sum(-1), fold)
-
-    def altered(
-        self, inputs: Inputs, other: Array, encoding: Encoding
-    ) -> tuple[CurvesAt, CurvesAt]:
-        fold = self._folds(inputs.subject)
-        terms = self._terms(inputs.x, fold)
-        running = np.cumsum(np.insert(self._terms(other, fold) - terms, 0, 0, axis=-1), axis=-1)
-        shifts, log_risk = np.diff(running[..., encoding.column_start]), terms.sum(-1)
-        altered = self._from_log_risk(log_risk[..., None] + shifts, fold[:, None])
-        return self._from_log_risk(log_risk, fold), altered
-
-    def _folds(self, subject: Array) -> Array:
-        return fold_of(subject, self.cox.seed, FOLDS) if subject.size else np.array([FOLDS])
-
-    def _terms(self, x: Array, fold: Array) -> Array:
-        """(causes, rows, columns). A matrix product's rounding would depend on the batch."""
-        return np.ascontiguousarray((x - self.cox.centre) * self.cox.slope[:, fold])
-
-    def _from_log_risk(self, log_risk: Array, fold: Array) -> CurvesAt:
-        ratio = np.exp(np.clip(log_risk, -EXTREME, EXTREME))[..., None]
-        if len(ratio) > 1:
-            event, competing = ratio * self.hazard[:, fold]
-            survival = np.exp(-np.cumsum(event + competing, axis=-1))
-            lost = -np.diff(survival, prepend=1, axis=-1)
-            risk = np.cumsum(lost * event / np.maximum(event + competing, 1e-300), axis=-1)
-            return Curves(risk, survival).lookup(np.arange(risk.shape[-1]))
-
-        def curves_at(steps: Array) -> Curves:
-            baseline = self.cumulative[fold[..., None], places(self.steps, steps)]
-            survival = np.exp(-ratio[0] * baseline)
-            return Curves(1 - survival, survival)
-
-        return curves_at
+SEPARATED = 18  # a range of log hazard ratios that is seen only when one runs off to infinity
+MOST_FREE_TERMS = 500  # with no penalty, Newton's method needs a matrix of terms by terms
 
 
 class Regression(NamedTuple):
@@ -155,30 +63,104 @@ def time_grid(outcome: Outcome, asked: Settings) -> TimeGrid:
 
 
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
-    """Standardise the columns, cross-validate the penalty for each cause, and add the baselines."""
+    """Standardise the terms, find the slopes for each cause, and add the baselines."""
     sample, alpha = data.sample, ALPHA if asked.alpha is None else asked.alpha
-    codes = sample.x[np.argsort(data.order)]
-    design = data.encoding.linear(data.cohort.values, codes)[data.order]
+    codes, values = sample.x[np.argsort(data.order)], data.cohort.values
+    splines = choose_splines(data.encoding, values, asked.knots) if asked.knots else []
+    design = with_splines(data.encoding.linear(values, codes)[data.order], splines)
     centre = np.average(design, axis=0, weights=sample.weight)
     design -= centre
+    mixes = _separate_curves(design, sample.weight, data.encoding.columns, splines)
     spread = np.sqrt(np.einsum("r,rc,rc->c", sample.weight, design, design) / sample.weight.sum())
     spread[spread < 1e-12 * (1 + abs(centre))] = np.inf  # a constant column gets no slope
-    z = np.zeros((design.shape[1], padded(len(design))), np.float32)
-    np.divide(design.T, spread[:, None], out=z[:, : len(design)], casting="same_kind")
-    regression = Regression(sample, z, fold_of(sample.subject, asked.seed, FOLDS), alpha)
-    chosen = [_choose(regression, cause + 1, workers) for cause in range(sample.causes)]
-    penalty, slope = map(np.array, zip(*chosen, strict=True))
+    fold, causes = fold_of(sample.subject, asked.seed, FOLDS), range(1, sample.causes + 1)
+    covariance = None
+    if asked.penalty == 0:
+        found = [_without_penalty(data, (design / spread).T, fold, cause) for cause in causes]
+        slope, covariance = map(np.array, zip(*found, strict=True))
+        penalty = np.zeros(sample.causes)
+    else:
+        z = np.zeros((design.shape[1], padded(len(design))), np.float32)
+        np.divide(design.T, spread[:, None], out=z[:, : len(design)], casting="same_kind")
+        regression = Regression(sample, z, fold, alpha)
+        chosen = [_choose(regression, cause, asked.penalty, workers) for cause in causes]
+        penalty, slope = map(np.array, zip(*chosen, strict=True))
     slope /= spread
     hazard = np.empty((*slope.shape[:2], sample.steps))
     # A baseline without a fold would be low for a fold with many events, and rank them last.
-    for cause, fold in np.ndindex(slope.shape[:2]):
-        hazard[cause, fold] = _baseline(sample, design @ slope[cause, fold], cause + 1)
-    cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty)
-    return Result(cox, {"alpha": alpha})
+    for cause, left_out in np.ndindex(slope.shape[:2]):
+        hazard[cause, left_out] = _baseline(sample, design @ slope[cause, left_out], cause + 1)
+    for terms, mix in mixes:
+        slope[..., terms] = slope[..., terms] @ mix.T
+    errors = [] if covariance is None else _errors(data, splines, covariance, spread, mixes)
+    cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty, splines, errors)
+    return Result(cox, {} if asked.penalty == 0 else {"alpha": alpha})
 
 
-def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float, list[Array]]:
-    """The best lambda, and the slopes there without each fold and then with all."""
+def _separate_curves(
+    design: Array, weight: Array, columns: int, splines: Sequence[Spline]
+) -> list[tuple[Array, Array]]:
+    """Make each spline's terms uncorrelated, in place. Returns their places and how they mix.
+
+    As they come, they are nearly copies of each other, and a penalty would straighten any curve.
+    """
+    mixes = []
+    for _, terms in spline_places(columns, splines):
+        triangle = np.linalg.qr(design[:, terms] * np.sqrt(weight / weight.sum())[:, None], "r")
+        mix = np.linalg.pinv(triangle, 1e-9)
+        design[:, terms] = design[:, terms] @ mix
+        mixes.append((terms, mix))
+    return mixes
+
+
+def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> tuple[Array, Array]:
+    """The slopes without each fold and then with all, and the covariance of the last.
+
+    They come from the rows' exact times, and not from the time grid.
+    """
+    outcome = data.cohort.outcome.take(data.order)
+    events = int((outcome.status == cause).sum())
+    if len(z) > min(events, MOST_FREE_TERMS):
+        raise InputError(
+            f"{len(z):,} terms are too many for --penalty 0, with {events:,} events of a kind.\n"
+            "Leave --penalty out, or use fewer features or knots."
+        )
+    slopes: list[Array] = []
+    for left_out in range(FOLDS + 1):
+        kept = dataclasses.replace(outcome, weight=outcome.weight * (fold != left_out))
+        sets = RiskSets(CensoringWeights(kept if kept.weight.any() else outcome), cause)
+        found = fit_cox(sets, z.take(sets.rows, axis=1))
+        slopes.append(found.slope)
+    if np.ptp(found.slope @ z) > SEPARATED:
+        log.warning("A hazard ratio may be infinite, as when a level has no events. Add a penalty.")
+    return np.array(slopes), np.linalg.pinv(found.information, 1e-13, hermitian=True)
+
+
+def _errors(
+    data: TrainingData,
+    splines: Sequence[Spline],
+    covariance: Array,
+    spread: Array,
+    mixes: list[tuple[Array, Array]],
+) -> list[list[float]]:
+    """By cause, the standard error of each contrast. They need equal weights and no clusters."""
+    outcome = data.cohort.outcome
+    if np.ptp(outcome.weight) or outcome.subjects < len(outcome):
+        return []
+    rows = []
+    for contrast in contrasts(data.encoding, splines):
+        change = np.zeros(spread.size)
+        change[contrast.terms] = contrast.change
+        for terms, mix in mixes:
+            change[terms] = change[terms] @ mix
+        rows.append(change / spread)
+    return np.sqrt(((rows @ covariance) * rows).sum(-1).clip(0)).round(10).tolist()
+
+
+def _choose(
+    regression: Regression, cause: int, asked: float | None, workers: Workers
+) -> tuple[float, list[Array]]:
+    """The `asked` or the best lambda, and the slopes there without each fold and then with all."""
     sample, columns = regression.sample, len(regression.z)
     net = new_net(regression.z, regression.alpha, TOLERANCE, regression.efron)
     sets, rows = new_risk_sets(sample.step.size, sample.steps), _all_rows(sample)
@@ -186,6 +168,10 @@ def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float
     # As in glmnet, the path ends sooner on wide data. Near ridge it starts higher, so goes further.
     floor = (0.01 if columns > rows.size else 1e-3) * min(10 * max(regression.alpha, 1e-3), 1)
     penalties = max(top, 1e-9) * np.geomspace(1, floor, PENALTIES)
+    if asked is not None:
+        penalties = np.r_[penalties[penalties > asked], asked]
+        paths = [Path(cause, fold, penalties) for fold in range(FOLDS + 1)]
+        return asked, list(workers.map(_end_of_path, regression, paths, "Fitting"))
     paths = [Path(cause, fold, penalties) for fold in range(FOLDS)]
     folds = list(workers.map(_trace, regression, paths, "Cross-validating"))
     length = min(len(likelihood) for likelihood, _ in folds)
@@ -194,6 +180,10 @@ def _choose(regression: Regression, cause: int, workers: Workers) -> tuple[float
     start = np.mean(by_fold, axis=0) if best else None  # the largest lambda leaves exact zeros
     last = Path(cause, FOLDS, penalties[best : best + 1], start)
     return float(penalties[best]), [*by_fold, next(follow_path(regression, last))[1]]
+
+
+def _end_of_path(regression: Regression, path: Path) -> Array:
+    return list(follow_path(regression, path))[-1][1]
 
 
 def _trace(regression: Regression, path: Path) -> tuple[list[float], list[Array]]:

@@ -51,7 +51,10 @@ class Recalibrated:
 
     def describe(self, encoding: Encoding) -> Description:
         fields, lines, tables = self.inner.describe(encoding)
-        line = f"Recalibrated: shift {self.shift:.2f}, stretch {self.stretch:.2f}"
+        line = (
+            f"Calibrated out of bag: each log hazard is multiplied by {1 + self.stretch:.2f} "
+            f"(1 + stretch), and {self.shift:.2f} is added (shift)."
+        )
         return Description(fields | {"recalibration": self.stored().fields}, [*lines, line], tables)
 
     def stored(self) -> Stored:

@@ -65,6 +65,10 @@ class Settings:
         "The share of nodes that are split on their earlier events only.", high=1
     )
     alpha: float | None = _number("The elastic net's mix, from ridge (0) to lasso (1).", high=1)
+    knots: int | None = _count("Fit numbers as restricted cubic splines with N knots.", 3, 7, OWN)
+    penalty: float | None = _number(
+        "The elastic net's lambda; 0 is an ordinary Cox model. Default: cross-validated."
+    )
     gamma: float | None = _number("The penalty on each further term of a split.")
     significance: float | None = _number("The p-value that a split must beat.", low=1e-300, high=1)
     aggregate: str | None = _choice(

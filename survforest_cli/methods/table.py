@@ -30,15 +30,16 @@ METHODS = {
     "cif": Entry("cif", f"{CONTINUOUS} significance"),
     "discrete": Entry("discrete", f"{FOREST} tune cuts split resample intervals"),
     "boosted": Entry("boosted", "time_points"),
-    "cox": Entry("cox", "alpha time_points", True),
+    "cox": Entry("cox", "alpha knots penalty time_points", True),
 }
 
 # The kinds of fitted model, by their names in the model file.
 KINDS = {
     "forest": "forest.fitted:Forest",
-    "cox": "cox:Cox",
+    "cox": "cox_fitted:Cox",
     "boosted": "boosting.fitted:Boosted",
     "recalibrated": "recalibration:Recalibrated",
+    "updated": "updating:Updated",
 }
 
 

@@ -6,6 +6,7 @@ from survforest_cli import limits
 from survforest_cli.errors import require
 from survforest_cli.features.drift import GROUPS
 from survforest_cli.features.encoding import DUMMY, SCORE, Encoding
+from survforest_cli.features.profile import MOST_FEATURES
 from survforest_cli.kernels.types import are_offsets, within
 from survforest_cli.model.model import Model
 from survforest_cli.survival.time_grid import TimeGrid
@@ -23,7 +24,10 @@ def check_model(model: Model) -> None:
     if normal:
         require(normal.features.shape[1:] == (len(model.encoding.features), GROUPS), "drift")
         require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")
-    require(len(model.fingerprint.sketch_sizes) == len(model.fingerprint.chances), "fingerprint")
+    for known in (model.fingerprint, model.recalibration and model.recalibration.fingerprint):
+        require(not known or len(known.sketch_sizes) == len(known.chances), "fingerprint")
+    described = min(len(model.encoding.features), MOST_FEATURES)
+    require(len(model.training.profile) in (0, described), "the features' profile")
     model.fitted.check(model.encoding, model.grid)
 
 

@@ -1,6 +1,7 @@
 """A model: all that is saved, and all that prediction needs."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
@@ -41,6 +42,17 @@ class Training:
     why_none_held_out: str | None  # if training rows have no honest predictions
     remarks: list[str]  # plain lines about what happened while fitting
     accuracy: Accuracy | None = None
+    profile: Sequence[list[float]] = ()  # by feature, as features/profile.py gives it
+
+
+@dataclasses.dataclass(frozen=True)
+class Recalibration:
+    """What is remembered of the rows that `recalibrate` fitted the model to."""
+
+    rows: int
+    events: int
+    as_of: str | None  # their last day, if they had dates
+    fingerprint: Fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +69,7 @@ class Model:
     training: Training
     landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
     normal: Normal | None = None  # what drift is measured from
+    recalibration: Recalibration | None = None
 
     def inputs(
         self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS

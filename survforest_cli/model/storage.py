@@ -21,7 +21,7 @@ from survforest_cli.model import archive
 from survforest_cli.model.archive import Manifest
 from survforest_cli.model.checks import check_model
 from survforest_cli.model.migration import from_version_1
-from survforest_cli.model.model import Accuracy, Model, Training
+from survforest_cli.model.model import Accuracy, Model, Recalibration, Training
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
@@ -66,6 +66,10 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         "landmarking": model.landmarking and vars(model.landmarking),
         "fitted": _store(model.fitted, "fitted", arrays),
     }
+    if record := model.recalibration:
+        arrays["recalibration.sketch"] = record.fingerprint.sketch
+        known = _fields(record.fingerprint, ARRAYS["fingerprint"])
+        manifest["recalibration"] = _fields(record) | {"fingerprint": known}
     archive.write(file, manifest, arrays, workers.jobs)
 
 
@@ -111,6 +115,7 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
     require(manifest["version"] == VERSION, "an unknown version")
     groups = ARRAYS | dict(_array_types(manifest["fitted"], "fitted"))
     groups |= NORMAL if "normal.risk" in manifest["arrays"] else {}
+    groups |= {"recalibration": ARRAYS["fingerprint"]} if "recalibration" in manifest else {}
     types = {f"{group}.{name}": kind for group, own in groups.items() for name, kind in own.items()}
     found = archive.read_arrays(file, manifest["arrays"], types, workers)
     arrays: Manifest = {g: {name: found[f"{g}.{name}"] for name in groups[g]} for g in groups}
@@ -127,9 +132,17 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
         training=Training(**training | {"accuracy": accuracy and Accuracy(**accuracy)}),
         landmarking=manifest["landmarking"] and Landmarking(**manifest["landmarking"]),
         normal=Normal(**arrays["normal"]) if "normal" in arrays else None,
+        recalibration=_recalibration(manifest, arrays),
     )
     check_model(model)
     return model
+
+
+def _recalibration(manifest: Manifest, arrays: Manifest) -> Recalibration | None:
+    if not (entry := manifest.get("recalibration")):
+        return None
+    fingerprint = Fingerprint(**entry["fingerprint"], **arrays["recalibration"])
+    return Recalibration(**entry | {"fingerprint": fingerprint})
 
 
 def _array_types(entry: Manifest, path: str) -> Iterator[tuple[str, dict[str, str]]]:

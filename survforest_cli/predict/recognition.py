@@ -117,10 +117,14 @@ def read_test_set(
     new_data: bool = False,
     landmark: str | None = None,
     given: str | None = None,
+    rows: Rows | None = None,
 ) -> TestSet:
-    """The rows at a `landmark`, at their `given` times, or else the usual ones."""
+    """The rows at a `landmark`, at their `given` times, or else the usual ones.
+
+    In a comparison, another model has already chosen the `rows` from the same data.
+    """
     history = read_for(model, data)
-    asked = history.at_moment(landmark, given)
+    asked = rows or history.at_moment(landmark, given)
     view = view_of(model, asked or usual_rows(model, history), workers)
     day = history.landmark_day(landmark) if landmark else None
     # What happens after the model's last day is new to it, even for the subjects that it knows.
@@ -144,7 +148,7 @@ def find_bags(
     The table is judged as it stood on the model's last day, so a later export is still known.
     """
     fingerprint, source = model.fingerprint, data.table.header.source
-    if not (view := view or _as_in_training(model, data, workers)):
+    if not (view := view or as_in_training(model, data, workers)):
         return None
     cohort = view.cohort
     if not fingerprint.matches(cohort.hashes):
@@ -170,7 +174,8 @@ def find_bags(
     return Bags(model, view, data.table.header.lookup(data.roles.id or model.roles.id or ""))
 
 
-def _as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
+def as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
+    """The rows that the model would have learned from this table, on its own last day."""
     as_of = model.roles.as_of or data.roles.as_of
     roles = dataclasses.replace(data.roles, as_of=as_of, censor_at=None)
     log.disabled = True  # the notes on this table have been given already

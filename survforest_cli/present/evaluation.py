@@ -1,24 +1,28 @@
 """An evaluation as JSON, as a long table, and on the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, counted
-from survforest_cli.evaluate.evaluation import Evaluation
-from survforest_cli.evaluate.metrics import LABELS
+from survforest_cli.evaluate.comparison import Comparison, Results
+from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.evaluate.report import Estimate, HorizonReport, Report
+from survforest_cli.evaluate.result import Evaluation
+from survforest_cli.present import metric_tables
+from survforest_cli.present.metric_tables import SAMPLES, TextTable, figures
 from survforest_cli.present.terminal import cell, say, show, show_table
 
 Record = dict[str, Any]
 DECIMALS = 10
-TABLES = ("calibration", "net_benefit")  # of each horizon
+TABLES = ("calibration", "net_benefit", "smooth_calibration", "risk_groups")  # of each horizon
+EXPLAINED = ("harrell_c", "uno_c", "discrete_c", "auc", "concordance", "ici", "e50", "e90")
 
 
 def evaluation_document(evaluation: Evaluation) -> Record:
-    """All three tables. With --bootstrap, each estimate has its interval beside it as NAME_ci."""
+    """All the tables. With --bootstrap, each estimate has its interval beside it as NAME_ci."""
 
     def fields(named: Mapping[str, Any]) -> Record:
         plain = {k: v.value if isinstance(v, Estimate) else v for k, v in named.items()}
@@ -29,37 +33,46 @@ def evaluation_document(evaluation: Evaluation) -> Record:
         time = int(at.time) if at.time.is_integer() else at.time
         tables = {name: [fields(row._asdict()) for row in getattr(at, name)] for name in TABLES}
         extras = {name: value for name, value in ({"reason": at.reason} | tables).items() if value}
-        return {"time": time} | fields(_figures(at)) | extras
+        return {"time": time} | fields(figures(at)) | extras
 
     def part(report: Report) -> Record:
-        return fields(_figures(report)) | {"horizons": [*map(horizon, report.horizons)]}
+        return fields(figures(report)) | {"horizons": [*map(horizon, report.horizons)]}
 
-    document = {"sample": evaluation.sample} | part(evaluation.overall)
-    groups = [{"group": name} | part(report) for name, report in evaluation.groups.items()]
-    return document | {"by": evaluation.options.by, "groups": groups} if groups else document
+    def compared(one: Comparison) -> Record:
+        names = {"against": one.against, "sample": one.sample}
+        return names | part(one.difference) | {"theirs": part(one.theirs)}
 
+    def whole(results: Results) -> Record:
+        comparisons = [*map(compared, results.comparisons)]
+        return part(results.report) | ({"comparisons": comparisons} if comparisons else {})
 
-def _figures(part: Report | HorizonReport) -> dict[str, int | Estimate]:
-    """Its counts and its metrics."""
-    size = {"rows": part.rows} if isinstance(part, Report) else {"at_risk": part.at_risk}
-    return {**size, "events": part.events, **part.metrics}
+    document = {"sample": evaluation.sample} | whole(evaluation.overall)
+    groups = [{"group": name} | whole(results) for name, results in evaluation.groups.items()]
+    return document | {"by": evaluation.by, "groups": groups} if groups else document
 
 
 def evaluation_table(evaluation: Evaluation) -> pa.Table:
-    """The table that --table names, in long form. Intervals are in `lower` and `upper`."""
+    """The table that --table names, in long form. Intervals are in `lower` and `upper`.
+
+    A row that names a rival in `against` holds ours minus theirs.
+    """
     which, records = evaluation.options.table, []
-    for name, report in [("(all)", evaluation.overall), *evaluation.groups.items()]:
-        for row in _rows(report, evaluation.sample, which.replace("-", "_")):
-            record = {"group": name} | row if evaluation.groups else row
-            column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
-            record[column] = round(estimate.value, DECIMALS)
-            if evaluation.options.bootstrap:
-                bounds = np.round(estimate.interval or [np.nan] * 2, DECIMALS)
-                record["lower"], record["upper"] = bounds
-            records.append(record)
+    for group, results in [("(all)", evaluation.overall), *evaluation.groups.items()]:
+        differences = ((one.against, one.difference) for one in results.comparisons)
+        for against, report in [(None, results.report), *differences]:
+            keys: Record = {"group": group} if evaluation.groups else {}
+            keys |= {"against": against} if results.comparisons else {}
+            for row in _rows(report, evaluation.sample, which.replace("-", "_")):
+                column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
+                records.append(keys | row | {column: round(estimate.value, DECIMALS)})
+                if evaluation.options.bootstrap:
+                    bounds = np.round(estimate.interval or [np.nan] * 2, DECIMALS)
+                    records[-1]["lower"], records[-1]["upper"] = bounds
     if not records:
         raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
-    return pa.table({k: pa.array([r[k] for r in records], from_pandas=True) for k in records[0]})
+    columns = {k: [record[k] for record in records] for k in records[0]}
+    types = {"against": pa.string()}
+    return pa.table({k: pa.array(v, types.get(k), from_pandas=True) for k, v in columns.items()})
 
 
 def _rows(report: Report, sample: str, which: str) -> Iterator[Record]:
@@ -68,40 +81,41 @@ def _rows(report: Report, sample: str, which: str) -> Iterator[Record]:
         for at in report.horizons:
             yield from ({"time": at.time} | row._asdict() for row in getattr(at, which))
         return
-    by_horizon = [(at.time, _figures(at)) for at in report.horizons]
-    for time, figures in [(np.nan, _figures(report)), *by_horizon]:
-        for name, figure in figures.items():
+    by_horizon = [(at.time, figures(at)) for at in report.horizons]
+    for time, named in [(np.nan, figures(report)), *by_horizon]:
+        for name, figure in named.items():
             value = figure if isinstance(figure, Estimate) else Estimate(float(figure))
             yield {"sample": sample, "metric": name, "time": time, "value": value}
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
-    """On the terminal, with one column for each horizon."""
+    """On the terminal: the whole sample, then any groups and comparisons, then a key."""
     if evaluation.options.table != "metrics":
-        show_table(evaluation_table(evaluation), ("time", "threshold"))
+        show_table(evaluation_table(evaluation), ("time", "threshold", "risk_from", "risk_to"))
         return
-    groups = {f"{evaluation.options.by} = {name}": own for name, own in evaluation.groups.items()}
-    for title, report in [(evaluation.sample.capitalize(), evaluation.overall), *groups.items()]:
-        size = f"{counted(report.rows, 'row')}, {counted(report.events, 'event')}"
-        say(f"{cell(title)}: {size}", "bold")
-        show(["Overall", "Value"], [(LABELS[name], _text(e)) for name, e in report.metrics.items()])
-        show_horizons([{"time": at.time, **_figures(at)} for at in report.horizons])
-        for at in report.horizons:
-            if at.reason:
-                say(f"At {cell(at.time)}, {at.reason}.", "dim")
+    report = evaluation.overall.report
+    size = f"{counted(report.rows, 'row')}, {counted(report.events, 'event')}"
+    say(f"{evaluation.sample.capitalize()}: {size}", "bold")
+    say(SAMPLES[evaluation.sample], "dim")
+    _show_all(metric_tables.main_tables(evaluation))
+    _show_all(metric_tables.risk_group_tables(evaluation))
+    if evaluation.groups:
+        say(f"By {cell(evaluation.by)}", "bold")
+        _show_all(metric_tables.group_tables(evaluation))
+    for comparison in evaluation.overall.comparisons:
+        say(f"Against {cell(comparison.against)} ({comparison.sample})", "bold")
+        _show_all(metric_tables.comparison_tables(evaluation, comparison))
+    for reason in metric_tables.reasons(evaluation):
+        say(reason, "dim")
+    for name in EXPLAINED:
+        if name in report.metrics | report.horizons[0].metrics:
+            say(f"{METRICS[name].label}: {METRICS[name].meaning}", "dim")
     if evaluation.options.bootstrap:
         say("In brackets: 95% bootstrap intervals.", "dim")
+    elif evaluation.rivals:
+        say("To see whether a difference is more than chance, add --bootstrap 500.", "dim")
 
 
-def show_horizons(horizons: Sequence[Mapping[str, Any]]) -> None:
-    """Each horizon has its `time`, and the same figures by name."""
-    labels = LABELS | {"at_risk": "At risk", "events": "Events"}
-    rows = ([labels[k], *(_text(at[k]) for at in horizons)] for k in horizons[0] if k != "time")
-    show(["Horizon", *(cell(at["time"]) for at in horizons)], rows)
-
-
-def _text(figure: Any) -> str:
-    if not isinstance(figure, Estimate):
-        return cell(figure, 3)
-    bounds = " ({:.3f}, {:.3f})".format(*figure.interval) if figure.interval else ""
-    return cell(figure.value, 3) + bounds
+def _show_all(tables: Iterable[TextTable]) -> None:
+    for table in tables:
+        show(*table)

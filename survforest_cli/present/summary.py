@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import counted
 from survforest_cli.features.values import Feature
+from survforest_cli.methods.updating import Updated
 from survforest_cli.model.model import Model
 from survforest_cli.options import flag
-from survforest_cli.present.evaluation import show_horizons
+from survforest_cli.present.metric_tables import side_by_side
 from survforest_cli.present.terminal import cell, say, show
+from survforest_cli.present.times import time_text
 
 MOST_LISTED = 50  # on the terminal
+HAZARD_RATIOS = {"hazard_ratios": "Event", "competing_hazard_ratios": "Competing event"}
 
 
 def summary_document(model: Model) -> dict[str, Any]:
@@ -22,6 +26,7 @@ def summary_document(model: Model) -> dict[str, Any]:
         "effective_sample_size": training.effective_size,
         "na": model.na,
         "remarks": training.remarks,
+        "recalibrated_to": recalibration_fields(model),
         "out_of_bag_unavailable": None if training.accuracy else _why_no_accuracy(model),
         "periods": grid.periods and grid.times.tolist(),
     }
@@ -32,7 +37,7 @@ def summary_document(model: Model) -> dict[str, Any]:
         "events": training.events,
         "competing_events": training.competing_events,
         "follow_up": grid.follow_up,
-        "outcome": _roles(model),
+        "outcome": outcome_roles(model),
         "features": [_feature(feature) for feature in model.encoding.features],
         "left_out": [{"name": name, "reason": why} for name, why in training.left_out.items()],
         "settings": training.settings,
@@ -44,7 +49,8 @@ def summary_document(model: Model) -> dict[str, Any]:
     }
 
 
-def _roles(model: Model) -> dict[str, Any]:
+def outcome_roles(model: Model) -> dict[str, Any]:
+    """The outcome's options that were set."""
     return {role: value for role, value in vars(model.roles).items() if value}
 
 
@@ -88,46 +94,121 @@ def _records(summary: dict[str, Any]) -> Iterator[tuple[str, str, str, Any]]:
         elif section in ("features", "left_out"):
             for item in content:
                 yield from ((section, item["name"], k, v) for k, v in item.items() if k != "name")
+        elif section in HAZARD_RATIOS:
+            for item in content:
+                name = f"{item['name']}: {item['comparison']}"
+                yield from ((section, name, k, v) for k, v in list(item.items())[2:])
         elif isinstance(content, dict):
             yield from ((section, name, "", value) for name, value in content.items())
         elif content is not None:
             yield "model", section, "", content
 
 
-def show_summary(model: Model) -> None:
-    """The summary on the terminal."""
-    training, features = model.training, model.encoding.features
+def show_summary(model: Model, brief: bool = False) -> None:
+    """The summary on the terminal. A `brief` one leaves out how the model was fitted."""
+    training, features, unit = model.training, model.encoding.features, model.roles.time_unit
     counts = [counted(training.rows, "row"), counted(training.events, "event")]
     if training.subjects != training.rows:
         counts.insert(1, counted(training.subjects, "subject"))
     if training.competing_events:
         counts.append(counted(training.competing_events, "competing event"))
-    counts.append(f"follow-up to {cell(model.grid.follow_up)}")
+    counts.append(f"follow-up to {time_text(model.grid.follow_up, unit)}")
     say(f"{model.asked.method}: {', '.join(counts)}", "bold")
+    say(f"Outcome: {as_options(outcome_roles(model))}")
     if training.effective_size:
         say(f"The weights give an effective sample size of {training.effective_size:,.1f}.")
+    for line in recalibration_lines(model):
+        say(line)
+    _show_accuracy(model)
     heads = ["Feature", "Type", "Range", "Missing"]
     show(heads, map(_feature_row, features[:MOST_LISTED]), text_columns=(0, 1, 2))
     _say_rest(len(features), "features")
     for name, why in list(training.left_out.items())[:MOST_LISTED]:
         say(f"Left out {cell(name)}: {why}")
     _say_rest(len(training.left_out), "left out")
-    say(f"Outcome: {_as_options(_roles(model))}")
-    say(f"Settings: {_as_options(training.settings)}")
-    if training.tuned is not None:
-        say(f"Tuning chose: {_as_options(_tuned(model)) or 'the defaults'}")
-    _, lines, tables = model.fitted.describe(model.encoding)
-    for line in (*lines, *training.remarks):
-        say(line)
+    fields, lines, tables = model.fitted.describe(model.encoding)
+    for name, title in HAZARD_RATIOS.items():
+        if name in fields:
+            _show_hazard_ratios(title, fields[name])
+    if any(fields.get("lambda", ())):
+        say("The ratios are shrunk toward 1. For ordinary ones, fit with --penalty 0.", "dim")
     for *heads, rows in tables:
         show(heads, [(cell(name), cell(value)) for name, value in list(rows.items())[:MOST_LISTED]])
         _say_rest(len(rows), heads[0].lower())
-    if accuracy := training.accuracy:
-        part = f" on {accuracy.rows:,} rows" if accuracy.rows < training.rows else ""
-        say(f"Out of bag{part}: Harrell's C {cell(accuracy.harrell_c, 3)}", "bold")
-        show_horizons(accuracy.horizons)
-    else:
+    for remark in training.remarks:
+        say(remark)
+    if brief:
+        say("'survforest inspect' also shows the settings and what tuning chose.", "dim")
+        return
+    say(f"Settings: {as_options(training.settings)}")
+    if training.tuned is not None:
+        say(f"Tuning chose: {as_options(_tuned(model)) or 'the defaults'}")
+    for line in lines:
+        say(line)
+
+
+def _show_accuracy(model: Model) -> None:
+    accuracy, unit = model.training.accuracy, model.roles.time_unit
+    if not accuracy:
         say(f"Out-of-bag accuracy is unavailable: {_why_no_accuracy(model)}.", "bold")
+        return
+    part = f" on {accuracy.rows:,} rows" if accuracy.rows < model.training.rows else ""
+    part += ", before recalibration" if model.recalibration else ""
+    say(f"Out of bag{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
+    horizons = [dict(at) for at in accuracy.horizons]
+    show(*side_by_side("Horizon", [(time_text(at.pop("time") or 0, unit), at) for at in horizons]))
+
+
+def _show_hazard_ratios(title: str, ratios: list[dict[str, Any]]) -> None:
+    kept = [ratio for ratio in ratios if not ratio["shrunk_to_zero"]]
+    rows = []
+    for ratio in kept[:MOST_LISTED]:
+        # A ratio per unit may be very near 1, and then needs more digits.
+        digits = 5 if not ratio["reference"] and abs(ratio["hazard_ratio"] - 1) < 0.005 else 3
+        value, *bounds = (
+            f"{number:.{digits}f}" if number < 1e6 else f"{number:.3g}"
+            for number in (ratio["hazard_ratio"], *(ratio["hazard_ratio_ci"] or ()))
+        )
+        interval = [" to ".join(bounds)] if bounds else []
+        rows.append([cell(ratio["name"]), cell(ratio["comparison"]), value, *interval])
+    if rows:
+        show([title, "Comparison", "Hazard ratio", "95% interval"][: len(rows[0])], rows, (0, 1))
+    _say_rest(len(kept), "hazard ratios")
+    zeros = [f"{cell(r['name'])} ({cell(r['comparison'])})" for r in ratios if r["shrunk_to_zero"]]
+    if zeros:
+        say(f"Shrunk to no effect: {', '.join(zeros[:MOST_LISTED])}")
+        _say_rest(len(zeros), "with no effect")
+
+
+def recalibration_fields(model: Model) -> dict[str, Any]:
+    """What `recalibrate` did to the model, if anything."""
+    update, record = model.fitted, model.recalibration
+    if not (record and isinstance(update, Updated)):
+        return {}
+    fields: dict[str, Any] = {"rows": record.rows, "events": record.events}
+    fields["period_starts"] = model.grid.edges[update.starts].tolist()
+    for prefix, slope, shift in zip(("", "competing_"), update.slope, update.shift, strict=False):
+        fields[f"{prefix}slope"] = float(slope)
+        fields[f"{prefix}baseline_ratios"] = np.exp(shift).round(6).tolist()
+    return fields
+
+
+def recalibration_lines(model: Model) -> Iterator[str]:
+    """The same in sentences."""
+    if not (fields := recalibration_fields(model)):
+        return
+    yield f"Recalibrated to {fields['rows']:,} rows with {fields['events']:,} events."
+    times = (
+        time_text(float(f"{t:.3g}"), model.roles.time_unit, True) for t in fields["period_starts"]
+    )
+    spans = [f" after {time}" for time in times]
+    spans[0] = " at first" if len(spans) > 1 else ""
+    for prefix, whose in (("", ""), ("competing_", "competing "))[: model.grid.causes]:
+        ratios = zip(fields[f"{prefix}baseline_ratios"], spans, strict=True)
+        factors = ", ".join(f"{ratio:.2f}{span}" for ratio, span in ratios)
+        yield f"Baseline: a typical row's {whose}hazard is multiplied by {factors}."
+        slope = fields[f"{prefix}slope"]
+        yield f"Slope: differences in log {whose}hazard between rows are multiplied by {slope:.2f}."
 
 
 def _say_rest(count: int, what: str) -> None:
@@ -142,7 +223,7 @@ def _feature_row(feature: Feature) -> tuple[str, ...]:
     return cell(feature.name), feature.kind, span, f"{feature.missing:,}"
 
 
-def _as_options(values: Mapping[str, Any]) -> str:
+def as_options(values: Mapping[str, Any]) -> str:
     """As they would be typed. --tune goes without saying."""
     words = []
     for name, value in values.items():

@@ -34,11 +34,21 @@ def say(text: str, style: str = "") -> None:
 
 
 def show(
-    heads: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Iterable[int] = (0,)
+    heads: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    text_columns: Iterable[int] = (0,),
+    keyed: bool = True,
 ) -> None:
-    """Print a table. One that is too wide is continued below, so that no digit is cut off."""
+    """Print a table. One that is too wide is continued below, so that no digit is cut off.
+
+    Each part repeats the first column if the rows are `keyed` by it, and otherwise numbers them.
+    """
     console, rows, left = rich.get_console(), list(rows), set(text_columns)
     widths = [max(map(len, column)) + COLUMN_GAP for column in zip(heads, *rows, strict=True)]
+    if not keyed and sum(min(width, WIDEST_COLUMN) for width in widths) > console.width:
+        numbered = ([str(number), *row] for number, row in enumerate(rows, 1))
+        show(["row", *heads], numbered, [at + 1 for at in left])
+        return
     shown: list[int] = []
     for column, width in enumerate(widths):
         used = sum(min(widths[at], WIDEST_COLUMN) for at in shown)
@@ -76,7 +86,8 @@ def show_table(table: pa.Table, as_typed: Iterable[str] = (), total: int = 0) ->
     columns = [column.to_pylist() for column in table[:MOST_ROWS].columns]
     rows = ([*map(cell, row, decimals)] for row in zip(*columns, strict=True))
     text = [at for at, column in enumerate(table.columns) if column.type == pa.string()]
-    show(table.column_names, rows, text)
+    keyed = decimals[0] is None or not pa.types.is_floating(table.column(0).type)
+    show(table.column_names, rows, text, keyed)
     say_if_cut(max(total, len(table)))
 
 

@@ -113,7 +113,7 @@ def test_an_option_does_what_it_says_or_is_refused(sf, data, refused):
         rows = sf(f"evaluate m.sforest test.csv --at 8 --bootstrap 40 --table {table}").table
         assert rows[value].between(rows.lower, rows.upper).mean() > 0.9
         assert (rows.lower < rows.upper).any()
-    refused("evaluate m.sforest test.csv -o r.html", "Cannot write")
+    refused("evaluate m.sforest test.csv -o r.pdf", "Cannot write")
     refused("predict m.sforest test.csv --type score --plot p.svg", "--plot")
     sf("fit train.csv --method discrete --trees 9")
     sf("predict train.sforest test.csv --type hazard --plot p.svg")

@@ -90,7 +90,8 @@ def test_whole_weights_equal_repeated_rows(r):
     repeated = r | {"data": r["data"].loc[r["data"].index.repeat(r["data"].weight)]}
     repeated["risk"] = np.repeat(r["risk"], r["data"].weight, axis=0)
     weighted, plain = scored(r, weights="weight"), scored(repeated)
-    same = ~weighted.metric.isin(["rows", "events", "at_risk"])
+    # Efron's treatment of ties counts rows, so the smooth curve differs a little, as in R.
+    same = ~weighted.metric.isin(["rows", "events", "at_risk", "ici", "e50", "e90"])
     assert weighted.value[same].tolist() == pytest.approx(plain.value[same].tolist(), abs=1e-6)
 
 

@@ -50,3 +50,13 @@ def test_plot_formats(sf, data, suffix, magic):
 def test_without_matplotlib_the_advice_comes_before_any_work(refused, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     refused("evaluate absent.sforest absent.csv --plot a.png", "pip install matplotlib")
+
+
+def test_curves_fill_their_axis_and_have_distinct_names(sf, data):
+    data[:3].assign(id=["a", "a", "b"], age=40).to_csv("new.csv", index=False)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        sf("predict m.sforest new.csv --type survival --at 1 --plot figure.svg")
+    texts = [text.strip() for text in ElementTree.parse("figure.svg").getroot().itertext()]
+    assert {"a (row 1)", "a (row 2)", "b"} <= set(texts)
+    ticks = texts[texts.index("Time") + 1 : texts.index("Survival")]
+    assert min(float(tick) for tick in ticks if tick) > 0.8

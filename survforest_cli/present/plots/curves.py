@@ -2,31 +2,51 @@
 
 from typing import Any
 
+import numpy as np
+
 from survforest_cli.predict.batches import RowCurves
 from survforest_cli.present.plots import GREY, line_style, panels, shortened
+from survforest_cli.present.times import time_axis
 
 NAMES = {"cumhaz": "cumulative hazard", "hazard": "hazard", "rmst": "restricted mean survival time"}
 MOST_HORIZONS = 10
+SMALL_FALL = 0.5  # in survival
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "linestyle": ":"}
 
 
-def curves_figure(curves: RowCurves) -> Any:
+def curves_figure(curves: RowCurves, unit: str | None = None) -> Any:
     """One line for each row, with a guide at each horizon, or at a half for a median."""
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     options, times, name = curves.options, curves.times, NAMES.get(curves.kind, curves.kind)
     shape = "steps-mid" if curves.kind == "hazard" else "default" if curves.sloped else "steps-post"
-    for number, (row, values) in enumerate(zip(curves.names, curves.values, strict=True)):
-        axes.plot(times, values, label=shortened(row, 20, 1), drawstyle=shape, **line_style(number))
+    for number, (row, values) in enumerate(
+        zip(_distinct(curves.names), curves.values, strict=True)
+    ):
+        axes.plot(times, values, label=row, drawstyle=shape, **line_style(number))
     for horizon in options.at[:MOST_HORIZONS]:
         axes.axvline(float(horizon), **GUIDE)
     if options.type == "median":
         axes.axhline(0.5, **GUIDE)
     axes.set_xlim(times[0], 1.01 * times[-1] or 1)
-    axes.set_ylim(0, 1.02 if curves.kind == "survival" else None)
-    axes.set_xlabel(f"Time after {shortened(options.given, 40, 1)}" if options.given else "Time")
+    if curves.kind == "survival":
+        # Where events are rare, an axis from 0 would press every curve against its top.
+        fall = 1 - np.fmin.reduce(curves.values, axis=None, initial=1)
+        bottom = 1 - 1.1 * fall if 0 < fall < SMALL_FALL else 0
+        axes.set_ylim(bottom, 1 + 0.02 * (1 - bottom))
+    else:
+        axes.set_ylim(0, None)
+    axes.set_xlabel(time_axis(unit, options.given and shortened(options.given, 40, 1)))
     shown, total = len(curves.names), curves.total
     first = f", first {shown} of {total:,} rows" if total > shown else ""
     axes.set(ylabel=name.capitalize(), title=f"Predicted {name}{first}")
     if curves.names:
         figure.legend(loc="outside right upper", title=shortened(curves.key, 20, 1))
     return figure
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A subject with several rows has each row's number beside its name."""
+    return [
+        shortened(name, 20, 1) + (f" (row {number})" if names.count(name) > 1 else "")
+        for number, name in enumerate(names, 1)
+    ]

@@ -8,11 +8,12 @@ from survforest_cli.explain.dependence import Dependence
 from survforest_cli.explain.grids import FeatureGrid
 from survforest_cli.kernels.types import Array
 from survforest_cli.present.plots import GREY, line_style, panels, shortened
+from survforest_cli.present.times import time_text
 
 MOST_PANELS, MOST_HORIZONS, MOST_LINES, MOST_POINTS, MOST_TICKS = 24, 4, 100, 2000, 500
 
 
-def dependence_figure(results: list[Dependence]) -> Any:
+def dependence_figure(results: list[Dependence], unit: str | None = None) -> Any:
     """One panel for each feature, or for each feature and horizon."""
     first, times = results[0], results[0].times
     picks = np.unique(np.linspace(0, times.size - 1, min(times.size, MOST_HORIZONS)).astype(int))
@@ -26,9 +27,9 @@ def dependence_figure(results: list[Dependence]) -> Any:
         if len(result.grids) > 1 and all(grid.feature.kind == "number" for grid in result.grids):
             _heat_map(axes, result, group[0])
         else:
-            _curves(axes, result, group)
+            _curves(axes, result, group, unit)
         if apart or times.size == 1:
-            axes.set_title(f"Time {times[group[0]]:g}")
+            axes.set_title(f"At {time_text(times[group[0]], unit, named=True)}")
     lined = [axes for axes in all_axes if axes.get_legend_handles_labels()[0]]
     top = max((axes.get_ylim()[1] for axes in lined), default=1)
     for axes in lined:
@@ -42,10 +43,12 @@ def dependence_figure(results: list[Dependence]) -> Any:
     return figure
 
 
-def _curves(axes: Any, result: Dependence, horizons: list[int]) -> None:
+def _curves(axes: Any, result: Dependence, horizons: list[int], unit: str | None) -> None:
     grid, times = result.grids[0], result.times
     summary = result.summary.reshape(grid.values.size, -1, 4, times.size)
-    series = [(f"Time {times[at]:g}", summary[:, 0, :, at]) for at in horizons]
+    series = [
+        (f"At {time_text(times[at], unit, named=True)}", summary[:, 0, :, at]) for at in horizons
+    ]
     if crossed := len(result.grids) > 1:
         named = enumerate(result.grids[1].labels)
         series = [(shortened(name, 18, 1), summary[:, at, :, horizons[0]]) for at, name in named]
