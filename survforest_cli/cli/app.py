@@ -14,7 +14,7 @@ import typer
 from survforest_cli import __version__
 from survforest_cli.options import Option, declared, flag, split_list, value_type
 
-COMMANDS = ("fit", "predict", "evaluate", "recalibrate", "importance", "pdp", "inspect")
+COMMANDS = ("fit", "predict", "evaluate", "recalibrate", "importance", "pdp", "explain", "inspect")
 FULL_HELP = "--help-all"
 DESCRIPTION = """Predict the time to an event with oblique or discrete-time survival forests.
 

@@ -1,4 +1,4 @@
-"""Send the batches of `predict` to their destination. This thread writes while others score."""
+"""Send the batches of `predict` or `explain` on their way. One thread writes, and others score."""
 
 import contextlib
 import re
@@ -10,16 +10,19 @@ from survforest_cli.cli import messages
 from survforest_cli.cli.commands.predict import Monitoring
 from survforest_cli.cli.output import Destination
 from survforest_cli.errors import InputError, counted, log
+from survforest_cli.explain.contributions import RowExplainer
 from survforest_cli.features.values import describe_surprises
 from survforest_cli.io import cells
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.table import Table
-from survforest_cli.io.writing import FORMULA, Sink, open_sink, to_json
+from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.present.contributions import show_contributions
+from survforest_cli.present.plots.contributions import contributions_figure
 from survforest_cli.present.plots.curves import curves_figure
 from survforest_cli.present.terminal import MOST_ROWS, show_table
 
-PLOTTED_ROWS = 12
+KEPT_CONTRIBUTIONS = 100_000
 
 
 def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monitoring) -> None:
@@ -35,12 +38,17 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
     with _terminal_sink(scorer) if out.terminal else open_sink(out.file, out.form) as sink:
 
         def encode(batch: Batch) -> tuple[object, int]:
-            return sink.encode(batch.result), _count_formulas(batch.source, watched)
+            result = batch.result
+            if out.form.delimited and not out.terminal:  # a reason is the name of a feature
+                result = _defused(
+                    result, [name for name in result.column_names if name not in watched]
+                )
+            return sink.encode(result), _count_formulas(batch.source, watched)
 
         with replacing(summary_path) if summary_path else contextlib.nullcontext() as summary:
             for batch, (encoded, found) in scorer.batches(encode):
                 if counts.rows == len(batch.source):
-                    first = batch.source.take(slice(PLOTTED_ROWS))
+                    first = batch.source
                 formulas += found
                 if not (strict and counts.surprises):
                     sink.write(encoded)
@@ -61,6 +69,37 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
             f"{counted(formulas, 'copied cell')} would run as a formula in a spreadsheet. "
             "Import the column as text, or write Parquet."
         )
+
+
+def stream_explanations(explainer: RowExplainer, out: Destination) -> None:
+    """Explain the whole table. Its first rows are kept for the terminal and the plot."""
+    kept: list[pa.Table] = []
+    total, unit, progress = 0, explainer.model.roles.time_unit, explainer.workers.progress
+    nowhere = contextlib.nullcontext(Sink(lambda _: None, lambda _: None))
+    with nowhere if out.terminal else open_sink(out.file, out.form) as sink:
+
+        def encode(batch: Batch) -> object:
+            return sink.encode(defused(batch.result) if out.form.delimited else batch.result)
+
+        for batch, encoded in explainer.batches(encode):
+            kept += [batch.result] if total < KEPT_CONTRIBUTIONS else []
+            total += len(batch.result)
+            sink.write(encoded)
+            if progress:
+                progress(f"Explained {explainer.counts.rows:,} rows", explainer.counts.rows, 0)
+        first = pa.concat_tables(kept, promote_options="permissive")
+        out.draw(lambda: contributions_figure(first, unit))
+    messages.stop_progress()
+    if out.terminal:
+        show_contributions(first, unit, total)
+    explainer.counts.announce(explainer.model, explainer.moments.conditional)
+
+
+def _defused(table: pa.Table, names: list[str]) -> pa.Table:
+    safe = defused(table.select(names))
+    return pa.table(
+        {name: (safe if name in names else table).column(name) for name in table.column_names}
+    )
 
 
 def _count_formulas(table: Table, names: list[str]) -> int:

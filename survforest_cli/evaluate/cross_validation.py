@@ -9,6 +9,7 @@ import numpy as np
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.evaluate.options import MOST_FOLDS, EvaluateOptions
 from survforest_cli.evaluate.recalibration import without_recalibration
+from survforest_cli.evaluate.selection import select, with_candidates
 from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.study import Study
@@ -112,15 +113,22 @@ def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Arra
 
 
 def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
-    asked, values = model.asked, view_of(model, rows, folds.workers).cohort.values
+    asked = dataclasses.replace(model.asked, replicates=None)
+    if asked.select:
+        model = with_candidates(model, training.rows, folds.workers)
+        training = view_of(model, training.rows, folds.workers)
+    values = view_of(model, rows, folds.workers).cohort.values
     if model.grid.binned:  # all folds must be judged on the same periods
         asked = dataclasses.replace(asked, intervals=",".join(map(label, model.grid.edges)))
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
         cohort, features = training.cohort.take(kept), model.encoding.features
         study = Study(cohort, model.roles, features, landmarking=model.landmarking)
+        chosen = np.arange(len(features))
+        if asked.select:
+            study, chosen, _ = select(study, asked, False, folds.workers)
         refit, _ = fit(study, asked, folds.workers)
-        return refit, refit.inputs(values[:, held])
+        return refit, refit.inputs(values[np.ix_(chosen, held)])
 
     return without
 

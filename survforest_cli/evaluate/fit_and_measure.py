@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from survforest_cli.evaluate.evaluation import predict
-from survforest_cli.evaluate.report import Estimate, measure
+from survforest_cli.evaluate.report import Estimate, Report, measure
+from survforest_cli.evaluate.selection import METRICS, select
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
@@ -14,20 +15,26 @@ from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.fitting import fit
-from survforest_cli.model.model import Accuracy, Model
+from survforest_cli.model.model import Accuracy, Model, Training
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.outputs import Outputs
 
 MOST_ROWS = 50_000  # that are scored for the summary
 NORMAL_ROWS, RISK_ROWS = 10_000, 800  # of each population that drift is measured from
-METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     """The model, with its accuracy recorded for the summary."""
+    reports: dict[int, Report] = {}
+    if asked.select:
+        study, _, reports = select(study, asked, True, workers)
     model, codes = fit(study, asked, workers)
     model = replace(model, normal=_normal(model, study, codes, workers))
+    if reports:
+        return replace(
+            model, training=_after_selection(model.training, reports, len(study.features))
+        )
     if model.training.why_none_held_out:
         return model
     training = replace(model.training, accuracy=_accuracy(model, study.cohort, codes, workers))
@@ -46,7 +53,20 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     outcome = cohort.outcome.take(rows[scored])
     if not outcome.weight.any():
         return None
-    report = measure(outcome, predicted.take(scored), workers, names=METRICS)
+    return _as_accuracy(measure(outcome, predicted.take(scored), workers, names=METRICS))
+
+
+def _after_selection(training: Training, reports: dict[int, Report], size: int) -> Training:
+    """Even out of bag, the rows that chose the features would flatter them."""
+    return replace(
+        training,
+        accuracy=_as_accuracy(reports[size]),
+        selection={str(n): _as_accuracy(report).harrell_c for n, report in reports.items()},
+        why_none_held_out="its features were selected on these rows",
+    )
+
+
+def _as_accuracy(report: Report) -> Accuracy:
     by_horizon = [{"time": at.time} | _stored(at.metrics) for at in report.horizons]
     return Accuracy(report.rows, _stored(report.metrics)["harrell_c"], by_horizon)
 

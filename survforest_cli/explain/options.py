@@ -1,11 +1,16 @@
-"""The options of `importance` and `pdp`."""
+"""The options of `importance`, `pdp` and `explain`."""
 
 from typing import Any
 
 from survforest_cli import limits
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
-from survforest_cli.predict.options import horizons_option, new_data_option
+from survforest_cli.predict.options import (
+    MomentOptions,
+    horizons_option,
+    id_option,
+    new_data_option,
+)
 
 
 def _rows(default: int) -> Any:
@@ -18,8 +23,8 @@ class ImportanceOptions:
 
     kind: str = option(
         "permutation",
-        "Shuffle each feature, or reverse its effect in every split.",
-        choices=("permutation", "negation"),
+        "Shuffle each feature, reverse its effect in every split, or rank pairs that act together.",
+        choices=("permutation", "negation", "interaction"),
     )
     at: tuple[str, ...] = horizons_option()
     rows: int = _rows(50_000)
@@ -42,3 +47,22 @@ class DependenceOptions:
     observed: bool = option(False, "Variable dependence: predictions for the unaltered rows.")
     rows: int = _rows(10_000)
     seed: int = seed_option()
+
+
+@option_group
+class ExplainOptions(MomentOptions):
+    """Explanation"""
+
+    at: tuple[str, ...] = horizons_option()
+    id: str | None = id_option()
+
+
+@option_group
+class BackgroundFile:
+    """Explanation"""
+
+    background: str | None = option(
+        None,
+        "The rows to compare with. Default: made-up rows that are typical of training.",
+        "FILE",
+    )

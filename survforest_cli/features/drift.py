@@ -12,6 +12,7 @@ import numpy as np
 
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import UNIT, Array
+from survforest_cli.survival.landmarks import SINCE
 
 GROUPS = 11  # the last is for missing values and unseen levels
 DECILES = np.arange(1, 10) / 10
@@ -39,8 +40,17 @@ def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:
     levels = [at for at, feature in enumerate(encoding.features) if feature.kind != "number"]
     group[levels] = np.nan_to_num(values[levels]).clip(0, GROUPS - 2)
     group[np.isnan(values)] = GROUPS - 1
+    for at in (at for at, feature in enumerate(encoding.features) if feature.name == SINCE):
+        group[at, values[at] > 2 * _top_decile(encoding, at)] = GROUPS - 1  # as good as no visit
     cell = group + GROUPS * np.arange(len(group))[:, None]
     return np.bincount(cell.ravel(), None, GROUPS * len(group)).reshape(-1, GROUPS)
+
+
+def _top_decile(encoding: Encoding, at: int) -> float:
+    column = encoding.column_start[at]
+    bins = slice(*encoding.bins.start[column : column + 2])
+    top = encoding.bins.edge[bins][1:][encoding.bins.code[bins][1:] > CUTS[-1]]
+    return float(top.min(initial=encoding.features[at].high))
 
 
 def count_risks(edges: Array, risk: Array) -> Array:

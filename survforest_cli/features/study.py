@@ -57,6 +57,8 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
         return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
+    if history.hindsight:
+        found = _without_leaks(found, _certain_leaks, history.hindsight)
     found, landmarking = _without_leaks(found, find_leaks, outcome), None
     normal: tuple[Array, ...] = ()
     if history.visits:
@@ -145,6 +147,10 @@ def _usual_moments(history: History, plan: Landmarking, found: Selection) -> tup
         table = plan.with_clocks(rows.table, rows.so_far, rows.since)
         normal.append(read_values(table, found.features)[0][:, kept])
     return tuple(normal)
+
+
+def _certain_leaks(*given: Any) -> dict[str, Leak]:
+    return {name: leak for name, leak in find_leaks(*given).items() if leak.certain}
 
 
 def _without_leaks(

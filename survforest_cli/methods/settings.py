@@ -4,6 +4,7 @@ None leaves a choice to the method's defaults, or to tuning. `table.py` says whi
 which option.
 """
 
+import re
 from typing import Any
 
 from survforest_cli import limits
@@ -37,9 +38,20 @@ class Settings:
     """Model"""
 
     method: str = option("oblique", "The kind of model.", choices=tuple(METHODS))
-    trees: int | None = _count("The number of trees. Default: 500.", 1, limits.TREES, None)
+    trees: int | None = _count(
+        "The number of trees. Default: 500, or fewer if tuned on over 30,000 rows.",
+        1,
+        limits.TREES,
+        None,
+    )
     tune: bool = option(True, "Tune the open settings, recalibrate and add a boosted correction.")
     seed: int = seed_option()
+    select: str | None = option(
+        None, "Keep K features, or with auto the fewest that lose no accuracy that matters.", "K"
+    )
+    replicates: int | None = _count(
+        "Also keep N small refits on half of the subjects, for predict --stability.", 4, 200, None
+    )
     mtry: int | None = _count("Columns drawn for each split.", 1)
     min_leaf: int | None = _count("The fewest rows, or person-periods, in a leaf.", 1)
     min_split: int | None = _count(
@@ -93,6 +105,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
+        if self.select is not None and not re.fullmatch(r"auto|[1-9]\d*", self.select):
+            raise InputError(f"--select takes a number of features, or auto, not {self.select!r}.")
         for name in self.given():
             if not self.applies(name):
                 raise InputError(

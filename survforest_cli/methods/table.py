@@ -39,6 +39,7 @@ KINDS = {
     "cox": "cox_fitted:Cox",
     "boosted": "boosting.fitted:Boosted",
     "recalibrated": "recalibration:Recalibrated",
+    "replicated": "replicates:Replicated",
     "updated": "updating:Updated",
 }
 

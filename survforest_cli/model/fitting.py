@@ -10,6 +10,7 @@ from survforest_cli.features.encoding import fit_encoding
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import EVENT, Array, Sample
 from survforest_cli.methods.interface import Result, TrainingData
+from survforest_cli.methods.replicates import add_replicates
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
 from survforest_cli.model.model import Model, Training
@@ -46,7 +47,10 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         causes=grid.causes,
         delayed=bool(placed.start.any()),
     )
-    result = method.fit(TrainingData(sample, grid, encoding, cohort, order), asked, workers)
+    data = TrainingData(sample, grid, encoding, cohort, order)
+    result = method.fit(data, asked, workers)
+    if asked.replicates:
+        result = add_replicates(method, data, asked, result, workers)
     training = _training(study, asked, result)
     parts = encoding, grid, result.fitted, fingerprint, training
     return Model(study.roles, study.na, asked, *parts, study.landmarking), codes

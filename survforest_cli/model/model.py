@@ -15,6 +15,8 @@ from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.time_grid import TimeGrid
 
+NOT_SELECTED = "not selected"  # why --select leaves a column out
+
 
 @dataclasses.dataclass(frozen=True)
 class Accuracy:
@@ -42,6 +44,7 @@ class Training:
     why_none_held_out: str | None  # if training rows have no honest predictions
     remarks: list[str]  # plain lines about what happened while fitting
     accuracy: Accuracy | None = None
+    selection: dict[str, float | None] | None = None  # Harrell's C by number of features
     profile: Sequence[list[float]] = ()  # by feature, as features/profile.py gives it
 
 

@@ -1,5 +1,7 @@
 """Score a table a batch of rows at a time, in order and in constant memory."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -7,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, listing
+from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.drift import count_features, count_risks
 from survforest_cli.features.values import read_values
 from survforest_cli.io import cells
@@ -18,16 +21,19 @@ from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS
 from survforest_cli.methods.interface import block_rows
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, stream
-from survforest_cli.predict.moments import Moments
+from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
 from survforest_cli.predict.recognition import Bags, find_bags
+from survforest_cli.predict.shapley import Shapley
+from survforest_cli.predict.stability import Stability
 from survforest_cli.survival.reading import Tables
 
 Finished = TypeVar("Finished")
 FEWEST_ROWS = 256  # in a batch, however many horizons there are
-CURVE_POINTS = 400
+CURVE_POINTS, PLOTTED_ROWS, EXPLAINED_ROWS = 400, 12, 256
 
 
 class Batch(NamedTuple):
@@ -36,6 +42,21 @@ class Batch(NamedTuple):
     source: Table
     result: pa.Table
     counts: RunCounts
+
+
+class Scored(NamedTuple):
+    """A batch's predictions, with what they were made from."""
+
+    now: Now
+    inputs: Inputs
+    results: Array  # (active rows, names)
+    counts: RunCounts
+
+    def spread(self, numbers: Array) -> Array:
+        """From (active rows, ...) to all the batch's rows."""
+        whole = np.full((self.counts.rows, *numbers.shape[1:]), np.nan, order="F")
+        whole[self.now.active] = numbers
+        return whole
 
 
 class RowCurves(NamedTuple):
@@ -49,6 +70,7 @@ class RowCurves(NamedTuple):
     names: list[str]
     total: int  # rows that were scored
     options: PredictOptions
+    ranges: Array | None = None  # (2, rows, times), with --stability
 
 
 class TableScorer:
@@ -70,7 +92,9 @@ class TableScorer:
         self.moments = Moments(model, header, options, visits)
         self.normal = model.normal if watch_drift else None
         self.outputs = self._outputs(options.type, options.at)
+        self.stability = self._stability(options.type, options.at)
         self.bags: Bags | None = None  # with --oob
+        self.shapley: Shapley | None = None  # with --reasons
         known_id = header.lookup(model.roles.id or "")
         subject = header.find(options.id, "--id") if options.id else known_id
         kept = header.find_all(options.keep, "--keep")
@@ -87,6 +111,16 @@ class TableScorer:
         rows = min(max(BLOCK_CELLS // len(self.outputs.names), FEWEST_ROWS), most)
         # With nothing but features in a file, position is the only key, so every row must count.
         self.request = Request(names, rows, keep_empty_rows=len(features) == len(header.names))
+        if options.reasons:
+            if options.type not in AT_HORIZONS or options.oob:
+                raise InputError("--reasons needs a --type that has horizons, and no --oob.")
+            last = self.outputs.horizons.labels[self.outputs.horizons.times.argmax()]
+            self.explain_with(Shapley(model, self._outputs("risk", [last])))
+
+    def explain_with(self, shapley: Shapley) -> None:
+        """A row then costs hundreds of predictions, so batches are smaller."""
+        self.shapley = shapley
+        self.request = dataclasses.replace(self.request, rows=EXPLAINED_ROWS)
 
     def batches(self, finish: Callable[[Batch], Finished]) -> Iterator[tuple[Batch, Finished]]:
         """Each batch in turn, with what `finish` made of it on the thread that scored it."""
@@ -99,9 +133,14 @@ class TableScorer:
             self.counts.add(batch.counts)
             yield batch, finished
 
-    def _outputs(self, kind: str, at: Sequence[str]) -> Outputs:
+    def _outputs(self, kind: str, at: Sequence[str], model: Model | None = None) -> Outputs:
         how = self.moments.conditional, self.options.extrapolate, bool(self.normal)
-        return Outputs(self.model, kind, at, self.workers, *how)
+        return Outputs(model or self.model, kind, at, self.workers, *how)
+
+    def _stability(self, kind: str, at: Sequence[str]) -> Stability | None:
+        if not self.options.stability:
+            return None
+        return Stability(self.model, kind, functools.partial(self._outputs, kind, at))
 
     def _pieces(self) -> Iterator[Piece]:
         if not (self.options.oob or self.moments.clock):
@@ -116,22 +155,45 @@ class TableScorer:
 
     def score(self, table: Table) -> Batch:
         """Predict for some rows, and lay the results out beside the copied columns."""
-        results, counts = self._predict(table, self.outputs)
+        scored, long = self.predict(table, self.outputs), self.options.long
+        results = {"": scored.results}
+        if self.stability:
+            ends = self.stability.ranges(scored.inputs, scored.now.so_far, scored.results)
+            results |= {"_low": ends[0], "_high": ends[1]}
+        results = {suffix: scored.spread(numbers) for suffix, numbers in results.items()}
         columns = {"row": pa.array(table.positions)} if self.numbered else {}
         columns |= {name: cells.plain(table, name) for name in self.copied}
-        if self.options.long:
+        reasons = self._reasons(scored) if self.shapley else {}
+        if long:
             times = self.outputs.horizons.times
             repeated = np.repeat(np.arange(len(table)), times.size)
-            columns = {name: column.take(repeated) for name, column in columns.items()}
+            columns, reasons = (
+                {k: v.take(repeated) for k, v in own.items()} for own in (columns, reasons)
+            )
             columns[self.time] = pa.array(np.tile(times, len(table)))
-            columns[self.options.type] = numbers_column(results.ravel())
-        else:
-            columns |= dict(zip(self.outputs.names, map(numbers_column, results.T), strict=True))
-        return Batch(table, pa.table(columns), counts)
+        for at, name in enumerate([self.options.type] if long else self.outputs.names):
+            for suffix, numbers in results.items():
+                columns[name + suffix] = numbers_column(numbers.ravel() if long else numbers[:, at])
+        return Batch(table, pa.table(columns | reasons), scored.counts)
+
+    def _reasons(self, scored: Scored) -> dict[str, pa.Array]:
+        """The features that raise the risk most. If fewer raise it at all, the rest are empty."""
+        assert self.shapley
+        effects = self.shapley.explain(scored.inputs.x, scored.now.so_far).contribution[:, 0]
+        effects = np.nan_to_num(scored.spread(effects)).round(DECIMALS)
+        effects = np.pad(effects, ((0, 0), (0, self.options.reasons)))
+        names, columns = pa.array([feature.name for feature in self.model.encoding.features]), {}
+        ranked = np.argsort(-effects, axis=1, kind="stable")[:, : self.options.reasons]
+        for number, feature in enumerate(ranked.T, 1):
+            effect = effects[np.arange(len(effects)), feature]
+            columns[f"reason_{number}"] = names.take(pa.array(feature, mask=effect <= 0))
+            columns[f"reason_{number}_effect"] = pa.array(effect, mask=effect <= 0)
+        return columns
 
     def curves(self, table: Table) -> RowCurves:
         """Up to the last horizon. A median has no curve of its own, so it gets survival curves."""
         grid, asked = self.model.grid, self.options.type
+        table = table.take(self.moments.now(table).active[:PLOTTED_ROWS])
         kind = asked if asked in AT_HORIZONS else "survival"
         start = 0.0 if self.moments.conditional else grid.start
         last = self.outputs.horizons.times.max() if self.options.at else grid.follow_up
@@ -140,16 +202,25 @@ class TableScorer:
         outputs = self._outputs(kind, [*map(label, times)])
         key = self.copied[0] if self.copied else "Row"
         names = [*map(str, table.column(key).to_pylist() if self.copied else table.positions)]
-        values, sloped = self._predict(table, outputs)[0], kind == "rmst" or grid.binned
-        return RowCurves(kind, times, values, sloped, key, names, self.counts.rows, self.options)
+        scored, sloped, ranges = self.predict(table, outputs), kind == "rmst" or grid.binned, None
+        if stability := self._stability(kind, outputs.horizons.labels):
+            ends = stability.ranges(scored.inputs, scored.now.so_far, scored.results)
+            ranges = np.array([*map(scored.spread, ends)])
+        about = sloped, key, names, self.counts.rows, self.options
+        return RowCurves(kind, times, scored.spread(scored.results), *about, ranges)
 
-    def _predict(self, table: Table, outputs: Outputs) -> tuple[Array, RunCounts]:
-        (active, known, so_far), encoding = self.moments.now(table), self.model.encoding
+    def predict(self, table: Table, outputs: Outputs) -> Scored:
+        """Predict for the rows that are active, and count what is unusual in them."""
+        active, known, so_far = now = self.moments.now(table)
+        encoding = self.model.encoding
         values, surprises = read_values(known, encoding.features)
-        codes, inputs = encoding.codes(values), self.model.inputs
-        found = outputs.predict(
-            self.bags.inputs(known, values, codes) if self.bags else inputs(values, codes), so_far
+        codes = encoding.codes(values)
+        inputs = (
+            self.bags.inputs(known, values, codes)
+            if self.bags
+            else self.model.inputs(values, codes)
         )
+        found = outputs.predict(inputs, so_far)
         for name, count in zip(outputs.names, np.isnan(found.values).sum(0).tolist(), strict=True):
             if count:
                 surprises["empty_results", name] = count
@@ -158,6 +229,4 @@ class TableScorer:
         if self.normal:
             risks = count_risks(self.normal.edges, found.level)
             counts.groups = np.vstack([count_features(encoding, values, codes), risks])
-        results = np.full((len(table), len(outputs.names)), np.nan, order="F")
-        results[active] = found.values
-        return results, counts
+        return Scored(now, inputs, found.values, counts)

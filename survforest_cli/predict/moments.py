@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, log
 from survforest_cli.features.values import feature_columns
 from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Table
@@ -41,6 +41,10 @@ class Moments:
         form = dates.parse_format(options.date_format) if options.date_format else roles.date_format
         self.roles = dataclasses.replace(roles, as_of=options.as_of, date_format=form)
         self.given = options.given and header.find(options.given, "--given")
+        if model.landmarking and not (self.given or options.as_of):
+            self.given = header.lookup(
+                roles.entry or ""
+            )  # a span's values are known from its start
         self.visits: Visits | None = None
         if visits:
             self.visits = read_visits(visits.with_na(model.na), self.roles, header.names)
@@ -60,6 +64,8 @@ class Moments:
         timed = (roles.start, roles.id) if self.conditional or visits else ()
         self.columns = [*self.features, *(header.lookup(name or "") for name in (*timed, *ending))]
         self.columns += [self.given, self.clock]
+        if header.lookup(roles.start or "") and not self.conditional:
+            log.info("Horizons count from each row's start. For the risk ahead, add --as-of.")
 
     @property
     def conditional(self) -> bool:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
-from survforest_cli.features.drift import stability_index
+from survforest_cli.features.drift import GROUPS, stability_index
 from survforest_cli.features.values import SURPRISES, Surprises, by_column, describe_surprises
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import EVENT
 from survforest_cli.model.model import Model
-from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.landmarks import SINCE, SO_FAR
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -39,11 +39,18 @@ class RunCounts:
         """The stability index of each feature, and of the risk; None if it was not watched."""
         if not (model.normal and np.ndim(self.groups)):
             return None
-        features = stability_index(model.normal.features, self.groups[:-1]).round(4).tolist()
-        named = zip(model.encoding.features, features, strict=True)
-        risk = round(float(stability_index(model.normal.risk, self.groups[-1])), 4)
-        # Everyone's tenure and last visit move with the calendar, which is no fault.
-        return {feature.name: index for feature, index in named if feature.name not in CLOCKS}, risk
+        normal, counts = model.normal.features, self.groups[:-1]
+        names = [feature.name for feature in model.encoding.features]
+        features = dict(zip(names, stability_index(normal, counts).round(4).tolist(), strict=True))
+        # Everyone's tenure and last visit move with the calendar. Only a lack of visits is a fault.
+        features.pop(SO_FAR, None)
+        if SINCE in features:
+            at = names.index(SINCE)
+            both = (
+                np.add.reduceat(own, [0, GROUPS - 1], -1) for own in (normal[:, at], counts[at])
+            )
+            features[SINCE] = round(float(stability_index(*both)), 4)
+        return features, round(float(stability_index(model.normal.risk, self.groups[-1])), 4)
 
     def refuse_drift(self, model: Model, most: float) -> None:
         """Raise if any index is over --max-drift."""

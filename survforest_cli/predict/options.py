@@ -18,6 +18,13 @@ def new_data_option() -> Any:
     return option(False, "The rows are new, however like the training data they look.")
 
 
+def id_option() -> Any:
+    """--id, where it only labels the output"""
+    return option(
+        None, "Names the subject, and is copied untouched. Default: the model's, if present.", "COL"
+    )
+
+
 def given_option() -> Any:
     """--given"""
     return option(None, "Each row's time already survived. Horizons then count from it.", "COL")
@@ -43,9 +50,15 @@ class PredictOptions(MomentOptions):
         "What to predict. median and score are one column; the others, one for each horizon.",
         choices=("risk", "survival", "cumhaz", "hazard", "rmst", "median", "score"),
     )
-    id: str | None = option(
-        None, "Names the subject, and is copied untouched. Default: the model's, if present.", "COL"
-    )
+    id: str | None = id_option()
     keep: tuple[str, ...] = option((), "More columns to copy untouched.", "COL,...")
     long: bool = option(False, "One row for each subject and horizon.")
+    reasons: int = option(
+        0,
+        "Add the N features that raise each row's risk most, at the last horizon.",
+        "N",
+        low=0,
+        high=100,
+    )
+    stability: bool = option(False, "Add the 95% range of each result over training samples.")
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")

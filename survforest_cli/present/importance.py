@@ -10,7 +10,10 @@ BAR_WIDTH = 24  # characters
 
 
 def importance_table(result: Importance) -> pa.Table:
-    """One row for each feature."""
+    """One row for each feature, or for each pair."""
+    if result.partners:
+        names = {"feature": result.features, "with": result.partners}
+        return pa.table(names | {"importance": result.importance})
     return pa.table({"feature": result.features, "importance": result.importance, "se": result.se})
 
 
@@ -18,10 +21,20 @@ def show_importance(result: Importance) -> None:
     """The table on the terminal, with bars."""
     scale = BAR_WIDTH / max(result.importance[0], 1e-12)
     mark = "█" if rich.get_console().encoding.startswith("utf") else "#"
+    table = importance_table(result)[:MOST_ROWS]
     rows = [
-        (cell(name), cell(value, 4), cell(error, 4), mark * round(max(value, 0) * scale))
-        for name, value, error in zip(result.features, result.importance, result.se, strict=True)
+        (
+            *(cell(value, 4) for value in row.values()),
+            mark * round(max(row["importance"], 0) * scale),
+        )
+        for row in table.to_pylist()
     ]
-    show(["feature", "importance", "se", ""], rows[:MOST_ROWS], (0, 3))
-    say(f"Fall in scaled Brier score ({result.sample}); se is over subjects for this model.", "dim")
-    say_if_cut(len(rows))
+    show([*table.column_names, ""], rows, (0, 1, 3) if result.partners else (0, 3))
+    if result.partners:
+        say("The size of the pair's joint effect beyond its two own, as a log hazard ratio.", "dim")
+    else:
+        say(
+            f"Fall in scaled Brier score ({result.sample}); se is over subjects for this model.",
+            "dim",
+        )
+    say_if_cut(len(result.features))

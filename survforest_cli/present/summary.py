@@ -9,7 +9,7 @@ import pyarrow as pa
 from survforest_cli.errors import counted
 from survforest_cli.features.values import Feature
 from survforest_cli.methods.updating import Updated
-from survforest_cli.model.model import Model
+from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.options import flag
 from survforest_cli.present.metric_tables import side_by_side
 from survforest_cli.present.terminal import cell, say, show
@@ -26,6 +26,7 @@ def summary_document(model: Model) -> dict[str, Any]:
         "effective_sample_size": training.effective_size,
         "na": model.na,
         "remarks": training.remarks,
+        "harrell_c_by_features": training.selection,
         "recalibrated_to": recalibration_fields(model),
         "out_of_bag_unavailable": None if training.accuracy else _why_no_accuracy(model),
         "periods": grid.periods and grid.times.tolist(),
@@ -123,9 +124,13 @@ def show_summary(model: Model, brief: bool = False) -> None:
     heads = ["Feature", "Type", "Range", "Missing"]
     show(heads, map(_feature_row, features[:MOST_LISTED]), text_columns=(0, 1, 2))
     _say_rest(len(features), "features")
-    for name, why in list(training.left_out.items())[:MOST_LISTED]:
+    left_out = [item for item in training.left_out.items() if item[1] != NOT_SELECTED]
+    for name, why in left_out[:MOST_LISTED]:
         say(f"Left out {cell(name)}: {why}")
-    _say_rest(len(training.left_out), "left out")
+    _say_rest(len(left_out), "left out")
+    if sizes := training.selection:
+        say(f"Selected {len(features):,} of {int(next(iter(sizes))):,} features.")
+        show(["Features", "Harrell's C"], [(n, cell(c, 3)) for n, c in sizes.items()], ())
     fields, lines, tables = model.fitted.describe(model.encoding)
     for name, title in HAZARD_RATIOS.items():
         if name in fields:
@@ -154,7 +159,8 @@ def _show_accuracy(model: Model) -> None:
         return
     part = f" on {accuracy.rows:,} rows" if accuracy.rows < model.training.rows else ""
     part += ", before recalibration" if model.recalibration else ""
-    say(f"Out of bag{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
+    how = "Cross-validated, selection included" if model.training.selection else "Out of bag"
+    say(f"{how}{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
     horizons = [dict(at) for at in accuracy.horizons]
     show(*side_by_side("Horizon", [(time_text(at.pop("time") or 0, unit), at) for at in horizons]))
 

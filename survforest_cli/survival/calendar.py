@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, log
 from survforest_cli.io import dates
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
@@ -13,6 +13,7 @@ from survforest_cli.survival.options import DAYS_IN, OutcomeRoles
 
 # What databases and spreadsheets put where a date is not known.
 PLACEHOLDERS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01")
+FAR_FUTURE = 47_000  # a day in 2098; an end after it stands for none
 
 
 class Calendar(NamedTuple):
@@ -46,6 +47,8 @@ def settle_dates(roles: OutcomeRoles, table: Table, visits: Table | None) -> Out
     else:
         form = dates.find_order((own, name) for own, name in names if name)
     as_of = roles.as_of and dates.iso(dates.parse_day(roles.as_of, form, "--as-of"))
+    if as_of and as_of > (today := dates.iso(dates.parse_day("today", None, ""))):
+        log.warning(f"--as-of is after today, {today}. Open rows count as event-free until then.")
     unit = roles.time_unit or "days"
     return dataclasses.replace(roles, date_format=form, as_of=as_of, time_unit=unit)
 
@@ -55,11 +58,20 @@ def as_of_day(roles: OutcomeRoles) -> float:
     return dates.parse_day(roles.as_of, roles.date_format, "--as-of") if roles.as_of else np.inf
 
 
+def last_day(calendar: Calendar, time: Array) -> float:
+    """The latest real date among the starts and ends: about when they were exported."""
+    days = np.r_[calendar.origin, calendar.days(time)]
+    return float(days.max(where=days < FAR_FUTURE, initial=-np.inf))
+
+
 def read_calendar(table: Table, roles: OutcomeRoles) -> Calendar:
     """Each row's start, which is NaN where it is missing."""
     name = table.header.find(roles.start or "", "--start")
     origin = dates.read_days(table, name, roles.date_format)
-    if (unknown := np.isin(origin, np.array(PLACEHOLDERS, "M8[D]").astype(int))).any():
+    unknown = np.isin(origin, np.array(PLACEHOLDERS, "M8[D]").astype(int))
+    # A computer's day 0 is also a real birthday, so it takes many of them.
+    unknown |= (origin == 0) & ((origin == 0).sum() > 3 + len(table) / 100)
+    if unknown.any():
         cause = f"{dates.iso(origin[unknown][0])} looks like a stand-in for an unknown date"
         raise table.error(unknown.argmax(), name, cause, "Correct it, or name it in --na.")
     return Calendar(origin, DAYS_IN[roles.time_unit or "days"])

@@ -36,6 +36,9 @@ class History:
     visits: Visits | None = None
     owner: Any = None  # by lifetime: its number in `visits`
     spans: Rows | None = None  # start-stop rows as they were given
+    # If follow-up was cut short, the outcome as the table has it. Only the search for leaks may
+    # look, since a column that was filled in later is one.
+    hindsight: Outcome | None = None
 
     def take(self, rows: Array) -> "History":
         return dataclasses.replace(
@@ -44,6 +47,7 @@ class History:
             outcome=self.outcome.take(rows),
             calendar=self.calendar and self.calendar.take(rows),
             owner=self.visits and self.owner[rows],
+            hindsight=self.hindsight and self.hindsight.take(rows),
         )
 
     def at_entry(self) -> Rows:

@@ -11,7 +11,13 @@ from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
-from survforest_cli.survival.calendar import as_of_day, read_calendar, read_ends, settle_dates
+from survforest_cli.survival.calendar import (
+    as_of_day,
+    last_day,
+    read_calendar,
+    read_ends,
+    settle_dates,
+)
 from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import History, read_amounts, read_times
 from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes, from_visits, with_visits
@@ -77,7 +83,8 @@ def read_history(data: Tables) -> History:
         history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
         if len(history.outcome) == 0:
             raise InputError(f"No one is at risk before --censor-at {roles.censor_at:g}.")
-        history = dataclasses.replace(history, outcome=history.outcome.until(roles.censor_at))
+        cut, whole = history.outcome.until(roles.censor_at), history.hindsight or history.outcome
+        history = dataclasses.replace(history, outcome=cut, hindsight=whole)
     return with_visits(history, visits.with_na(table.header.na)) if visits else history
 
 
@@ -110,7 +117,11 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
         raise table.error(absent.argmax(), roles.entry or "", cause, "Correct the table.")
     subject = _read_subjects(table, roles.id) if roles.id else np.arange(len(table))
     outcome = Outcome(time, status, weight, subject, None if entry is None else entry.clip(0))
-    return History(roles, table, outcome.until(known) if calendar else outcome, calendar)
+    if not calendar:
+        return History(roles, table, outcome)
+    exported = calendar.times(last_day(calendar, time))
+    hindsight = outcome.until(exported) if (exported > known).any() else None
+    return History(roles, table, outcome.until(known), calendar, hindsight=hindsight)
 
 
 def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels:

@@ -23,6 +23,11 @@ def curves_figure(curves: RowCurves, unit: str | None = None) -> Any:
         zip(_distinct(curves.names), curves.values, strict=True)
     ):
         axes.plot(times, values, label=row, drawstyle=shape, **line_style(number))
+        if curves.ranges is not None:
+            step, colour = None if curves.sloped else "post", line_style(number)["color"]
+            axes.fill_between(
+                times, *curves.ranges[:, number], step=step, color=colour, alpha=0.15, lw=0
+            )
     for horizon in options.at[:MOST_HORIZONS]:
         axes.axvline(float(horizon), **GUIDE)
     if options.type == "median":
@@ -35,9 +40,10 @@ def curves_figure(curves: RowCurves, unit: str | None = None) -> Any:
         axes.set_ylim(bottom, 1 + 0.02 * (1 - bottom))
     else:
         axes.set_ylim(0, None)
-    axes.set_xlabel(time_axis(unit, options.given and shortened(options.given, 40, 1)))
+    axes.set_xlabel(time_axis(unit, shortened(options.given or options.as_of or "", 40, 1)))
     shown, total = len(curves.names), curves.total
     first = f", first {shown} of {total:,} rows" if total > shown else ""
+    first += "" if curves.ranges is None else "; bands show stability"
     axes.set(ylabel=name.capitalize(), title=f"Predicted {name}{first}")
     if curves.names:
         figure.legend(loc="outside right upper", title=shortened(curves.key, 20, 1))

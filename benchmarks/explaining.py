@@ -1,0 +1,90 @@
+"""Explanations, stability and selection, on simulated data. Usage: explaining.py [PART ...]"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import simulate
+from harness import HERE, ours, print_head, print_row
+from speed import HORIZONS, in_scratch_folder, save, table
+
+from survforest_cli import SurvivalForest
+
+sys.path[:0] = [str(HERE.parent / "tests"), str(HERE.parent / "tests" / "explain")]
+AT = 10
+
+
+def draw(name, rows, seed, columns=None):
+    """A censored sample, and its true risks."""
+    rng = np.random.default_rng(seed)
+    x, rate, shape = simulate.RUGGED[name](rng, rows)
+    failure, end = rng.exponential(size=rows) ** (1 / shape) / rate, rng.uniform(0, 50, rows)
+    data = x.iloc[:, :columns].assign(time=np.minimum(failure, end), event=failure <= end)
+    return data, -np.expm1(-((rate * AT) ** shape))
+
+
+def shapley():
+    from test_contributions import exact
+
+    print_head("Against exact enumeration, 10 features", "Data", "Mean error / mean contribution")
+    for name in ("B", "rules", "additive"):
+        data = draw(name, 3000, 1, columns=10)[0]
+        model, x = SurvivalForest().fit(data), data.filter(like="x")
+        model.save("m.sforest")
+        save("back", x[:12]), save("new", x[12:22])
+        ours(f"explain m.sforest new.csv --at {AT} --background back.csv -o shares.csv", 1)
+        truth = np.ravel([exact(model, row, x[:12], AT) for row in x[12:22].to_numpy()])
+        error = abs(pd.read_csv("shares.csv").contribution - truth).mean()
+        print_row(name, f"{error / abs(truth).mean():.1%}")
+
+
+def stability():
+    heads = "Data", "Rows", "Stated spread / real spread", "The range holds the true risk"
+    print_head("30 replicates, against 12 independent training sets", *heads)
+    for name, rows in (("B", 600), ("B", 3000), ("rules", 600), ("rules", 3000)):
+        new, truth = draw(name, 500, 0)
+        models = [
+            SurvivalForest(replicates=30 if k < 3 else None).fit(draw(name, rows, k + 1)[0])
+            for k in range(12)
+        ]
+        real = np.var([m.predict(new, at=AT).iloc[:, 0] for m in models], axis=0, ddof=1).mean()
+        _, low, high = np.hstack([m.predict(new, at=AT, stability=True).T for m in models[:3]])
+        stated, truth = np.square((high - low) / 3.92).mean(), np.tile(truth, 3)
+        held = ((low <= truth) & (truth <= high)).mean()
+        print_row(name, f"{rows:,}", np.sqrt(stated / real), f"{held:.0%}")
+
+
+def five_of_a_hundred(seed, strength=0.4):
+    rng = np.random.default_rng(seed)
+    x = simulate.correlated_normals(rng, 2000, 100)
+    failure = rng.exponential(10 * np.exp(-strength * x[:, 9::20].sum(1)))
+    end = rng.uniform(0, 30, 2000)
+    return simulate.as_frame(x, np.minimum(failure, end), failure <= end)
+
+
+def selection():
+    print_head("--select on 2,000 rows", "True features of 100", "--select", "Kept", "Reported C")
+    for strength, asked in ((0.4, 5), (0.4, "auto"), (0, 5)):
+        summary = SurvivalForest(select=asked).fit(five_of_a_hundred(1, strength)).summary()
+        kept = " ".join(feature["name"] for feature in summary["features"])
+        true = "x10 x30 x50 x70 x90" if strength else "none"
+        print_row(true, asked, kept, summary["out_of_bag"]["harrell_c"])
+
+
+def speed():
+    print_head("Whole commands", "Job", "Seconds", "MB")
+    for job, line in (
+        ("fit 10,000 rows", f"fit {table(10_000)} -o m.sforest"),
+        ("the same with --replicates 30", f"fit {table(10_000)} --replicates 30"),
+        ("predict 100,000 rows", f"predict m.sforest {table(100_000)} {HORIZONS}"),
+        ("explain 1,000 rows", f"explain m.sforest {table(1000)} --at 5"),
+        ("--select 5 of 100, 2,000 rows", f"fit {save('wide', five_of_a_hundred(1))} --select 5"),
+    ):
+        timing = ours(line)
+        print_row(job, timing.seconds, f"{timing.megabytes:.0f}")
+
+
+if __name__ == "__main__":
+    in_scratch_folder(
+        {"shapley": shapley, "stability": stability, "selection": selection, "speed": speed}
+    )

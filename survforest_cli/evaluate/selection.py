@@ -1,0 +1,138 @@
+"""Backward elimination: fit, drop the least important features, and fit again.
+
+The rows that chose the features would flatter them. So the whole elimination is also done without
+each fold of the subjects, and judged on that fold.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import InputError
+from survforest_cli.evaluate.permutation import lost_accuracy
+from survforest_cli.evaluate.predictions import Predictions
+from survforest_cli.evaluate.report import Report, measure
+from survforest_cli.features.cohort import Cohort
+from survforest_cli.features.kinds import select_features
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.study import Study
+from survforest_cli.kernels.runtime.random import fold_of, mix
+from survforest_cli.kernels.types import Array
+from survforest_cli.methods.settings import Settings
+from survforest_cli.methods.table import METHODS
+from survforest_cli.model.fitting import fit
+from survforest_cli.model.model import NOT_SELECTED, Model
+from survforest_cli.parallel import Workers
+from survforest_cli.predict.forecast import score_and_risks
+from survforest_cli.survival.history import Rows
+
+FOLDS, TREES, MOST_ROWS = 3, 60, 20_000
+TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
+METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
+
+
+class Selection(NamedTuple):
+    """The study with the chosen features alone, and what cross-validation found."""
+
+    study: Study
+    kept: Array  # their places among the features that there were
+    reports: dict[int, Report]  # by number of features
+
+
+def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> Selection:
+    """Keep as many features as --select asks. If `measured`, also cross-validate every size."""
+    cohort, count = study.cohort, len(study.features)
+    wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
+    rows, subject = cohort.by_content
+    rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
+    cohort, quick, reports = cohort.take(rows), _quick(asked), {}
+    if measured or asked.select == "auto":
+        grid = METHODS[asked.method].load().time_grid(cohort.outcome, asked)
+        horizons = np.array(grid.default_horizons())
+        fold = fold_of(subject[rows], asked.seed, FOLDS)
+        reports = _cross_validate(study, cohort, fold, quick, wanted, horizons, workers)
+    if asked.select == "auto":
+        scores = {size: np.nan_to_num(r.metrics["harrell_c"].value) for size, r in reports.items()}
+        wanted = min(size for size in scores if scores[size] >= max(scores.values()) - TOLERANCE)
+    *_, (kept, _) = _eliminate(study, cohort, quick, wanted, workers)
+    chosen = _narrowed(study, study.cohort, kept)
+    dropped = {f.name for f in study.features} - {f.name for f in chosen.features}
+    left_out = study.left_out | {f.name: NOT_SELECTED for f in study.features if f.name in dropped}
+    normal = tuple(values[kept] for values in study.also_normal)
+    return Selection(
+        dataclasses.replace(chosen, left_out=left_out, also_normal=normal), kept, reports
+    )
+
+
+def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
+    """The model as if it had every feature that it chose from, so that it can choose again."""
+    table, own = rows.table, model.encoding.features
+    if model.landmarking and rows.so_far is not None:
+        table = model.landmarking.with_clocks(table, rows.so_far, rows.since)
+    names = tuple(name for name, why in model.training.left_out.items() if why == NOT_SELECTED)
+    if names:
+        own += select_features(table, FeatureRoles(names), (), rows.outcome, workers).features
+    return dataclasses.replace(model, encoding=dataclasses.replace(model.encoding, features=own))
+
+
+def _quick(asked: Settings) -> Settings:
+    """Small and untuned, as it is fitted dozens of times."""
+    changes = {"trees": min(asked.trees or TREES, TREES), "tune": False, "mtry": None}
+    changes = {name: value for name, value in changes.items() if asked.applies(name)}
+    return dataclasses.replace(asked, select=None, replicates=None, **changes)  # type: ignore[arg-type]
+
+
+def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
+    features = tuple(study.features[at] for at in kept)
+    return dataclasses.replace(
+        study, cohort=Cohort(cohort.values[kept], cohort.outcome), features=features
+    )
+
+
+def _eliminate(
+    study: Study, cohort: Cohort, quick: Settings, fewest: int, workers: Workers
+) -> Iterator[tuple[Array, Model]]:
+    """Each set of features with its model, down to the `fewest`. Wide data takes large steps."""
+    kept = np.arange(len(study.features))
+    while True:
+        own = _narrowed(study, cohort, kept)
+        model, codes = fit(own, quick, workers)
+        yield kept, model
+        if kept.size <= fewest:
+            return
+        if reason := model.training.why_none_held_out:
+            raise InputError(f"--select needs rows out of bag, and {reason}.")
+        inputs = model.inputs(own.cohort.values, codes, own.cohort.by_content[1])
+        times, rng = np.array(model.grid.default_horizons()), np.random.default_rng(quick.seed)
+        lost, _ = lost_accuracy(model, inputs, cohort.outcome, rng.permutation, times, workers)
+        share = 0.25 if kept.size > 400 else 0.5 if kept.size > 16 else 0.8
+        kept = np.sort(
+            kept[np.argsort(-lost, kind="stable")[: max(math.floor(share * kept.size), fewest)]]
+        )
+
+
+def _cross_validate(
+    study: Study,
+    cohort: Cohort,
+    fold: Array,
+    quick: Settings,
+    fewest: int,
+    horizons: Array,
+    workers: Workers,
+) -> dict[int, Report]:
+    risks: dict[int, Array] = {}
+    for held in (fold == number for number in range(FOLDS)):
+        for kept, model in _eliminate(study, cohort.take(~held), quick, fewest, workers):
+            inputs = model.inputs(cohort.values[np.ix_(kept, held)])
+            own = risks.setdefault(kept.size, np.empty((len(cohort), horizons.size)))
+            own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
+    predicted = {
+        size: Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
+        for size, risk in risks.items()
+    }
+    return {
+        size: measure(cohort.outcome, p, workers, names=METRICS) for size, p in predicted.items()
+    }

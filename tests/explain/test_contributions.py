@@ -1,0 +1,127 @@
+"""Shapley values, reasons, stability, selection and interactions."""
+
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import METHODS, censored, cohort, noise, options, small
+
+from survforest_cli import SurvivalForest, load
+
+
+def simulated(rows, columns, effect, seed=0):
+    rng, frame = np.random.default_rng(seed + 1), noise(rows, columns, seed)
+    failure = rng.exponential(10 * np.exp(-effect(frame)))
+    return frame.assign(**censored(rng, failure, rng.uniform(0, 30, rows)))
+
+
+def exact(model, row, background, at):
+    """By enumeration of every set of features."""
+    names = list(background)
+    sets = list(itertools.product([False, True], repeat=len(names)))
+    mixed = pd.DataFrame(np.vstack([np.where(own, row, background) for own in sets]), columns=names)
+    worth = dict(
+        zip(
+            sets, model.predict(mixed, at=at).to_numpy().reshape(len(sets), -1).mean(1), strict=True
+        )
+    )
+    return [
+        sum(
+            (worth[(*own[:j], True, *own[j + 1 :])] - worth[own])
+            / math.comb(len(names) - 1, sum(own))
+            for own in sets
+            if not own[j]
+        )
+        / len(names)
+        for j in range(len(names))
+    ]
+
+
+def test_contributions_are_near_the_exact_ones_and_know_their_error(sf):
+    frame = simulated(1500, 7, lambda d: 0.7 * d.x0 - 0.5 * d.x1 + 0.6 * d.x2 * (d.x3 > 0))
+    model, x = SurvivalForest(trees=150).fit(frame), frame.filter(like="x")
+    model.save("m.sforest")
+    x[:12].to_csv("back.csv", index=False)
+    x[20:28].to_csv("new.csv", index=False)
+    found = sf("explain m.sforest new.csv --at 5 --background back.csv").table
+    truth = np.ravel([exact(model, row, x[:12], 5) for row in x[20:28].to_numpy()])
+    error = found.contribution - truth
+    assert error.abs().mean() < 0.05 * abs(truth).mean()
+    assert np.square(error).mean() / np.square(found.se).mean() == pytest.approx(1.2, abs=0.8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_contributions_add_up_to_the_risk_alone_or_in_a_batch(sf, method):
+    frame = cohort(300).assign(event=lambda d: d.event * (1 + (d.index % 4 == 0)))
+    frame.to_csv("d.csv", index=False)
+    frame[:30].assign(s=range(30)).to_csv("new.csv", index=False)
+    frame[2:3].assign(s=2).to_csv("one.csv", index=False)
+    sf(f"fit d.csv --id id --event-value 1 --competing 2 {options(small(method))}")
+    found, alone = (
+        sf(f"explain d.sforest {name}.csv --at 3,8 --given s").table for name in ("new", "one")
+    )
+    totals = found.groupby(["id", "time"]).agg(
+        {"contribution": "sum", "baseline": "max", "risk": "max"}
+    )
+    risks = sf("predict d.sforest new.csv --at 3,8 --given s --long").table.risk.dropna().tolist()
+    assert totals.risk.tolist() == risks
+    assert (totals.baseline + totals.contribution).tolist() == pytest.approx(risks, abs=1e-10)
+    numbers = ["contribution", "se", "baseline"]
+    assert np.array_equal(found[found.id == alone.id[0]][numbers], alone[numbers])
+    assert set(alone.query("feature == 'stage'").value) == {frame.stage[2]}
+
+
+def test_an_unused_column_gets_nothing_and_reasons_are_the_largest_shares(sf, tmp_path):
+    cohort(600).to_csv("d.csv", index=False)
+    sf("fit d.csv --id id --method rsf --trees 5 --max-depth 1 --mtry 7")
+    found = sf("explain d.sforest d.csv --at 9 --plot all.png").table
+    assert not found.query("feature == 'smoker'").contribution.any()
+    reasons = sf("predict d.sforest d.csv --at 9,3 --reasons 2").table
+    best = found.loc[found.groupby("id", sort=False).contribution.idxmax()].reset_index()
+    raised = best.contribution > 1e-7
+    assert reasons.reason_1.notna().equals(raised) and (tmp_path / "all.png").stat().st_size
+    assert reasons.reason_1[raised].tolist() == best.feature[raised].tolist()
+    assert found.baseline[0] == pytest.approx(reasons.risk_9.mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("method", ["oblique", "discrete", "cox"])
+def test_the_stable_range_narrows_with_more_rows(sf, refused, method):
+    widths = []
+    for rows in (150, 2400):
+        cohort(rows).to_csv("d.csv", index=False)
+        sf(f"fit d.csv --id id --replicates 6 {options(small(method))}")
+        found = sf("predict d.sforest d.csv --at 8 --stability").table
+        assert (found.risk_8_low <= found.risk_8).all() and (
+            found.risk_8 <= found.risk_8_high
+        ).all()
+        widths.append((found.risk_8_high - found.risk_8_low).mean())
+    assert 0.02 < widths[1] < widths[0]
+    plain = SurvivalForest(id="id", **small(method)).fit(pd.read_csv("d.csv"))
+    assert plain.predict(cohort(9), at=8).equals(load("d.sforest").predict(cohort(9), at=8))
+    plain.save("d.sforest")
+    refused("predict d.sforest d.csv --stability", "--replicates")
+
+
+def test_selection_finds_the_true_features_and_needs_only_those():
+    frame = simulated(800, 24, lambda d: 0.7 * (d.x3 - d.x11 + d.x20))
+    model = SurvivalForest(select="auto", trees=40).fit(frame)
+    summary = model.summary()
+    assert [feature["name"] for feature in summary["features"]] == ["x3", "x11", "x20"]
+    assert summary["harrell_c_by_features"]["3"] == summary["out_of_bag"]["harrell_c"] > 0.68
+    assert model.predict(frame[["x3", "x11", "x20"]], at=5).notna().all().all()
+
+
+def test_selection_on_noise_is_not_flattered(sf, refused):
+    noise(200, 60).to_csv("d.csv", index=False)
+    assert sf("fit d.csv --select 3 --trees 40 --json").json["out_of_bag"]["harrell_c"] < 0.56
+    assert sf("evaluate d.sforest d.csv --folds 3 --json").json["harrell_c"] < 0.56
+    refused("evaluate d.sforest d.csv", "selected on these rows", "--folds")
+
+
+def test_a_planted_interaction_ranks_above_strong_additive_features():
+    frame = simulated(2500, 8, lambda d: d.x0 - d.x1 + 0.6 * d.x4 * d.x5)
+    pairs = SurvivalForest(trees=100).fit(frame).importance(frame, kind="interaction")
+    assert list(pairs) == ["feature", "with", "importance"]
+    assert {pairs.feature[0], pairs["with"][0]} == {"x4", "x5"}
