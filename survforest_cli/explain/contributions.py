@@ -21,7 +21,7 @@ from survforest_cli.predict.shapley import Shapley
 from survforest_cli.survival.landmarks import CLOCKS
 
 COLUMNS = ("time", "feature", "value", "contribution", "se", "baseline", "risk")
-MOST_BACKGROUND = 100  # rows; each costs as much as a twelfth of the default background
+MOST_BACKGROUND = 100  # rows; the time grows with their number
 DECIMALS = 12  # enough for the contributions to add up to the risk's seven
 
 

@@ -19,7 +19,8 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import slices
 from survforest_cli.predict.outputs import Outputs
 
-PAIRS = 12  # of walks, at least; each background row gets as many as the others
+# Pairs of walks, at least. Short walks are cheap, so a model of few features gets twice as many.
+PAIRS, FEW_FEATURES = 12, 12
 REPEATS = 4  # of the pairs are walked again in a new order, to show the sampling error
 BLOCK_CELLS, BLOCK_ROWS = 1 << 22, 1 << 15  # of the rows along the walks
 
@@ -39,14 +40,15 @@ class Shapley:
     def __init__(self, model: Model, outputs: Outputs, background: Array | None = None) -> None:
         features = len(model.encoding.features)
         limits.check(features, limits.EXPLAINED, "features to explain", "Fit with --select.")
+        fewest = PAIRS * (2 if features <= FEW_FEATURES else 1)
         if background is None:
             if not model.normal:
                 raise InputError(
                     "This model is too old to know its typical rows. Add --background."
                 )
-            background = typical_values(model.encoding, model.normal, PAIRS)
+            background = typical_values(model.encoding, model.normal, fewest)
         x = model.inputs(background).x
-        self.pairs = len(x) * -(-PAIRS // len(x))
+        self.pairs = len(x) * -(-fewest // len(x))
         self.starts = x[np.r_[: self.pairs, :REPEATS] % len(x)].repeat(2, axis=0)
         rng = np.random.default_rng(0)
         forward = [rng.permutation(features) for _ in range(self.pairs + REPEATS)]

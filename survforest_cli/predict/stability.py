@@ -13,7 +13,9 @@ from survforest_cli.model.model import Model
 from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.outputs import Outputs
 
-REACH = 1.96  # standard deviations, for 95%
+# 1.96 standard deviations hold 95%. A model of half the rows is smoother than the whole one, and in
+# simulations it moves less by about the second factor.
+REACH = 1.96 * 1.17
 
 
 class Stability:
