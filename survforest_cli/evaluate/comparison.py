@@ -11,10 +11,11 @@ from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.report import CURVES, Figures, Judge, Report
 from survforest_cli.kernels.types import Array
-from survforest_cli.parallel import Workers
+from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
 
 THREADED_BOOTSTRAP = 5000  # below this many rows, threads would only contend for Python
+MOST_CELLS = 2_000_000  # risks that are judged at once; each needs some 200 bytes meanwhile
 INTEGRATED = ("integrated_brier", "scaled_integrated_brier", "integrated_prediction_error")
 
 
@@ -53,16 +54,35 @@ def compare(
     workers: Workers,
 ) -> Results:
     """Every model meets the same resamples, so a difference's interval is that of paired data."""
+    size = max(MOST_CELLS // (len(outcome) * (1 + len(rivals))), 1)
+    parts = slices(predicted.horizons.size, size)
+    found = [_reports(outcome, predicted, rivals, options, workers, part) for part in parts]
+    ours, *others = (
+        own[0]._replace(horizons=[at for report in own for at in report.horizons])
+        for own in zip(*found, strict=True)
+    )
+    triples = zip(rivals, others, others[len(rivals) :], strict=False)
+    return Results(ours, [Comparison(r.name, r.sample, theirs, gap) for r, theirs, gap in triples])
+
+
+def _reports(
+    outcome: Outcome,
+    predicted: Predictions,
+    rivals: Sequence[Rival],
+    options: EvaluateOptions,
+    workers: Workers,
+    part: slice,
+) -> list[Report]:
+    """For a part of the horizons: ours, then each rival's, then each difference."""
     everything = {*LABELS, *CURVES}
-    judges = [Judge(outcome, predicted, everything, options.groups, options.cuts)]
+    judges = [Judge(outcome, predicted, everything, options.groups, options.cuts, part)]
     for rival in rivals:
         # Means over different times cannot be compared.
         alike = np.array_equal(rival.predicted.times, predicted.times)
         names = everything if alike else everything - {*INTEGRATED}
-        judges.append(Judge(outcome, rival.predicted, names))
+        judges.append(Judge(outcome, rival.predicted, names, part=part))
 
     def all_figures(observed: Observed, team: Workers) -> list[Figures]:
-        """Ours, then each rival's, then each difference."""
         ours, *others = (judge.figures(observed, team) for judge in judges)
         return [ours, *others, *(_difference(ours, theirs) for theirs in others)]
 
@@ -76,12 +96,10 @@ def compare(
 
     team = workers if len(outcome) > THREADED_BOOTSTRAP else dataclasses.replace(workers, jobs=1)
     rounds = team.each(one_round, range(options.bootstrap or 0), "Bootstrapping")
-    ours, *others = (
+    return [
         judge.report(observed, figures, _intervals(figures, [each[at] for each in rounds]))
         for at, (judge, figures) in enumerate(zip(judges + judges[1:], whole, strict=True))
-    )
-    triples = zip(rivals, others, others[len(rivals) :], strict=False)
-    return Results(ours, [Comparison(r.name, r.sample, theirs, gap) for r, theirs, gap in triples])
+    ]
 
 
 def _difference(ours: Figures, theirs: Figures) -> Figures:

@@ -91,7 +91,8 @@ def evaluate_model(
             rows, cohort, _ = test_set = read_test_set(
                 model, data, workers, options.new_data, *moment
             )
-        roles = dataclasses.replace(model.roles, id=data.roles.id or model.roles.id)
+        roles = data.roles if data.roles.time else model.roles
+        roles = dataclasses.replace(roles, id=data.roles.id or model.roles.id)
         times = _integration_times(model.grid, horizons.max(), len(cohort))
         task = _Task(data, roles, rows, horizons, times, options, workers, folds)
         sample, predicted = task.predict(model, test_set)
@@ -174,13 +175,15 @@ def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | Non
 
 
 def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
-    rows = task.rows
+    rows, data = task.rows._replace(table=task.rows.table.with_na(model.na)), task.data
+    if not (model.roles.visit_time or data.roles.visit_time):  # the visits are for another model
+        data = data._replace(visits=None)
     horizons_for(model.grid, [*map(label, task.horizons)], conditional=rows.so_far is not None)
     if model.landmarking and rows.so_far is None:
         if rows.outcome.start.any():
             raise InputError("It predicts from landmarks. Add --landmark or --given.")
-        task = task._replace(rows=rows._replace(so_far=np.zeros(len(rows.outcome))))
-    return task.predict(model)
+        rows = rows._replace(so_far=np.zeros(len(rows.outcome)))
+    return task._replace(data=data, rows=rows).predict(model)
 
 
 def _scored(task: _Task, scored: Table) -> tuple[str, Predictions]:
@@ -232,7 +235,7 @@ def _evaluate(
         predicted=predicted,
         rivals=rivals,
         source=task.data.table.header.source,
-        time_unit=task.data.roles.time_unit or task.roles.time_unit,
+        time_unit=task.data.roles.time_unit or (model.roles.time_unit if model else None),
         from_the_start=task.rows.so_far is None,
     )
     return evaluation, scored

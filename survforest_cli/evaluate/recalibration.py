@@ -10,6 +10,7 @@ from survforest_cli.errors import log
 from survforest_cli.evaluate.options import EvaluateOptions, RecalibrateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.report import Report, measure
+from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.io import cells, dates
@@ -19,8 +20,7 @@ from survforest_cli.model.model import Model, Recalibration
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS, score_and_risks
 from survforest_cli.predict.outputs import Outputs, horizons_for
-from survforest_cli.predict.recognition import MOST_SEEN, as_in_training, read_for, read_test_set
-from survforest_cli.survival.calendar import as_of_day
+from survforest_cli.predict.recognition import MOST_SEEN, as_in_training, read_test_set
 from survforest_cli.survival.reading import Tables
 
 NORMAL_ROWS = 2000  # that stand for the new population when drift is measured
@@ -50,10 +50,15 @@ def recalibrate_model(
     update = fit_update(original.fitted, model.grid, test_set.inputs, outcome, workers)
     if update.slope[0] <= LEAST_SLOPE:
         log.warning("The model does not rank these rows, so all now get nearly the same risk.")
-    as_of = data.roles.as_of and dates.iso(as_of_day(read_for(model, data).roles))
-    codes, events = cohort.codes(model.encoding, workers), int((outcome.status == EVENT).sum())
-    known = cohort.fingerprint(model.encoding, codes)
-    record = Recalibration(len(outcome), events, as_of or model.roles.as_of, known)
+    as_of, events = model.roles.as_of, int((outcome.status == EVENT).sum())
+    if data.roles.as_of:
+        as_of = _day(data.roles.as_of, "--as-of", model, data)
+    known, codes = (
+        _as_of(model, data, as_of, workers) or cohort,
+        cohort.codes(model.encoding, workers),
+    )
+    fingerprint = known.fingerprint(model.encoding, known.codes(model.encoding, workers))
+    record = Recalibration(len(outcome), events, as_of, fingerprint)
     new = dataclasses.replace(original, fitted=update, recalibration=record)
     new = dataclasses.replace(new, normal=_normal(model, new, cohort.values, codes, workers))
 
@@ -98,16 +103,28 @@ def was_recalibrated_to(
     """Whether this is the data of `recalibrate`, or has enough of its rows to flatter the model."""
     if not (record := model.recalibration):
         return False
-    if record.as_of and options.landmark and not re.match(cells.NUMBER, options.landmark):
-        form = data.roles.date_format or model.roles.date_format
-        if dates.iso(dates.parse_day(options.landmark, form, "--landmark")) >= record.as_of:
-            return False  # what happened after its last day is new to it
-    then = dataclasses.replace(model, roles=dataclasses.replace(model.roles, as_of=record.as_of))
-    if not (view := as_in_training(then, data, workers)):
+    day = options.landmark if not re.match(cells.NUMBER, options.landmark or "") else None
+    if record.as_of and day and _day(day, "--landmark", model, data) >= record.as_of:
+        return False  # what happened after its last day is new to it
+    if not (cohort := _as_of(model, data, record.as_of, workers)):
         return False
-    cohort, known = view.cohort, record.fingerprint
+    known = record.fingerprint
     if known.matches(cohort.hashes):
         return True
     codes = cohort.codes(model.encoding, workers)
     seen = known.share_seen(codes, model.encoding.bins.source, cohort.outcome)
     return seen > MOST_SEEN and not options.new_data
+
+
+def _as_of(model: Model, data: Tables, day: str | None, workers: Workers) -> Cohort | None:
+    """The table as it stood on a day, so that a later export of it is still known."""
+    then = dataclasses.replace(model, roles=dataclasses.replace(model.roles, as_of=day))
+    view = as_in_training(then, data, workers)
+    return view.cohort if view else None
+
+
+def _day(text: str, option: str, model: Model, data: Tables) -> str:
+    form = data.roles.date_format
+    return dates.iso(
+        dates.parse_day(text, dates.parse_format(form) if form else model.roles.date_format, option)
+    )

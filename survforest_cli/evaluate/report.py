@@ -99,7 +99,8 @@ class Judge:
     """Measures one set of predictions, under the rows' own weights or a bootstrap round's.
 
     It gives the metrics and `CURVES` that are in `names`, calibration in so many `groups`, and
-    the risk groups between any `cuts`.
+    the risk groups between any `cuts`. If it has only a `part` of the horizons, the first part
+    has the metrics over all follow-up.
     """
 
     def __init__(
@@ -109,14 +110,17 @@ class Judge:
         names: Collection[str] = LABELS,
         groups: int = 0,
         cuts: Sequence[float] = (),
+        part: slice = slice(0, None),
     ) -> None:
         self.predicted, self.names = predicted, names
-        self.horizons: list[float] = predicted.horizons.tolist()
+        self.horizons: dict[int, float] = dict([*enumerate(predicted.horizons.tolist())][part])
         self.errors = brier.OverTime(outcome, predicted)
         self.risks: dict[int, Risks] = {}
         self.groups: dict[tuple[int, str], list[Group]] = {}
-        for at, column in enumerate(() if predicted.risk is None else predicted.risk.T):
-            risk, time = np.ascontiguousarray(column), self.horizons[at]
+        if predicted.risk is None:
+            return
+        for at, time in self.horizons.items():
+            risk = np.ascontiguousarray(predicted.risk[:, at])
             self.risks[at] = Risks(risk)
             if groups:
                 self.groups[at, "calibration"] = quantile_groups(outcome, risk, time, groups)
@@ -126,12 +130,14 @@ class Judge:
     def figures(self, observed: Observed, workers: Workers) -> Figures:
         """Every estimate. A table is absent at a horizon that lacks cases or controls."""
         team = workers if len(observed.outcome) > THREADED_HORIZONS else Workers(1)
-        tasks = (functools.partial(self._at, observed, at) for at in range(len(self.horizons)))
+        tasks = (functools.partial(self._at, observed, at) for at in self.horizons)
         parts = team.together(lambda: self._overall(observed), *tasks)
-        numbered = enumerate(parts, ALL_TIME)
+        numbered = zip([ALL_TIME, *self.horizons], parts, strict=True)
         return {(at, name): value for at, part in numbered for name, value in part.items()}
 
     def _overall(self, observed: Observed) -> dict[str, Any]:
+        if 0 not in self.horizons:
+            return {}
         overall = Overall(observed, self.errors)
         wanted = (m for m in OVERALL if m.name in self.names and m.applies(self.predicted))
         return {metric.name: metric.compute(overall) for metric in wanted}
@@ -204,7 +210,7 @@ class Judge:
             )
 
         outcome = observed.outcome
-        horizons = [horizon(at, time) for at, time in enumerate(self.horizons)]
+        horizons = [horizon(at, time) for at, time in self.horizons.items()]
         events = int((outcome.status == EVENT).sum())
         return Report(len(outcome), events, metrics(ALL_TIME), horizons)
 

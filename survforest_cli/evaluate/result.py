@@ -52,11 +52,13 @@ class Evaluation(NamedTuple):
         return [*map(self._over_time, (self.predicted, *(r.predicted for r in self.rivals)))]
 
     def _over_time(self, predicted: Predictions) -> list[HorizonReport]:
-        if predicted.risk_over_time is None:
+        if predicted.risk is None or predicted.risk_over_time is None:
             return []
         count = int(np.searchsorted(predicted.times, predicted.horizons.max(), "right"))
         picks = np.arange(count - 1, -1, -max(count // PLOTTED_TIMES, 1))
-        risk, times = predicted.risk_over_time[:, picks], predicted.times[picks]
+        times, first = np.unique(np.r_[predicted.times[picks], predicted.horizons.max()], True)
+        last = predicted.risk[:, predicted.horizons.argmax()]
+        risk = np.c_[predicted.risk_over_time[:, picks], last][:, first]
         picked = Predictions(times, np.c_[predicted.ranking[:, 0], risk], risk, times, None)
         return measure(self.outcome, picked, Workers(1), ("auc", "brier", "observed_risk")).horizons
 

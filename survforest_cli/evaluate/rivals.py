@@ -86,9 +86,10 @@ def _texts(table: Table, name: str) -> list[str]:
 
 
 def _times_differ(scored: Table, data: Table, roles: OutcomeRoles) -> bool:
-    if not (name := scored.header.lookup(roles.time or "")):
+    own, name = (table.header.lookup(roles.time or "") for table in (data, scored))
+    if not (own and name):
         return False
-    ours = cells.parse_numbers(data, data.header.find(name, "--time")).numbers
+    ours = cells.parse_numbers(data, own).numbers
     return not np.allclose(
         cells.parse_numbers(scored, name).numbers, ours, SAME_TIME, equal_nan=True
     )

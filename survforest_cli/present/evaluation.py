@@ -58,11 +58,11 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
     """
     which, records = evaluation.options.table, []
     for group, results in [("(all)", evaluation.overall), *evaluation.groups.items()]:
-        differences = ((one.against, one.difference) for one in results.comparisons)
-        for against, report in [(None, results.report), *differences]:
+        differences = ((one.against, one.sample, one.difference) for one in results.comparisons)
+        for against, sample, report in [(None, evaluation.sample, results.report), *differences]:
             keys: Record = {"group": group} if evaluation.groups else {}
             keys |= {"against": against} if results.comparisons else {}
-            for row in _rows(report, evaluation.sample, which.replace("-", "_")):
+            for row in _rows(report, sample, which.replace("-", "_")):
                 column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
                 records.append(keys | row | {column: round(estimate.value, DECIMALS)})
                 if evaluation.options.bootstrap:

@@ -12,7 +12,7 @@ from survforest_cli.present.times import time_text
 
 COUNTS = {"rows": "Rows", "at_risk": "At risk", "events": "Events"}
 SAMPLES = {
-    "test": "The model was not fitted to these rows.",
+    "test": "The model has not seen these outcomes.",
     "out-of-bag": "These are the training rows, each predicted without itself. That is internal "
     "validation, and says nothing of other populations.",
     "cross-validated": "Each row was predicted by a fit that left out its fold.",

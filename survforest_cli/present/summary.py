@@ -130,6 +130,8 @@ def show_summary(model: Model, brief: bool = False) -> None:
     for name, title in HAZARD_RATIOS.items():
         if name in fields:
             _show_hazard_ratios(title, fields[name])
+    if model.recalibration and "hazard_ratios" in fields:
+        say("These ratios are from before recalibration. Raise them to the slope's power.", "dim")
     if any(fields.get("lambda", ())):
         say("The ratios are shrunk toward 1. For ordinary ones, fit with --penalty 0.", "dim")
     for *heads, rows in tables:

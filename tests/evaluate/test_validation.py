@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cohort, outcome
+from helpers import ROOT, cohort, outcome
 from validation_study import STUDY
 
-from survforest_cli.evaluate import calibration
+from survforest_cli.evaluate import calibration, comparison
 from survforest_cli.evaluate.metrics import Observed
 from survforest_cli.features.level_order import in_natural_order
 
@@ -15,6 +15,7 @@ DESIGNS = {
     "weights": "--weights weight",
     "entry": "--entry entry",
     "competing": "--event cause --event-value 1 --competing 2",
+    "competing_entry": "--event cause --event-value 1 --competing 2 --entry entry",
 }
 
 
@@ -32,7 +33,7 @@ def column(report, name):
 
 @pytest.mark.parametrize("design", ["plain", "competing"])
 def test_paired_differences_equal_scores_contrasts(sf, scored, design):
-    line = f"evaluate ours.csv --against theirs.csv --bootstrap 200 --groups 2 {DESIGNS[design]}"
+    line = f"evaluate ours.csv --against theirs.csv --bootstrap 150 --groups 2 {DESIGNS[design]}"
     (found,) = sf(f"{line} --json").json["comparisons"]
     for metric, expected in STUDY["contrasts"][design].items():
         assert column(found, metric) == pytest.approx(expected["delta"], abs=1e-6)
@@ -60,6 +61,13 @@ def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
         for risks in (warm, cold)
     )
     assert rough == pytest.approx(exact, rel=2e-3) and before != pytest.approx(exact, rel=1e-2)
+
+
+def test_horizons_taken_in_parts_give_the_same_report(sf, scored, monkeypatch):
+    line = "evaluate ours.csv --against theirs.csv --bootstrap 3 --json"
+    whole = sf(line).out
+    monkeypatch.setattr(comparison, "MOST_CELLS", 1)
+    assert sf(line).out == whole
 
 
 def test_risk_groups_equal_aalen_johansen(sf, scored):
@@ -173,3 +181,15 @@ def test_a_declared_order_is_kept(sf, data):
 )
 def test_options_that_make_no_sense_are_refused(refused, line, words):
     refused(f"evaluate m.sforest test.csv {line}", words)
+
+
+def test_a_model_with_visits_is_compared_with_one_without(sf):
+    table, usage = (ROOT / "examples" / name for name in ("subscribers.csv", "usage.csv"))
+    fit = f"fit {table} --id customer --start joined --end left --as-of 2026-06-30 --method cox"
+    sf(f"{fit} --visits {usage} --visit-time seen --penalty 0.01 -o visits.sforest")
+    sf(f"{fit} -o plain.sforest")
+    backtest = f"{table} --landmark 2026-06-30 --as-of 2026-12-31 --at 30 --json"
+    both = sf(f"evaluate visits.sforest {backtest} --visits {usage} --against plain.sforest").json
+    alone, (found,) = sf(f"evaluate plain.sforest {backtest}").json, both["comparisons"]
+    assert column(found["theirs"], "auc") == pytest.approx(column(alone, "auc"))
+    assert column(found, "auc")[0] > 0.05

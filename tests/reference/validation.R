@@ -42,11 +42,13 @@ smooth <- function(k, design) {
     weights = coxph(Surv(time, event) ~ a + b, s, weights = weight),
     entry = coxph(Surv(entry, time, event) ~ a + b, s),
     competing = coxph(Surv(fgstart, fgstop, fgstatus) ~ a + b, weights = fgwt, model = TRUE,
-                      finegray(Surv(time, factor(cause)) ~ a + b, s, etype = "1")))
+                      finegray(Surv(time, factor(cause)) ~ a + b, s, etype = "1")),
+    competing_entry = coxph(Surv(fgstart, fgstop, fgstatus) ~ a + b, weights = fgwt, model = TRUE,
+      finegray(Surv(entry, time, factor(cause)) ~ a + b, s, etype = "1", id = id)))
   gap <- abs(1 - c(summary(survfit(fit, s, se.fit = FALSE), times = at[k])$surv) - ours[, k])
   c(ici = weighted.mean(gap, w), e50 = median(rep(gap, w)), e90 = unname(quantile(rep(gap, w), 0.9)))
 }
-designs <- c("plain", "weights", "entry", "competing")
+designs <- c("plain", "weights", "entry", "competing", "competing_entry")
 out$smooth <- sapply(designs, simplify = FALSE,
                      function(design) as.data.frame(t(sapply(1:2, smooth, design))))
 

@@ -138,6 +138,7 @@ def _net_benefit(evaluation: Evaluation, number: int, axes: Any) -> None:
     axes.axhline(0, color="black", linewidth=0.8, label="Treat none")
     axes.set(xlim=(0, min(1.2 * reach, 1)), ylim=(-0.1 * top, 1.1 * top))
     axes.set(xlabel="Risk threshold", ylabel="Net benefit")
+    axes.locator_params("x", nbins=6)
     axes.set_title(f"Decision curve at {_when(evaluation, ours)}")
     axes.legend(loc="upper right")
 
@@ -163,7 +164,7 @@ def _risk_groups(evaluation: Evaluation, number: int, axes: Any) -> None:
     axes.set(xticks=ticks, xlim=(0, 1.02 * at.time), ylim=(0, None))
     axes.set(xlabel=time_axis(evaluation.time_unit), ylabel=f"Observed risk ({estimator})")
     axes.set_title(f"By predicted risk at {_when(evaluation, at)}")
-    axes.legend(loc="upper left", reverse=True)
+    axes.legend(loc="upper left")
 
 
 def _shade(share: float) -> Any:
