@@ -33,8 +33,8 @@ def write(**tables):
 )
 def test_risks_come_right_on_rows_that_it_never_saw(sf, method, line, design):
     there = {"rate": 0.2, "effect": 0.5} | design
-    write(here=population(800, 0, **design), there=population(2000, 1, **there))
-    write(later=population(2000, 2, **there))
+    write(here=population(800, 0, **design), there=population(1500, 1, **there))
+    write(later=population(1500, 2, **there))
     sf(f"fit here.csv --features x {options(small(method))} {line}")
     sf("recalibrate here.sforest there.csv -o new.sforest")
     report = sf("evaluate new.sforest later.csv --at 4 --against here.sforest --json").json

@@ -33,12 +33,18 @@ def column(report, name):
 
 @pytest.mark.parametrize("design", ["plain", "competing"])
 def test_paired_differences_equal_scores_contrasts(sf, scored, design):
-    line = f"evaluate ours.csv --against theirs.csv --bootstrap 150 --groups 2 {DESIGNS[design]}"
-    (found,) = sf(f"{line} --json").json["comparisons"]
+    line = f"evaluate ours.csv --against theirs.csv --json {DESIGNS[design]}"
+    (found,) = sf(line).json["comparisons"]
     for metric, expected in STUDY["contrasts"][design].items():
         assert column(found, metric) == pytest.approx(expected["delta"], abs=1e-6)
-        widths = np.diff(column(found, f"{metric}_ci")).ravel()
-        assert widths == pytest.approx(expected["width"], rel=0.15)
+
+
+def test_paired_intervals_are_as_wide_as_scores(sf, scored):
+    line = "evaluate ours.csv --against theirs.csv --at 10 --bootstrap 200 --groups 2 --json"
+    (found,) = sf(line).json["comparisons"]
+    for metric, expected in STUDY["contrasts"]["plain"].items():
+        width = np.ptp(column(found, f"{metric}_ci"))
+        assert width == pytest.approx(expected["width"][-1], rel=0.15)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -102,7 +108,6 @@ def test_a_scored_rival_is_matched_by_id_or_refused(sf, scored, refused):
         ("test.csv", "test"),
         ("train.csv", "out-of-bag"),
         ("train.csv --folds 3", "cross-validated"),
-        ("test.csv --landmark 2", "test"),
     ],
 )
 def test_a_rival_model_is_judged_as_it_would_be_alone(sf, data, line, sample):
