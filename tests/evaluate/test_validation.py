@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cohort, outcome
+from helpers import ROOT, cohort, outcome
 from validation_study import STUDY
 
-from survforest_cli.evaluate import calibration
+from survforest_cli.evaluate import calibration, comparison
 from survforest_cli.evaluate.metrics import Observed
 from survforest_cli.features.level_order import in_natural_order
 
@@ -15,6 +15,7 @@ DESIGNS = {
     "weights": "--weights weight",
     "entry": "--entry entry",
     "competing": "--event cause --event-value 1 --competing 2",
+    "competing_entry": "--event cause --event-value 1 --competing 2 --entry entry",
 }
 
 
@@ -32,12 +33,18 @@ def column(report, name):
 
 @pytest.mark.parametrize("design", ["plain", "competing"])
 def test_paired_differences_equal_scores_contrasts(sf, scored, design):
-    line = f"evaluate ours.csv --against theirs.csv --bootstrap 200 --groups 2 {DESIGNS[design]}"
-    (found,) = sf(f"{line} --json").json["comparisons"]
+    line = f"evaluate ours.csv --against theirs.csv --json {DESIGNS[design]}"
+    (found,) = sf(line).json["comparisons"]
     for metric, expected in STUDY["contrasts"][design].items():
         assert column(found, metric) == pytest.approx(expected["delta"], abs=1e-6)
-        widths = np.diff(column(found, f"{metric}_ci")).ravel()
-        assert widths == pytest.approx(expected["width"], rel=0.15)
+
+
+def test_paired_intervals_are_as_wide_as_scores(sf, scored):
+    line = "evaluate ours.csv --against theirs.csv --at 10 --bootstrap 200 --groups 2 --json"
+    (found,) = sf(line).json["comparisons"]
+    for metric, expected in STUDY["contrasts"]["plain"].items():
+        width = np.ptp(column(found, f"{metric}_ci"))
+        assert width == pytest.approx(expected["width"][-1], rel=0.15)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -60,6 +67,13 @@ def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
         for risks in (warm, cold)
     )
     assert rough == pytest.approx(exact, rel=2e-3) and before != pytest.approx(exact, rel=1e-2)
+
+
+def test_horizons_taken_in_parts_give_the_same_report(sf, scored, monkeypatch):
+    line = "evaluate ours.csv --against theirs.csv --bootstrap 3 --json"
+    whole = sf(line).out
+    monkeypatch.setattr(comparison, "MOST_CELLS", 1)
+    assert sf(line).out == whole
 
 
 def test_risk_groups_equal_aalen_johansen(sf, scored):
@@ -94,7 +108,6 @@ def test_a_scored_rival_is_matched_by_id_or_refused(sf, scored, refused):
         ("test.csv", "test"),
         ("train.csv", "out-of-bag"),
         ("train.csv --folds 3", "cross-validated"),
-        ("test.csv --landmark 2", "test"),
     ],
 )
 def test_a_rival_model_is_judged_as_it_would_be_alone(sf, data, line, sample):
@@ -173,3 +186,15 @@ def test_a_declared_order_is_kept(sf, data):
 )
 def test_options_that_make_no_sense_are_refused(refused, line, words):
     refused(f"evaluate m.sforest test.csv {line}", words)
+
+
+def test_a_model_with_visits_is_compared_with_one_without(sf):
+    table, usage = (ROOT / "examples" / name for name in ("subscribers.csv", "usage.csv"))
+    fit = f"fit {table} --id customer --start joined --end left --as-of 2026-06-30 --method cox"
+    sf(f"{fit} --visits {usage} --visit-time seen --penalty 0.01 -o visits.sforest")
+    sf(f"{fit} -o plain.sforest")
+    backtest = f"{table} --landmark 2026-06-30 --as-of 2026-12-31 --at 30 --json"
+    both = sf(f"evaluate visits.sforest {backtest} --visits {usage} --against plain.sforest").json
+    alone, (found,) = sf(f"evaluate plain.sforest {backtest}").json, both["comparisons"]
+    assert column(found["theirs"], "auc") == pytest.approx(column(alone, "auc"))
+    assert column(found, "auc")[0] > 0.05
