@@ -61,7 +61,7 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
             raise InputError(f"--strict refuses this input: {findings}.")
         if monitoring.max_drift is not None:
             counts.refuse_drift(scorer.model, monitoring.max_drift)
-        out.draw(lambda: curves_figure(scorer.curves(first)))
+        out.draw(lambda: curves_figure(scorer.curves(first), scorer.model.roles.time_unit))
     messages.stop_progress()
     counts.announce(scorer.model, scorer.moments.conditional)
     if formulas:

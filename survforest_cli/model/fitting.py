@@ -7,6 +7,7 @@ import numpy as np
 from survforest_cli.errors import InputError
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import fit_encoding
+from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import EVENT, Array, Sample
 from survforest_cli.methods.interface import Result, TrainingData
@@ -76,4 +77,5 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         tuned=result.tuned,
         why_none_held_out=result.why_none_held_out,
         remarks=remarks,
+        profile=profile(study.features, study.cohort.values),
     )

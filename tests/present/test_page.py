@@ -54,6 +54,7 @@ def test_the_page_is_whole_and_keeps_text_as_text(sf):
     at, missing = report["horizons"][0], frame.noise.isna().sum()
     for text in (
         f"{NAME}: median (quartiles)|{frame.age.median():.4g} (",
+        f")|{cohort(200).age.median():.4g} (",  # the training data's
         f"|{LEVEL}|",
         f"missing|{missing} ({missing / 200:.1%})",
         "AUC at 6 months is {:.3f} ({:.3f}, {:.3f})".format(at["auc"], *at["auc_ci"]),

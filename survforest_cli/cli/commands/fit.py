@@ -79,7 +79,7 @@ def fit(
             pyarrow.default_memory_pool().release_unused()
             model = fit_and_measure(study, settings, workers)
             save(model, file, workers)
-    give_summary(model, Output(json=output.json))
+    give_summary(model, Output(json=output.json), brief=True)
     log.info(f"Saved {path}")
 
 

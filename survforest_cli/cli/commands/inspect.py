@@ -25,10 +25,11 @@ def inspect(model: ModelPath, *, output: Output, running: Running) -> None:
         give_summary(load(model, workers), output)
 
 
-def give_summary(model: "Model", output: Output) -> None:
+def give_summary(model: "Model", output: Output, brief: bool = False) -> None:
     """Deliver a model's summary, for this command and for `fit`."""
     from survforest_cli.cli.output import destination
     from survforest_cli.present.summary import show_summary, summary_document, summary_table
 
     with destination(output) as out:
-        out.deliver(summary_table(model), summary_document(model), lambda: show_summary(model))
+        table, document = summary_table(model), summary_document(model)
+        out.deliver(table, document, lambda: show_summary(model, brief))

@@ -16,7 +16,7 @@ from survforest_cli.methods.boosting.blending import balance, blend
 from survforest_cli.methods.boosting.fitted import Boosted, TreeSums
 from survforest_cli.methods.boosting.folds import Problem, grow_boosters
 from survforest_cli.methods.boosting.periods import Periods, choose_knots
-from survforest_cli.methods.boosting.stumps import rare_flags, spikes, stumps
+from survforest_cli.methods.boosting.stumps import far_tails, rare_flags, spikes, stumps
 from survforest_cli.methods.curves import CurvesAt
 from survforest_cli.methods.interface import Fitted, Result, read_in_blocks
 from survforest_cli.methods.trees import count_of, first_trees, join
@@ -129,7 +129,8 @@ def _finished(problem: Problem, cause: int, correction: Correction) -> Correctio
     power, shift, folds, helps, logs = correction
     extra = balance(periods.exposure(sample.take(spread_rows(sample)), cause, logs), periods.count)
     shift, logs = shift + extra, logs + extra
-    if effects := [*rare_flags(sample, periods, cause), *spikes(sample, periods, cause)]:
+    searches = rare_flags, far_tails, spikes
+    if effects := [effect for search in searches for effect in search(sample, periods, cause)]:
         whole = _held_out(problem, folds, np.arange(sample.step.size)) + shift
         whole += power * problem.forest[cause] if power else 0
         added = stumps(effects, periods.exposure(sample, cause, whole), periods.count)

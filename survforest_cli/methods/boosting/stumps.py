@@ -1,10 +1,11 @@
-"""Finish the effects of rare flags, and of spikes such as one plan's renewal month.
+"""Finish the effects of rare flags, of far tails, and of spikes such as a renewal month.
 
 Stopping early and blending both suit the bulk of the rows and periods, and so leave a strong effect
 on a few of them half fitted. Where such an effect is beyond doubt, one stump takes it the rest of
 the way.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from survforest_cli.methods.boosting.periods import Periods
 RARE = 0.02  # of the rows
 CERTAIN, UNFINISHED = 25.0, 3.0  # chi-squares: against the whole sample, and against the model
 PRIOR_EVENTS = 0.5
-SPIKE = 3.0  # times the hazard of the periods on either side
+SPIKE = 3.0  # times the hazard of the periods on either side, or of the rows just short of a tail
+BAND = 16  # the codes that are just short: half a standard deviation
 
 
 class Effect(NamedTuple):
@@ -34,15 +36,39 @@ class Effect(NamedTuple):
 def rare_flags(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
     """The columns that nearly always have one extreme code, and matter when they do not."""
     x = sample.x[:, : sample.columns]
-    passed = periods.passed(np.arange(sample.steps + 1)) @ periods.hazard[cause]
-    observed = sample.weight * (sample.status == cause + 1)
-    expected = sample.weight * (passed[sample.step] - passed[sample.entry])
+    observed, expected = _events(sample, periods, cause)
     for right, usual in ((True, x.min(0)), (False, x.max(0))):
         counts = np.count_nonzero(x != usual, axis=0)
         for column in np.flatnonzero((counts > 0) & (counts <= RARE * len(x))).tolist():
             rows, cut = np.flatnonzero(x[:, column] != usual[column]), int(usual[column])
             if _deviance(observed[rows].sum(), expected[rows].sum()) > CERTAIN:
                 yield Effect(column, cut - (not right), right, rows, range(periods.count))
+
+
+def far_tails(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
+    """The ends of columns, where a few rows fail far more than those just short of them."""
+    by_row, most = _events(sample, periods, cause), RARE * sample.step.size
+    for column, sign in (
+        itertools.product(range(sample.columns), (1, -1)) if most > 2 * CERTAIN else ()
+    ):
+        depth = 127 - sign * sample.x[:, column].astype(np.intp)  # in codes, from this end
+        rows, *sums = (np.cumsum(np.bincount(depth, own, 256 + BAND)) for own in (None, *by_row))
+        (observed, expected), nearby = np.array(sums)[:, :256], np.array(sums)[:, BAND:]
+        usual = (
+            expected * (nearby[0] - observed + PRIOR_EVENTS) / (nearby[1] - expected + PRIOR_EVENTS)
+        )
+        found = np.flatnonzero((observed > SPIKE * usual + CERTAIN) & (rows[:256] <= most))
+        if found.size:
+            end = max(found.tolist(), key=lambda at: _deviance(observed[at], usual[at]))
+            cut, own = sign * (127 - end) - (sign > 0), np.flatnonzero(depth <= end)
+            yield Effect(column, cut, sign > 0, own, range(periods.count))
+
+
+def _events(sample: Sample, periods: Periods, cause: int) -> tuple[Array, Array]:
+    """By row: those observed, and those expected at the whole sample's hazard."""
+    passed = periods.passed(np.arange(sample.steps + 1)) @ periods.hazard[cause]
+    expected = sample.weight * (passed[sample.step] - passed[sample.entry])
+    return sample.weight * (sample.status == cause + 1), expected
 
 
 def spikes(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
