@@ -1,16 +1,25 @@
 """The Python API gives the commands' results, and works in scikit-learn."""
 
+import doctest
+import inspect
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import cohort, noise
+from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli import InputError, SurvivalForest, evaluate_scored, load
+from survforest_cli.api import estimator, results
+from survforest_cli.cli.app import command_line
+from survforest_cli.errors import log
 
 
 def split(frame):
@@ -70,7 +79,14 @@ def test_mistakes_are_explained():
     x, y = split(frame := cohort(50))
     for mistake, words in (
         (lambda: SurvivalForest(tres=5), "no parameter 'tres'"),
-        (lambda: SurvivalForest(trees=2.5).fit(x, y), "--trees"),
+        (lambda: SurvivalForest(trees=2.5).fit(x, y), "^trees must"),
+        (lambda: SurvivalForest(random_state=1), "Ours is seed"),
+        (lambda: SurvivalForest().set_params(n_estimators=9), "Ours is trees"),
+        (lambda: SurvivalForest().fit(x, y, sample_weight=1), "Ours is weights"),
+        (lambda: SurvivalForest(method="cox", min_leaf=3).fit(x, y), "min_leaf .* method='cox'"),
+        (lambda: SurvivalForest(method="cox", tune=False).fit(x, y), "tune=False does not"),
+        (lambda: SurvivalForest().fit(x, frame.time), "add no_censoring=True"),
+        (lambda: SurvivalForest().fit("train.csv"), "read the file"),
         (lambda: SurvivalForest().predict(x), "not fitted"),
         (lambda: SurvivalForest().fit(x, y[:9]), "numbers of rows"),
         (lambda: SurvivalForest().fit(x, frame[["time", "event", "id"]]), "no role"),
@@ -85,5 +101,88 @@ def test_arrays_may_be_sparse_but_must_have_the_right_width():
     model = SurvivalForest(trees=10).fit(x, y)
     from_sparse = SurvivalForest(trees=10).fit(sparse.csr_matrix(x), y)
     assert from_sparse.predict(sparse.csr_array(x)).equals(model.predict(x))
-    with pytest.raises(InputError, match="4 columns"):
+    with pytest.raises(InputError, match="4 features"):
         model.predict(np.c_[x, x[:, 0]])
+
+
+def quick(**params):
+    return SurvivalForest(trees=10, tune=False, **params)
+
+
+def test_the_docstrings_examples_are_true(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train, test = (cohort(300, seed).drop(columns="id") for seed in (0, 1))
+    names = {"train": train, "test": test, "forest": quick().fit(train)}
+    for module in (estimator, results):
+        done = doctest.testmod(module, extraglobs=names)
+        assert done.attempted and not done.failed
+    methods = inspect.getmembers(SurvivalForest, inspect.isfunction)
+    assert [
+        name for name, method in methods if name[0] != "_" and ">>>" not in method.__doc__
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "function"),
+    [
+        ("fit", SurvivalForest),
+        ("predict", SurvivalForest.predict),
+        ("evaluate", SurvivalForest.evaluate),
+        ("importance", SurvivalForest.importance),
+        ("pdp", SurvivalForest.partial_dependence),
+    ],
+)
+def test_a_signature_has_its_commands_options(command, function):
+    for_files = {"Input", "Output", "Running", "Monitoring"}
+    flags = command_line([command]).commands[command].params
+    wanted = {p.name for p in flags if p.param_type_name == "option"}
+    wanted -= {p.name for p in flags if p.rich_help_panel in for_files} | {"visits"}
+    assert wanted and wanted <= inspect.signature(function).parameters.keys()
+
+
+def test_help_describes_the_keywords():
+    assert "min_leaf: The fewest rows" in SurvivalForest.__init__.__doc__
+    assert inspect.signature(SurvivalForest).parameters["seed"].default == 2019
+
+
+def test_the_outcomes_options_and_json_are_the_commands(sf, data):
+    test = cohort(200, seed=1).assign(w=[1, 3] * 100)
+    test.to_csv("test.csv", index=False)
+    found = load("m.sforest").evaluate(test, weights="w", json=True)["harrell_c"]
+    assert found == sf("evaluate m.sforest test.csv --weights w --json").json["harrell_c"]
+    assert found != load("m.sforest").score(test)
+
+
+def test_every_plot_is_a_figure(data):
+    forest = load("m.sforest")
+    for figure in (
+        forest.predict(data, plot=True),
+        forest.evaluate(data, plot=True),
+        forest.importance(data, plot=True),
+        forest.partial_dependence(data, "age", plot=True),
+        evaluate_scored(data.join(forest.predict(data, at=5).risk_5), plot=True),
+    ):
+        assert isinstance(figure, Figure) and figure.axes[0].has_data()
+
+
+@pytest.mark.parametrize("convert", [pa.table, pl.from_pandas])
+def test_arrow_and_polars_tables_give_the_same_model(convert):
+    frame = cohort(150).drop(columns="id").astype({"stage": "category"})
+    x, y = convert(frame.drop(columns=["time", "event"])), convert(frame[["time", "event"]])
+    forest = quick().fit(x, y)
+    assert forest.predict(x).equals(quick().fit(frame).predict(frame))
+    assert list(forest.feature_names_in_) == ["age", "stage", "noise", "smoker"]
+
+
+def test_indexes_that_differ_get_a_warning():
+    frame = cohort(60)
+    with pytest.warns(UserWarning, match="matched by position") as caught:
+        quick().fit(frame[["age"]], frame[["time", "event"]][::-1])
+    assert caught[0].filename == __file__
+
+
+def test_notes_name_keywords(caplog, monkeypatch):
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    frame = cohort(100)
+    quick().fit(frame.assign(copy=frame.time))
+    assert "features brings it back" in caplog.text and "--" not in caplog.text

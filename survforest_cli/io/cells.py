@@ -68,6 +68,11 @@ def is_boolean(levels: Iterable[str]) -> bool:
     return any(words <= matched for matched in MATCHED_WORDS)
 
 
+def says_yes_or_no(labels: Iterable[str]) -> bool:
+    """Whether some value labels include both a yes and a no."""
+    return {TRUTH.get(label.casefold()) for label in labels} >= {0, 1}
+
+
 def plain(table: Table, name: str) -> pa.ChunkedArray:
     """The column, decoded if it is a dictionary or has value labels."""
     column = table.column(name)
@@ -119,7 +124,7 @@ def holds_dates(table: Table, name: str) -> bool:
 def parse_numbers(table: Table, name: str) -> Parsed:
     """Read a column as numbers, noting the cells that are not. `checked` refuses those."""
     column, header = plain(table, name), table.header
-    if name in header.labels and not is_boolean(header.labels[name].values()):
+    if name in header.labels and not says_yes_or_no(header.labels[name].values()):
         column = table.column(name)  # yes and no are read by their labels, since 2 may code either
     if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
         return Parsed(np.full(len(table), np.nan), np.arange(len(table)))

@@ -60,6 +60,7 @@ class OutcomeRoles:
     )
     weights: str | None = option(None, "Sampling weights. Only their relative sizes matter.", "COL")
     censor_at: float | None = option(None, "End follow-up at this time.", "T", low=0)
+    no_censoring: bool = option(False, "Every row is an event, so there is no event column.")
     drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
     start: str | None = option(
         None, "The date at which time starts. With --end, in place of --time.", "COL", **DATES
@@ -83,6 +84,8 @@ class OutcomeRoles:
     def __post_init__(self) -> None:
         if self.visit_time and self.entry:
             raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
+        if self.no_censoring and self.event:
+            raise InputError("With --no-censoring every row is an event, so --event has no use.")
         if self.time and (self.start or self.end):
             raise InputError("Give either --time, or the dates in --start and --end.")
 

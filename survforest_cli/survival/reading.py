@@ -12,6 +12,7 @@ from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
 from survforest_cli.survival.calendar import as_of_day, read_calendar, read_ends, settle_dates
+from survforest_cli.survival.event_labels import by_label, with_codes
 from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import History, read_amounts, read_times
 from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes, from_visits, with_visits
@@ -19,6 +20,10 @@ from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 
 USUAL_NAMES = {"time": ("time", "duration"), "event": ("event", "status")}
+OTHER_REMEDIES = {
+    "time": " For dates, use --start and --end.",
+    "event": " If every row ends in the event, add --no-censoring.",
+}
 # Blank times are a pattern if one event value has this many, and this much more than its share.
 FEWEST_ALIKE, EXCESS_SHARE = 5, 0.2
 
@@ -38,6 +43,8 @@ class NoOneYet(InputError):
 def locate(header: Header, roles: OutcomeRoles) -> OutcomeRoles:
     """The roles with each column named as in this table, and time and event found if not given."""
     unnamed = [] if roles.start or roles.end else [r for r in USUAL_NAMES if not getattr(roles, r)]
+    if roles.no_censoring:
+        unnamed = [role for role in unnamed if role != "event"]
     found = {role: _usual_column(header, role) for role in unnamed}
     for role in COLUMN_ROLES:
         if (name := getattr(roles, role)) and role != "visit_time":  # which may be in --visits
@@ -55,7 +62,7 @@ def _usual_column(header: Header, role: str) -> str:
     raise InputError(
         f"{cause} of {header.source} is named {' or '.join(USUAL_NAMES[role])}.\n"
         f"Choose the {role} column with {flag(role)}, from {listing(fitting or header.names, 30)}."
-        + (" For dates, use --start and --end." if role == "time" else "")
+        + OTHER_REMEDIES[role]
     )
 
 
@@ -71,7 +78,8 @@ def read_history(data: Tables) -> History:
         roles = dataclasses.replace(
             roles, visit_time=clock or (visits or table).header.find(roles.visit_time, hint)
         )
-    rows = _read_rows(table, settle_dates(roles, table, visits))
+    rows = _read_rows(table, settle_dates(by_label(table.header, roles), table, visits))
+    rows = dataclasses.replace(rows, roles=with_codes(table.header, rows.roles))
     history = from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows)
     if roles.censor_at is not None:
         history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
@@ -114,11 +122,11 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
 
 
 def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels:
-    """The event column. With dates and no such column, every end is an event."""
+    """The event column. With no such column, every end is an event."""
     if roles.event:
         return cells.levels(table, roles.event)
     named = [name for name in table.header.names if name.casefold() in USUAL_NAMES["event"]]
-    if named and time.max() < np.inf and not roles.as_of:
+    if named and time.max() < np.inf and not (roles.as_of or roles.no_censoring):
         raise InputError(
             f"{table.header.source}: every row has an end, so each would be an event.\n"
             f"If {quoted(named[0])} says which are, name it in --event. If all are, add --as-of."

@@ -1,0 +1,298 @@
+"""`SurvivalForest`: one method for each command, and scikit-learn's protocol."""
+
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from survforest_cli.api import curves, results
+from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
+from survforest_cli.api.results import figure_of, tables_of
+from survforest_cli.errors import InputError
+from survforest_cli.evaluate.evaluation import evaluate_model
+from survforest_cli.evaluate.fit_and_measure import fit_and_measure
+from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.explain.dependence import dependence
+from survforest_cli.explain.importance import rank_features
+from survforest_cli.explain.options import DependenceOptions, ImportanceOptions
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.study import read_study
+from survforest_cli.io.atomic import replacing
+from survforest_cli.io.frames import columns_of, has_names, index_of
+from survforest_cli.io.options import Reading
+from survforest_cli.io.table import Source
+from survforest_cli.kernels.types import Array
+from survforest_cli.methods.settings import Settings
+from survforest_cli.model import storage
+from survforest_cli.model.model import Model
+from survforest_cli.options import split_list
+from survforest_cli.parallel import Workers, available_cores
+from survforest_cli.predict.batches import TableScorer
+from survforest_cli.predict.options import PredictOptions
+from survforest_cli.present.dependence import dependence_table
+from survforest_cli.present.importance import importance_table
+from survforest_cli.present.plots.dependence import dependence_figure
+from survforest_cli.present.plots.importance import importance_figure
+from survforest_cli.present.summary import summary_document
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.reading import Tables
+
+PARAMETERS = fields_of(Settings, OutcomeRoles, FeatureRoles, fields_of(Reading)["na"])
+DEFAULTS = {name: field.default for name, field in PARAMETERS.items()} | {"jobs": None}
+
+
+class SurvivalForest:
+    """A survival model. Its parameters are the options of `survforest fit`.
+
+    `X` is a pandas, polars or Arrow table, or an array. The outcome is in `X`, or is `y`: a table,
+    or scikit-survival's structured array. `visits` is a second table, of measurements over time.
+    With `plot=True`, a method returns a matplotlib Figure in place of its table.
+
+    >>> forest = SurvivalForest(time="time", event="event", trees=20).fit(train)
+    """
+
+    @takes(*PARAMETERS.values())
+    def __init__(self, *, jobs: int | None = None, **options: Any) -> None:
+        """Keep the parameters, which `fit` checks. `jobs` is threads; None is one a core.
+
+        >>> rsf = SurvivalForest(method="rsf", trees=100, exclude=["noise"])
+        """
+        vars(self).update(DEFAULTS | options, jobs=jobs)
+
+    @takes()
+    def fit(self, X: Any, y: Any = None, visits: Any = None) -> Self:
+        """Fit the model, as `survforest fit` does, and return it.
+
+        >>> cox = SurvivalForest(method="cox").fit(train[["age"]], train[["time", "event"]])
+        """
+        params, names = self.get_params(), list(columns_of(X))
+        data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
+        data = data._replace(table=data.table.with_na(split_list(params["na"])))
+        study = read_study(data, gather(FeatureRoles, params), self._workers())
+        self.model_ = fit_and_measure(study, gather(Settings, params), self._workers())
+        self._remember_columns(names, has_names(X))
+        return self
+
+    @takes(PredictOptions)
+    def predict(self, X: Any, visits: Any = None, *, plot: bool = False, **options: Any) -> Any:
+        """A DataFrame on X's index. With no options, a Series of scores, as scorers expect.
+
+        The plot has the curves of the first rows.
+
+        >>> list(forest.predict(test, at=[3, 8]))
+        ['risk_3', 'risk_8']
+        """
+        data = self._tables(X, None, visits, {})
+        scorer = self._scorer(data, options if options or plot else {"type": "score"})
+        result = results.predictions(scorer, index_of(X, len(data.table)), plot)
+        return result if options or plot else result["score"]
+
+    @takes(PredictOptions)
+    def monitor(self, X: Any, visits: Any = None, **options: Any) -> dict[str, Any]:
+        """What `survforest predict --summary` saves: counts of surprising values, and the drift.
+
+        >>> forest.monitor(test)["unseen_levels"]
+        0
+        """
+        scorer = self._scorer(self._tables(X, None, visits, {}), options, watch_drift=True)
+        results.score_all(scorer)
+        return scorer.counts.document(scorer.model)
+
+    @takes(EvaluateOptions, OutcomeRoles)
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        visits: Any = None,
+        *,
+        plot: bool = False,
+        json: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The table of `survforest evaluate`, or its `json` document; out of bag on training data.
+
+        >>> metrics = forest.evaluate(test, at=5)
+        """
+        data, asked = self._tables(X, y, visits, options), gather(EvaluateOptions, options)
+        return results.report(
+            evaluate_model(self._model(), data, asked, self._workers()), plot, json
+        )
+
+    @takes(ImportanceOptions, OutcomeRoles)
+    def importance(
+        self, X: Any, y: Any = None, visits: Any = None, *, plot: bool = False, **options: Any
+    ) -> Any:
+        """The table of `survforest importance`; out of bag on the training data.
+
+        >>> forest.importance(train).feature[0]
+        'age'
+        """
+        data, asked = self._tables(X, y, visits, options), gather(ImportanceOptions, options)
+        found = rank_features(self._model(), data, asked, self._workers())
+        if plot:
+            return figure_of(lambda: importance_figure(found))
+        return importance_table(found).to_pandas()
+
+    @takes(DependenceOptions)
+    def partial_dependence(
+        self, X: Any, feature: Any, visits: Any = None, *, plot: bool = False, **options: Any
+    ) -> Any:
+        """The table of `survforest pdp`, for one feature or a list of them.
+
+        >>> figure = forest.partial_dependence(test, "age", at=5, plot=True)
+        """
+        options["feature"] = [feature] if isinstance(feature, str) else feature
+        data, asked = self._tables(X, None, visits, {}), gather(DependenceOptions, options)
+        found = dependence(self._model(), data, asked, self._workers())
+        if plot:
+            return figure_of(lambda: dependence_figure(found))
+        return dependence_table(found, asked.ice).to_pandas()
+
+    def summary(self) -> dict[str, Any]:
+        """What `survforest inspect --json` prints.
+
+        >>> forest.summary()["method"]
+        'oblique'
+        """
+        return summary_document(self._model())
+
+    def save(self, path: str | Path) -> None:
+        """Write the model file that the commands read.
+
+        >>> forest.save("trial.sforest")
+        """
+        with replacing(path) as file:
+            storage.save(self._model(), file, self._workers())
+
+    # scikit-survival's protocol
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> Array:
+        """One step function for each row, or an array of their values at `unique_times_`.
+
+        >>> survival_at_5 = [curve(5) for curve in forest.predict_survival_function(test)]
+        """
+        return curves.predict(self.predict, X, "survival", self._times(), return_array)
+
+    def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> Array:
+        """As `predict_survival_function`, for the cumulative hazard.
+
+        >>> hazards = forest.predict_cumulative_hazard_function(test, return_array=True)
+        """
+        return curves.predict(self.predict, X, "cumhaz", self._times(), return_array)
+
+    # scikit-learn's protocol
+
+    @takes()
+    def score(self, X: Any, y: Any = None, visits: Any = None) -> float:
+        """Harrell's C; out of bag on the training data.
+
+        >>> forest.score(test) > 0.5
+        True
+        """
+        metrics = self.evaluate(X, y, visits)
+        return float(metrics.value[metrics.metric == "harrell_c"].iloc[0])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Every parameter, by name.
+
+        >>> SurvivalForest(trees=50).get_params()["trees"]
+        50
+        """
+        return {name: getattr(self, name) for name in DEFAULTS}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters, for the next fit.
+
+        >>> SurvivalForest().set_params(method="cox")
+        SurvivalForest(method='cox')
+        """
+        refuse_unknown("SurvivalForest", params, DEFAULTS)
+        vars(self).update(params)
+        return self
+
+    @property
+    def feature_importances_(self) -> NoReturn:
+        """Not available. RFE would hide the reason if this raised an AttributeError."""
+        failure = NotImplementedError if hasattr(self, "model_") else AttributeError
+        raise failure(
+            "SurvivalForest measures importance on data, so it has no feature_importances_ for "
+            "RFE. Call importance(X, y), or use SequentialFeatureSelector."
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
+
+        # As a regressor of the score, it suits PartialDependenceDisplay.
+        inputs = InputTags(allow_nan=True, categorical=True, string=True, sparse=True)
+        target = TargetTags(required=False, positive_only=True)
+        return Tags("regressor", target, regressor_tags=RegressorTags(), input_tags=inputs)
+
+    def __repr__(self) -> str:
+        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v is not DEFAULTS[k])
+        return f"SurvivalForest({', '.join(changed)})"
+
+    def _remember_columns(self, names: list[str], named: bool) -> None:
+        self.n_features_in_, self.unique_times_ = len(names), self._times()
+        vars(self).pop("feature_names_in_", None)
+        if named:
+            self.feature_names_in_ = np.array(names, object)
+
+    def _times(self) -> Array:
+        return curves.times_of(self._model().grid)
+
+    def _workers(self) -> Workers:
+        jobs = self.get_params()["jobs"]
+        return Workers(jobs if jobs and jobs > 0 else available_cores())
+
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise InputError("This SurvivalForest is not fitted yet. Call fit first.")
+        return self.model_
+
+    def _tables(self, X: Any, y: Any, visits: Any, options: dict[str, Any]) -> Tables:
+        """New data for the model. The outcome's options that are not given are the model's."""
+        own = self._model().roles
+        # An array's columns are known only by their places, so it must have just as many.
+        if not has_names(X) and (width := len(columns_of(X))) != self.n_features_in_:
+            raise InputError(
+                f"X has {width} features, but SurvivalForest is expecting {self.n_features_in_} "
+                "features as input."
+            )
+        known: dict[str, Any] = {
+            "time": own.time,
+            "event": own.event,
+        }
+        known |= {"no_censoring": own.no_censoring and not has_names(y)}
+        return tables_of(
+            X, y, visits, gather(OutcomeRoles, options if y is None else known | options)
+        )
+
+    def _scorer(
+        self, data: Tables, options: dict[str, Any], watch_drift: bool = False
+    ) -> TableScorer:
+        source, asked = (
+            Source(data.table.header, data.table.pieces),
+            gather(PredictOptions, options),
+        )
+        return TableScorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
+
+
+def load(path: str | Path) -> SurvivalForest:
+    """Open a model saved by `save` or by `survforest fit`.
+
+    >>> forest.save("trial.sforest")
+    >>> load("trial.sforest").predict(test).equals(forest.predict(test))
+    True
+    """
+    return from_model(storage.load(path, Workers()))
+
+
+def from_model(model: Model) -> SurvivalForest:
+    """A fitted SurvivalForest round a model. Its input columns are the model's features."""
+    params: dict[str, Any] = vars(model.asked) | vars(model.roles) | {"na": model.na}
+    forest = SurvivalForest(**{k: value for k, value in params.items() if value != DEFAULTS[k]})
+    forest.model_, names = model, [feature.name for feature in model.encoding.features]
+    places = [f"x{place}" for place in range(model.training.table_columns or len(names))]
+    by_place = set(names) <= set(places)  # it was fitted to an array
+    forest._remember_columns(places if by_place else names, not by_place)
+    return forest

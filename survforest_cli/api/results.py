@@ -1,0 +1,89 @@
+"""Run a command's work on tables in memory, and give its result as a DataFrame or a figure."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survforest_cli.api.keywords import gather, takes
+from survforest_cli.errors import InputError, listing
+from survforest_cli.evaluate import evaluation
+from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.io.frames import as_table, outcome_columns, warn_if_unaligned
+from survforest_cli.parallel import Workers
+from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.present.evaluation import evaluation_document, evaluation_table
+from survforest_cli.present.plots import STYLE
+from survforest_cli.present.plots.accuracy import accuracy_figure
+from survforest_cli.present.plots.curves import curves_figure
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.reading import Tables, locate
+
+PLOTTED_ROWS = 12
+
+
+def tables_of(X: Any, y: Any, visits: Any, roles: OutcomeRoles, training: bool = False) -> Tables:
+    """The user's data as the commands would have read it, with the columns of y joined to X."""
+    second = None if visits is None else as_table(visits, source="the visits")
+    if y is None:
+        return Tables(as_table(X), roles, second)
+    warn_if_unaligned(X, y)
+    columns, time, event = outcome_columns(y, roles.time, roles.event, roles.no_censoring)
+    roles = dataclasses.replace(roles, time=time, event=event)
+    table = as_table(X, columns)
+    # Any other column of y would otherwise become a feature.
+    if training and (spare := columns.keys() - set(locate(table.header, roles).columns)):
+        raise InputError(f"y has columns with no role in the outcome: {listing(sorted(spare))}.")
+    return Tables(table, roles, second)
+
+
+def figure_of(draw: Callable[[], Any]) -> Any:
+    """A matplotlib Figure, in the style of the commands' plots."""
+    try:
+        import matplotlib
+    except ModuleNotFoundError:
+        raise InputError("A plot needs matplotlib. Run: pip install matplotlib") from None
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        return draw()
+
+
+def score_all(scorer: TableScorer) -> list[Batch]:
+    """Score every row, and log the run's counts."""
+    batches = [batch for batch, _ in scorer.batches(lambda _: None)]
+    scorer.counts.announce(scorer.model, scorer.moments.conditional)
+    return batches
+
+
+def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
+    """A DataFrame on the `index` of the rows that were scored, or the first rows' curves."""
+    batches = score_all(scorer)
+    if plot:
+        first = batches[0].source.take(slice(PLOTTED_ROWS))
+        return figure_of(lambda: curves_figure(scorer.curves(first)))
+    frame = pa.concat_tables(batch.result for batch in batches).to_pandas()
+    rows = np.concatenate([batch.source.positions for batch in batches]) - 1
+    frame.index = index[rows].repeat(len(frame) // max(rows.size, 1))
+    return frame
+
+
+def report(result: evaluation.Evaluation, plot: bool, json: bool) -> Any:
+    """An evaluation as its figure, its JSON document or its table."""
+    if plot:
+        return figure_of(lambda: accuracy_figure(result, result.over_time()))
+    return evaluation_document(result) if json else evaluation_table(result).to_pandas()
+
+
+@takes(EvaluateOptions, OutcomeRoles)
+def evaluate_scored(scored: Any, *, plot: bool = False, json: bool = False, **options: Any) -> Any:
+    """Judge a table with the outcome and risk_T or survival_T columns, from any tool.
+
+    The result is as that of `SurvivalForest.evaluate`.
+
+    >>> metrics = evaluate_scored(test.join(forest.predict(test, at=5)))
+    """
+    data = Tables(as_table(scored), gather(OutcomeRoles, options))
+    result = evaluation.evaluate_scored(data, gather(EvaluateOptions, options), Workers())
+    return report(result, plot, json)
