@@ -90,7 +90,8 @@ def test_whole_weights_equal_repeated_rows(r):
     repeated = r | {"data": r["data"].loc[r["data"].index.repeat(r["data"].weight)]}
     repeated["risk"] = np.repeat(r["risk"], r["data"].weight, axis=0)
     weighted, plain = scored(r, weights="weight"), scored(repeated)
-    same = ~weighted.metric.isin(["rows", "events", "at_risk"])
+    # Efron's treatment of ties counts rows, so the smooth curve differs a little, as in R.
+    same = ~weighted.metric.isin(["rows", "events", "at_risk", "ici", "e50", "e90"])
     assert weighted.value[same].tolist() == pytest.approx(plain.value[same].tolist(), abs=1e-6)
 
 
@@ -195,6 +196,7 @@ def test_a_subgroup_is_evaluated_as_if_alone(sf):
 
 
 def test_bad_predictions_are_refused(sf, refused):
-    for risk, words in (([0.1, 37], "not a probability"), ([0.1, None], "missing")):
+    for risk, words in (([0.1, 37], "not a probability"), ([0.1, "high"], "not a number")):
         pd.DataFrame({"time": [1, 2], "event": 1, "risk_1": risk}).to_csv("s.csv", index=False)
         refused("evaluate s.csv", "row 3", "risk_1", words)
+    assert evaluate(sf, time=[1, 2, 3], event=1, risk_1=[0.3, None, 0.1])["rows"] == 2
