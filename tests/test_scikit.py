@@ -63,11 +63,16 @@ def test_permutation_importance_needs_new_rows(forest):
         permutation_importance(forest, *xy(0), n_repeats=1, random_state=0)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")  # scikit-learn only warns if scoring fails
 def test_rfe_points_to_a_selector_that_works():
     with pytest.raises(NotImplementedError, match="SequentialFeatureSelector"):
         RFE(quick(), n_features_to_select=1).fit(*xy(0))
-    selector = SequentialFeatureSelector(quick(), n_features_to_select=1, cv=2).fit(*xy(0))
-    assert list(selector.get_feature_names_out()) == ["age"]
+    x, y = xy(0)
+    selector = SequentialFeatureSelector(
+        quick(), n_features_to_select=2, direction="backward", cv=2
+    )
+    selector.fit(x.assign(other=xy(1)[0].age), y)
+    assert "age" in selector.get_feature_names_out()
 
 
 def test_partial_dependence_is_of_the_score(forest):
