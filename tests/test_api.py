@@ -136,7 +136,7 @@ def test_a_signature_has_its_commands_options(command, function):
     for_files = {"Input", "Output", "Running", "Monitoring"}
     flags = command_line([command]).commands[command].params
     wanted = {p.name for p in flags if p.param_type_name == "option"}
-    wanted -= {p.name for p in flags if p.rich_help_panel in for_files} | {"visits"}
+    wanted -= {p.name for p in flags if p.rich_help_panel in for_files} | {"visits", "against"}
     assert wanted and wanted <= inspect.signature(function).parameters.keys()
 
 

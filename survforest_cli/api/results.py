@@ -72,7 +72,7 @@ def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
 def report(result: evaluation.Evaluation, plot: bool, json: bool) -> Any:
     """An evaluation as its figure, its JSON document or its table."""
     if plot:
-        return figure_of(lambda: accuracy_figure(result, result.over_time()))
+        return figure_of(lambda: accuracy_figure(result))
     return evaluation_document(result) if json else evaluation_table(result).to_pandas()
 
 
