@@ -12,6 +12,7 @@ from survforest_cli.api.keywords import gather, takes
 from survforest_cli.errors import InputError, listing
 from survforest_cli.evaluate import evaluation
 from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.evaluate.result import Evaluation
 from survforest_cli.io.frames import as_table, outcome_columns, warn_if_unaligned
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
@@ -69,7 +70,7 @@ def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
     return frame
 
 
-def report(result: evaluation.Evaluation, plot: bool, json: bool) -> Any:
+def report(result: Evaluation, plot: bool, json: bool) -> Any:
     """An evaluation as its figure, its JSON document or its table."""
     if plot:
         return figure_of(lambda: accuracy_figure(result))
