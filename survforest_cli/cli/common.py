@@ -21,7 +21,7 @@ from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 if TYPE_CHECKING:
     from survforest_cli.survival.reading import Tables
 
-TABLE_HELP = "A CSV, TSV or Parquet file, or a folder of Parquet parts; - is standard input."
+TABLE_HELP = "A CSV, Parquet, Stata, SAS, SPSS or Excel table; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
 

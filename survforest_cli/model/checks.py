@@ -17,7 +17,10 @@ def check_model(model: Model) -> None:
     _check_encoding(model.encoding)
     _check_grid(model.grid)
     roles, plan, normal = model.roles, model.landmarking, model.normal
-    require((roles.time and roles.event) or (roles.start and roles.end), "outcome")
+    require(
+        (roles.time and (roles.event or roles.no_censoring)) or (roles.start and roles.end),
+        "outcome",
+    )
     require(
         not plan or (plan.spacing > 0 and within(np.array([*vars(plan).values()]), 0)), "landmarks"
     )

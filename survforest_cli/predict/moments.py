@@ -13,6 +13,7 @@ from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import MomentOptions
 from survforest_cli.survival.calendar import Calendar, as_of_day, read_calendar, read_ends
+from survforest_cli.survival.event_labels import by_label
 from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import read_times
 from survforest_cli.survival.landmarks import CLOCKS
@@ -110,6 +111,7 @@ class Moments:
         if table.header.lookup(roles.end or ""):
             ended = read_ends(table, roles, calendar) <= day
         if name := table.header.lookup(roles.event or ""):
+            roles = by_label(table.header, roles)
             # The end of a censored row only says when it was last seen.
             ended &= ~missing_events(cells.levels(table, name), roles)
             rows = table.take(np.flatnonzero(ended))

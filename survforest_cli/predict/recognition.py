@@ -79,6 +79,8 @@ def _roles(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles:
     for options, replaced in (
         (given.event_value, {"competing": (), "censor_value": ()}),
         (given.entry or given.visit_time, {"entry": None, "visit_time": None}),
+        (given.event, {"no_censoring": False}),
+        (given.no_censoring, {"event": None}),
         (given.time, {"start": None, "end": None, "as_of": None}),
         (given.start or given.end, {"time": None}),
     ):

@@ -59,7 +59,8 @@ class Visits:
             source = row if last is None else np.where(last[place] < first, row, order[last[place]])
             columns[name] = column.take(pa.array(source, mask=unseen))
         source = f"{table.header.source} with {self.table.header.source}"
-        header = dataclasses.replace(table.header, names=tuple(columns))
+        labels = table.header.labels | self.table.header.labels
+        header = dataclasses.replace(table.header, names=tuple(columns), labels=labels)
         header = dataclasses.replace(header, source=source) if self.joined else header
         rows = table.rows if self.joined else self.table.rows[row]
         known = Table(header, pa.table(columns), rows, table.positions)

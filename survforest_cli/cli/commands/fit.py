@@ -87,5 +87,5 @@ def _default_path(data: str) -> str:
     if data == "-":
         raise InputError("Standard input has no name to give the model. Name it with -o.")
     path = Path(data).absolute()
-    stem = Path(path.stem).stem if path.suffix.lower() in (".gz", ".zst") else path.stem
+    stem = Path(path.stem).stem if path.suffix.lower() in (".gz", ".zst", ".zip") else path.stem
     return f"{stem}.sforest"
