@@ -130,13 +130,15 @@ def test_the_docstrings_examples_are_true(tmp_path, monkeypatch):
         ("evaluate", SurvivalForest.evaluate),
         ("importance", SurvivalForest.importance),
         ("pdp", SurvivalForest.partial_dependence),
+        ("explain", SurvivalForest.explain),
+        ("recalibrate", SurvivalForest.recalibrate),
     ],
 )
 def test_a_signature_has_its_commands_options(command, function):
     for_files = {"Input", "Output", "Running", "Monitoring"}
     flags = command_line([command]).commands[command].params
     wanted = {p.name for p in flags if p.param_type_name == "option"}
-    wanted -= {p.name for p in flags if p.rich_help_panel in for_files} | {"visits", "against"}
+    wanted -= {p.name for p in flags if p.rich_help_panel in for_files} | {"visits"}
     assert wanted and wanted <= inspect.signature(function).parameters.keys()
 
 

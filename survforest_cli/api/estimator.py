@@ -1,5 +1,6 @@
 """`SurvivalForest`: one method for each command, and scikit-learn's protocol."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -7,14 +8,15 @@ import numpy as np
 
 from survforest_cli.api import curves, results
 from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
-from survforest_cli.api.results import figure_of, tables_of
+from survforest_cli.api.results import figure_of, rivals_of, tables_of
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
 from survforest_cli.evaluate.fit_and_measure import fit_and_measure
-from survforest_cli.evaluate.options import EvaluateOptions
+from survforest_cli.evaluate.options import EvaluateOptions, RecalibrateOptions
+from survforest_cli.evaluate.recalibration import recalibrate_model
 from survforest_cli.explain.dependence import dependence
 from survforest_cli.explain.importance import rank_features
-from survforest_cli.explain.options import DependenceOptions, ImportanceOptions
+from survforest_cli.explain.options import DependenceOptions, ExplainOptions, ImportanceOptions
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.study import read_study
 from survforest_cli.io.atomic import replacing
@@ -105,18 +107,48 @@ class SurvivalForest:
         y: Any = None,
         visits: Any = None,
         *,
+        against: Mapping[str, Any] | None = None,
         plot: bool = False,
         json: bool = False,
+        html: bool = False,
         **options: Any,
     ) -> Any:
-        """The table of `survforest evaluate`, or its `json` document; out of bag on training data.
+        """The table of `survforest evaluate`, or its `json` or `html`; out of bag on training data.
 
-        >>> metrics = forest.evaluate(test, at=5)
+        `against` has other forests, or tables of scores, by name.
+
+        >>> cox = SurvivalForest(method="cox").fit(train)
+        >>> metrics = forest.evaluate(test, at=5, against={"cox": cox})
         """
         data, asked = self._tables(X, y, visits, options), gather(EvaluateOptions, options)
-        return results.report(
-            evaluate_model(self._model(), data, asked, self._workers()), plot, json
-        )
+        found = evaluate_model(self._model(), data, asked, self._workers(), rivals_of(against))
+        return results.report(found, plot, json, html)
+
+    @takes(RecalibrateOptions, OutcomeRoles)
+    def recalibrate(self, X: Any, y: Any = None, visits: Any = None, **options: Any) -> Any:
+        """A new SurvivalForest, with its baseline and slope fitted to these rows.
+
+        >>> local = forest.recalibrate(test)
+        """
+        data, asked = self._tables(X, y, visits, options), gather(RecalibrateOptions, options)
+        return from_model(recalibrate_model(self._model(), data, asked, self._workers()).model)
+
+    @takes(ExplainOptions)
+    def explain(
+        self,
+        X: Any,
+        visits: Any = None,
+        *,
+        background: Any = None,
+        plot: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The table of `survforest explain`: each feature's share of each row's risk.
+
+        >>> shares = forest.explain(test[:3], at=5)
+        """
+        data, asked = self._tables(X, None, visits, {}), gather(ExplainOptions, options)
+        return results.explanations(self._model(), data, asked, background, plot, self._workers())
 
     @takes(ImportanceOptions, OutcomeRoles)
     def importance(
@@ -258,10 +290,7 @@ class SurvivalForest:
                 f"X has {width} features, but SurvivalForest is expecting {self.n_features_in_} "
                 "features as input."
             )
-        known: dict[str, Any] = {
-            "time": own.time,
-            "event": own.event,
-        }
+        known: dict[str, Any] = {"time": own.time, "event": own.event}
         known |= {"no_censoring": own.no_censoring and not has_names(y)}
         return tables_of(
             X, y, visits, gather(OutcomeRoles, options if y is None else known | options)

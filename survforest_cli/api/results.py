@@ -1,7 +1,7 @@
 """Run a command's work on tables in memory, and give its result as a DataFrame or a figure."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,21 @@ from survforest_cli.errors import InputError, listing
 from survforest_cli.evaluate import evaluation
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.result import Evaluation
+from survforest_cli.explain.contributions import RowExplainer
+from survforest_cli.explain.options import ExplainOptions
 from survforest_cli.io.frames import as_table, outcome_columns, warn_if_unaligned
+from survforest_cli.io.table import Source, Table
+from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.present.evaluation import evaluation_document, evaluation_table
+from survforest_cli.present.page import validation_page
 from survforest_cli.present.plots import STYLE
 from survforest_cli.present.plots.accuracy import accuracy_figure
+from survforest_cli.present.plots.contributions import contributions_figure
 from survforest_cli.present.plots.curves import curves_figure
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.reading import Tables, locate
-
-PLOTTED_ROWS = 12
 
 
 def tables_of(X: Any, y: Any, visits: Any, roles: OutcomeRoles, training: bool = False) -> Tables:
@@ -62,23 +66,56 @@ def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
     """A DataFrame on the `index` of the rows that were scored, or the first rows' curves."""
     batches = score_all(scorer)
     if plot:
-        first = batches[0].source.take(slice(PLOTTED_ROWS))
-        return figure_of(lambda: curves_figure(scorer.curves(first)))
+        unit = scorer.model.roles.time_unit
+        return figure_of(lambda: curves_figure(scorer.curves(batches[0].source), unit))
     frame = pa.concat_tables(batch.result for batch in batches).to_pandas()
     rows = np.concatenate([batch.source.positions for batch in batches]) - 1
     frame.index = index[rows].repeat(len(frame) // max(rows.size, 1))
     return frame
 
 
-def report(result: Evaluation, plot: bool, json: bool) -> Any:
-    """An evaluation as its figure, its JSON document or its table."""
+def explanations(
+    model: Model, data: Tables, asked: ExplainOptions, background: Any, plot: bool, workers: Workers
+) -> Any:
+    """The contributions as a DataFrame, or their figure."""
+    source = Source(data.table.header, data.table.pieces)
+    rows = None if background is None else as_table(background, source="the background")
+    explainer = RowExplainer(model, source, asked, workers, data.visits, rows)
+    table = pa.concat_tables(batch.result for batch in score_all(explainer))
+    if plot:
+        return figure_of(lambda: contributions_figure(table, model.roles.time_unit))
+    return table.to_pandas()
+
+
+def rivals_of(against: Mapping[str, Any] | None) -> dict[str, Model | Table]:
+    """Each fitted forest's model, and each table of scores."""
+    if not isinstance(against, Mapping | None):
+        raise InputError("against takes a dict of forests or scored tables, by name.")
+    return {
+        name: rival.model_ if hasattr(rival, "model_") else as_table(rival, source=name)
+        for name, rival in (against or {}).items()
+    }
+
+
+def report(result: Evaluation, plot: bool, json: bool, html: bool) -> Any:
+    """An evaluation as its figure, its page, its JSON document or its table."""
+    if html:
+        return validation_page(result)
     if plot:
         return figure_of(lambda: accuracy_figure(result))
     return evaluation_document(result) if json else evaluation_table(result).to_pandas()
 
 
 @takes(EvaluateOptions, OutcomeRoles)
-def evaluate_scored(scored: Any, *, plot: bool = False, json: bool = False, **options: Any) -> Any:
+def evaluate_scored(
+    scored: Any,
+    *,
+    against: Mapping[str, Any] | None = None,
+    plot: bool = False,
+    json: bool = False,
+    html: bool = False,
+    **options: Any,
+) -> Any:
     """Judge a table with the outcome and risk_T or survival_T columns, from any tool.
 
     The result is as that of `SurvivalForest.evaluate`.
@@ -86,5 +123,5 @@ def evaluate_scored(scored: Any, *, plot: bool = False, json: bool = False, **op
     >>> metrics = evaluate_scored(test.join(forest.predict(test, at=5)))
     """
     data = Tables(as_table(scored), gather(OutcomeRoles, options))
-    result = evaluation.evaluate_scored(data, gather(EvaluateOptions, options), Workers())
-    return report(result, plot, json)
+    asked, rivals = gather(EvaluateOptions, options), rivals_of(against)
+    return report(evaluation.evaluate_scored(data, asked, Workers(), rivals), plot, json, html)

@@ -11,7 +11,13 @@ from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
-from survforest_cli.survival.calendar import as_of_day, last_day, read_calendar, read_ends, settle_dates
+from survforest_cli.survival.calendar import (
+    as_of_day,
+    last_day,
+    read_calendar,
+    read_ends,
+    settle_dates,
+)
 from survforest_cli.survival.event_labels import by_label, with_codes
 from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import History, read_amounts, read_times
