@@ -82,22 +82,16 @@ def honesty():
 
 
 def scaling():
-    """What the defaults for large data cost, against the settings for small data."""
-    print_head(
-        "IPA with 100 trees on simulated data",
-        "Scenario",
-        "Rows",
-        "Default",
-        "63.2% samples, leaves of 5",
-    )
-    for scenario, rows in (("B", 100_000), ("C", 100_000), ("B", 1_000_000), ("C", 1_000_000)):
-        train, test = simulate.scenario(scenario, rows, 1), simulate.scenario(scenario, 50_000, 2)
-        variants = ({}, {"sample_fraction": 0.632, "min_leaf": 5})
-        models = (SurvivalForest(trees=100, **params).fit(train) for params in variants)
-        risks = (model.predict(test, at=deciles(test)).to_numpy() for model in models)
-        print_row(
-            scenario, f"{rows:,}", *(auc_and_ipa(risk, test, deciles(test))[1] for risk in risks)
+    """What the smaller forest for large data costs."""
+    print_head("IPA on 100,000 simulated rows", "Scenario", "default", "500 trees", "no-tune")
+    for scenario in "BC":
+        train, test = (
+            simulate.scenario(scenario, 100_000, 1),
+            simulate.scenario(scenario, 50_000, 2),
         )
+        models = (SurvivalForest(**p).fit(train) for p in ({}, {"trees": 500}, {"tune": False}))
+        risks = (model.predict(test, at=deciles(test)).to_numpy() for model in models)
+        print_row(scenario, *(auc_and_ipa(risk, test, deciles(test))[1] for risk in risks))
 
 
 if __name__ == "__main__":

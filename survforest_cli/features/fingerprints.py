@@ -44,6 +44,8 @@ class Fingerprint:
         if digest(outcomes) == self.outcomes and np.unique(outcomes).size >= FEWEST_OUTCOMES:
             return 1.0
         shares = [self._share_in_view(at, hashes) for at, hashes in enumerate(views)]
+        if not source.any():  # every new value of a lone feature falls in some training row's bin
+            shares[VIEWS.index("no time")] = 0.0
         return max([shares[0], *(share for share in shares[1:] if share > LEAST_PARTIAL_SHARE)])
 
     def _share_in_view(self, view: int, hashes: Array) -> float:

@@ -128,3 +128,11 @@ def test_entry_that_depends_on_the_risk_is_named(sf, dependent):
     table = pd.DataFrame({"time": rng.exponential(1 / rate), "event": 1, "entry": entry})
     table.assign(risk_5=-np.expm1(-5 * rate)).query("entry < time").to_csv("s.csv", index=False)
     assert ("Entry depends on the risk" in sf("evaluate s.csv --entry entry").err) == dependent
+
+
+def test_new_rows_of_a_lone_feature_are_not_taken_for_training_rows(sf):
+    frame = cohort(150)[["age", "time", "event"]]
+    frame[frame.index % 3 > 0].to_csv("d.csv", index=False)
+    frame[::3].to_csv("new.csv", index=False)
+    sf("fit d.csv --trees 5")
+    assert sf("evaluate d.sforest new.csv --json").json["sample"] == "test"
