@@ -11,7 +11,6 @@ from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.features.study import Study
-from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.fitting import fit
@@ -42,10 +41,7 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
 
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:
-    rows, subject = cohort.by_content
-    # Keep about MOST_ROWS rows, in whole subjects. Those with many rows tend to have low numbers,
-    # so the numbers are scrambled first.
-    rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
+    rows, subject = cohort.some_subjects(MOST_ROWS), cohort.by_content[1]
     inputs = model.inputs(cohort.values, codes, subject).take(rows)
     horizons = np.array(model.grid.default_horizons())
     predicted = predict(model, inputs, horizons, np.empty(0), workers)
@@ -77,22 +73,24 @@ def _normal(model: Model, study: Study, codes: Array, workers: Workers) -> Norma
     Their risks are normal both as the model gives them, and out of bag as new rows would have.
     """
     cohort, encoding, (order, subject) = study.cohort, model.encoding, study.cohort.by_content
-    own = [order[:NORMAL_ROWS], order[cohort.outcome.status[order] == CENSORED][:NORMAL_ROWS]]
-    populations = [(cohort.values[:, rows], codes[rows]) for rows in own]
+    picks = [order[:NORMAL_ROWS], order[cohort.outcome.status[order] == CENSORED][:NORMAL_ROWS]]
+    populations = [(cohort.values[:, rows], codes[rows]) for rows in picks]
     for values in study.also_normal:
         values = values[:, np.argsort(hash_numbers(values))[:: 1 + values.shape[1] // NORMAL_ROWS]]
         populations.append((values, encoding.codes(values)))
-    few = [np.arange(0, len(own), 1 + len(own) // RISK_ROWS) for _, own in populations]
+    few = [np.arange(0, len(x), 1 + len(x) // RISK_ROWS) for _, x in populations]
     inputs = [
         model.inputs(v[:, rows], c[rows]) for (v, c), rows in zip(populations, few, strict=True)
     ]
     if not model.training.why_none_held_out:
-        inputs += [inputs[at]._replace(subject=subject[own[at][few[at]]]) for at in (0, 1)]
+        inputs += [inputs[at]._replace(subject=subject[picks[at][few[at]]]) for at in (0, 1)]
     outputs = Outputs(model, "score", (), workers, with_level=True)
     levels = workers.each(lambda rows: outputs.predict(rows).level.round(DECIMALS), inputs)
     edges = np.unique(np.quantile(levels[0], DECILES, method="lower"))
     features = np.array([count_features(encoding, *rows) for rows in populations], np.uint16)
-    return Normal(features, np.array([count_risks(edges, own) for own in levels], np.uint16), edges)
+    return Normal(
+        features, np.array([count_risks(edges, risk) for risk in levels], np.uint16), edges
+    )
 
 
 def _stored(metrics: dict[str, Estimate]) -> dict[str, float | None]:

@@ -19,7 +19,7 @@ from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.kinds import select_features
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.study import Study
-from survforest_cli.kernels.runtime.random import fold_of, mix
+from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
@@ -27,6 +27,7 @@ from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
+from survforest_cli.predict.recognition import feature_table
 from survforest_cli.survival.history import Rows
 
 FOLDS, TREES, MOST_ROWS = 3, 60, 20_000
@@ -46,8 +47,7 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     """Keep as many features as --select asks. If `measured`, also cross-validate every size."""
     cohort, count = study.cohort, len(study.features)
     wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
-    rows, subject = cohort.by_content
-    rows = rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < MOST_ROWS]
+    rows, subject = cohort.some_subjects(MOST_ROWS), cohort.by_content[1]
     cohort, quick, reports = cohort.take(rows), _quick(asked), {}
     if measured or asked.select == "auto":
         grid = METHODS[asked.method].load().time_grid(cohort.outcome, asked)
@@ -69,9 +69,7 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
 
 def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
     """The model as if it had every feature that it chose from, so that it can choose again."""
-    table, own = rows.table, model.encoding.features
-    if model.landmarking and rows.so_far is not None:
-        table = model.landmarking.with_clocks(table, rows.so_far, rows.since)
+    table, own = feature_table(model, rows), model.encoding.features
     names = tuple(name for name, why in model.training.left_out.items() if why == NOT_SELECTED)
     if names:
         own += select_features(table, FeatureRoles(names), (), rows.outcome, workers).features

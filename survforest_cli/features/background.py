@@ -14,9 +14,11 @@ def typical_values(encoding: Encoding, normal: Normal, rows: int) -> Array:
     for at, counts in enumerate(normal.features[0]):
         running = np.r_[0, np.cumsum(counts)] / counts.sum()
         group = np.searchsorted(running, shares, "right") - 1
-        own = group.astype(float)  # which is a level's position, or 0 or 1
+        within = (shares - running[group]) / np.diff(running)[group]
+        # A group is a level's position, or 0 or 1, except that all the rarer levels share one.
+        rarer = max(len(encoding.features[at].levels) - (GROUPS - 2), 1)
+        own = group + np.floor(within * rarer) * (group == GROUPS - 2)
         if encoding.features[at].kind == "number":
-            within = (shares - running[group]) / np.diff(running)[group]
             own[:] = [_number(encoding, at, *place) for place in zip(group, within, strict=True)]
         values[at] = rng.permutation(np.where(group == GROUPS - 1, np.nan, own))
     return values

@@ -14,6 +14,7 @@ from survforest_cli.features.fingerprints import (
     row_hashes,
 )
 from survforest_cli.features.level_scores import cell_of, held_out_scores
+from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
@@ -60,6 +61,12 @@ class Cohort:
     def by_content(self) -> tuple[Array, Array]:
         """An order of the rows, and their subjects' numbers, that no reordering can change."""
         return canonical_order(self.hashes, self.outcome)
+
+    def some_subjects(self, most_rows: int) -> Array:
+        """About so many rows at most, in whole subjects and in order of content."""
+        rows, subject = self.by_content
+        # Subjects with many rows tend to have low numbers, so the numbers are scrambled first.
+        return rows[mix(subject[rows].astype(np.uint64)) % np.uint64(rows.size) < most_rows]
 
     def codes(self, encoding: Encoding, workers: Workers) -> Array:
         """The (rows, columns) of int8 codes."""

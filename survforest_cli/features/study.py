@@ -14,7 +14,7 @@ from survforest_cli.features.leaks.search import Leak, find_copies, find_leaks
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, read_values
 from survforest_cli.io import cells
-from survforest_cli.io.table import Table
+from survforest_cli.io.table import Table, concatenate
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.history import History
@@ -22,7 +22,6 @@ from survforest_cli.survival.landmarks import CLOCKS, Landmarking, plan_landmark
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, read_history
-from survforest_cli.survival.visits import Visits
 
 UNVARYING = ("empty", "constant")
 LOW_EFFECTIVE_SHARE = 0.1  # of the rows; ordinary survey weights leave far more
@@ -63,7 +62,7 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     normal: tuple[Array, ...] = ()
     if history.visits:
         last = _at_end(history, found, choice, workers)
-        if data.visits or _changes(history.visits, last):
+        if data.visits or _changes(history, last):
             landmarking = plan_landmarks(history)
             table, outcome, found = _at_landmarks(history, landmarking, last, choice, workers)
             normal = _usual_moments(history, landmarking, found)
@@ -88,8 +87,18 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     left_out = dict(sorted(found.left_out.items(), key=lambda item: places[item[0]]))
     table_columns = len(table.header.names) - len(roles.columns)
     cohort = cohort.with_copies_grouped() if copies else cohort
-    facts = left_out, table.header.na, table_columns, copies, landmarking, history.outcome, normal
-    return Study(cohort, roles, found.features, *facts)
+    return Study(
+        cohort,
+        roles,
+        found.features,
+        left_out,
+        table.header.na,
+        table_columns,
+        copies_grouped=copies,
+        landmarking=landmarking,
+        lifetimes=history.outcome,
+        also_normal=normal,
+    )
 
 
 def _at_end(
@@ -110,14 +119,14 @@ def _candidates(last: Selection) -> list[str]:
     return [*(feature.name for feature in last.features), *unvarying]
 
 
-def _changes(visits: Visits, last: Selection) -> bool:
-    """Whether any feature has two values in one lifetime."""
-    lifetimes = np.unique(visits.owner).size
-    pairs = (
-        cells.levels(visits.table, name).code.astype(int) * len(visits.table)
-        for name in _candidates(last)
-    )
-    return any(np.unique(pair + visits.owner).size > lifetimes for pair in pairs)
+def _changes(history: History, last: Selection) -> bool:
+    """Whether any feature is seen to have two values in one subject."""
+    views = history.at_entry(), history.at_end(), plan_landmarks(history).rows(history)
+    subject = np.concatenate([rows.outcome.subject for rows in views])
+    table = concatenate([rows.table for rows in views])
+    codes = (cells.levels(table, name).code.astype(int) for name in _candidates(last))
+    subjects = history.outcome.subjects
+    return any(np.unique(code * (subject.max() + 1) + subject).size > subjects for code in codes)
 
 
 def _at_landmarks(

@@ -19,6 +19,8 @@ ORDERS = ("dmy", "mdy", "ymd")
 DAY_ZERO = {"excel": -25_569, "sas": -3653, "stata": -3653}  # of dates that are kept as numbers
 SPELLINGS = "dmy, mdy or ymd (or a pattern such as %d/%m/%Y); or for numbers excel, sas or stata"
 TIME_OF_DAY = r"(?i)([t :]|, )\d\d?:\d\d.*$"
+CLOCK = r"(?i)[t :](?P<h>\d\d?):(?P<m>\d\d):?(?P<s>\d\d)?[.\d]* ?(?P<half>[ap]m)?"
+LONGEST_TIME = 5000  # where dates are day numbers, a column of smaller numbers holds plain times
 # Patterns for text whose separators have become spaces. These can be read in only one way.
 CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
 BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -54,7 +56,20 @@ def is_dated(table: Table, name: str, form: str | None) -> bool:
     """Whether a column that could also hold plain times holds dates."""
     first = table.take(slice(cells.DATE_SAMPLE))
     compact = cells.matching(cells.as_text(first, name), r"^(19|20)\d{6}$").any()
-    return bool(form in DAY_ZERO or compact or cells.holds_dates(table, name))
+    numbers = cells.parse_numbers(first, name).numbers
+    counted = form in DAY_ZERO and (numbers > LONGEST_TIME).sum() > (numbers <= LONGEST_TIME).sum()
+    return bool(counted or compact or cells.holds_dates(table, name))
+
+
+def time_of_day(table: Table, name: str) -> Array:
+    """The seconds since midnight that follow a date in text; 0 if there are none."""
+    found = pc.extract_regex(cells.as_text(table, name), CLOCK)
+    hour, minute, second, half = (pc.fill_null(pc.struct_field(found, at), "") for at in range(4))
+    h, m, s = (
+        np.asarray(pc.utf8_lpad(part, 2, "0").cast(pa.int32())) for part in (hour, minute, second)
+    )
+    h = np.where(cells.matching(half, "."), h % 12 + 12 * cells.matching(half, "p"), h)
+    return (60 * h + m) * 60 + s
 
 
 def find_order(columns: Iterable[tuple[Table, str]]) -> str | None:
@@ -73,7 +88,7 @@ def find_order(columns: Iterable[tuple[Table, str]]) -> str | None:
                     cause = f"{quoted(text)} has day and month in another order than earlier dates"
                     raise table.error((code == at).argmax(), name, cause, "Spell them all alike.")
                 fitting &= days.keys() or fitting
-                if not doubtful or len(set(days.values())) > 1:
+                if days and (not doubtful or len(set(days.values())) > 1):
                     doubtful = table, name, code, at, text
     if doubtful and len(fitting) > 1:
         table, name, code, at, text = doubtful

@@ -13,7 +13,6 @@ from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import MomentOptions
 from survforest_cli.survival.calendar import Calendar, as_of_day, read_calendar, read_ends
-from survforest_cli.survival.event_labels import by_label
 from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import read_times
 from survforest_cli.survival.landmarks import CLOCKS
@@ -61,7 +60,7 @@ class Moments:
         self.features = [name for name in feature_columns(both, own) if name not in joined]
         if options.as_of:
             header.find(roles.start or "", "the model's --start")
-        ending = (roles.end, roles.event) if options.as_of else ()
+        ending = (roles.end, roles.event, roles.entry) if options.as_of else ()
         timed = (roles.start, roles.id) if self.conditional or visits else ()
         self.columns = [*self.features, *(header.lookup(name or "") for name in (*timed, *ending))]
         self.columns += [self.given, self.clock]
@@ -80,7 +79,10 @@ class Moments:
         self.visits = read_visits(table.with_na(self.model.na), self.roles)
         if not self.roles.as_of:
             return table
-        return table.take(np.sort(np.unique(self.visits.owner, return_index=True)[1]))
+        # The event may be marked on only one of a subject's rows, which must then stand for it.
+        rows = table.with_na(self.model.na)
+        order = np.argsort(self._is_active(rows, read_calendar(rows, self.roles)), kind="stable")
+        return table.take(np.sort(order[np.unique(self.visits.owner[order], return_index=True)[1]]))
 
     def now(self, table: Table) -> Now:
         """Place a batch of rows."""
@@ -94,6 +96,8 @@ class Moments:
         else:
             name = self.given or self.clock
             so_far = read_times(table, name, roles, calendar) if name else None
+            if so_far is None and calendar and visits:  # with no start, no visit can be placed
+                so_far = 0 * calendar.origin
         moment, since = np.zeros(len(table)) if so_far is None else np.nan_to_num(so_far), None
         if visits:
             if visits.dated and not calendar:
@@ -107,13 +111,16 @@ class Moments:
     def _is_active(self, table: Table, calendar: Calendar) -> Array:
         """A row with no start is kept, so that its empty result is counted as a fault."""
         roles, day = self.roles, as_of_day(self.roles)
-        ended = np.zeros(len(table), bool)
+        end, entry = np.full(len(table), np.inf), table.header.lookup(roles.entry or "")
         if table.header.lookup(roles.end or ""):
-            ended = read_ends(table, roles, calendar) <= day
+            end = read_ends(table, roles, calendar)
+        ended = end <= day
         if name := table.header.lookup(roles.event or ""):
-            roles = by_label(table.header, roles)
             # The end of a censored row only says when it was last seen.
             ended &= ~missing_events(cells.levels(table, name), roles)
             rows = table.take(np.flatnonzero(ended))
             ended[ended] = read_status(rows, cells.levels(rows, name), roles)[0] != CENSORED
+        if entry:  # a span holds only from its entry, and only until its end
+            ended |= read_times(table, entry, roles, calendar) > calendar.times(day)
+            ended |= (end < day) & bool(self.model.landmarking)
         return ~(calendar.origin > day) & ~ended

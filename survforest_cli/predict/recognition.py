@@ -1,6 +1,7 @@
 """Read a table with an outcome for a model, and tell its training subjects from new ones."""
 
 import dataclasses
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -100,12 +101,18 @@ def usual_rows(model: Model, history: History) -> Rows:
     return model.landmarking.rows(history) if history.visits else history.at(history.outcome.start)
 
 
+def feature_table(model: Model, rows: Rows) -> Table:
+    """The rows' table, with any features that the model's landmarks add."""
+    if model.landmarking and rows.so_far is not None:
+        return model.landmarking.with_clocks(rows.table, rows.so_far, rows.since)
+    return rows.table
+
+
 def view_of(model: Model, rows: Rows, workers: Workers) -> View:
     """Read the model's features from these rows."""
-    table = rows.table
-    if model.landmarking and rows.so_far is not None:
-        table = model.landmarking.with_clocks(table, rows.so_far, rows.since)
-    values, surprises = read_values(table, model.encoding.features, workers.jobs)
+    values, surprises = read_values(
+        feature_table(model, rows), model.encoding.features, workers.jobs
+    )
     cohort = Cohort(values, rows.outcome)
     return View(
         rows, cohort.with_copies_grouped() if model.training.copies_grouped else cohort, surprises
@@ -180,13 +187,15 @@ def as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
     """The rows that the model would have learned from this table, on its own last day."""
     as_of = model.roles.as_of or data.roles.as_of
     roles = dataclasses.replace(data.roles, as_of=as_of, censor_at=None)
-    log.disabled = True  # the notes on this table have been given already
+    # The notes on this table have been given already. Other threads keep theirs.
+    thread = threading.get_ident()
+    log.addFilter(others := lambda record: record.thread != thread)
     try:
         history = read_for(model, data._replace(roles=roles))
     except NoOneYet:
         return None
     finally:
-        log.disabled = False
+        log.removeFilter(others)
     spans = history.spans  # a model of format 1 learned from these as they are
     as_spans = spans and not model.landmarking and len(spans.outcome) == model.training.rows
     return view_of(model, spans if spans and as_spans else usual_rows(model, history), workers)

@@ -65,6 +65,8 @@ class Shapley:
 
     def _block(self, x: Array, given: Array | None) -> Shares:
         risks = self._along_walks(x, given)  # (rows, walks, steps + 1, horizons)
+        # A mixed row whose survival ran out before the given time is as much at risk as can be.
+        risks = np.where(np.isnan(risks[:, :1, -1:]), np.nan, np.nan_to_num(risks, nan=1))
         steps = np.take_along_axis(np.diff(risks, axis=2), self.turn[None, :, :, None], 2)
         pairs = (steps[:, ::2] + steps[:, 1::2]) / 2
         gaps = pairs[:, self.pairs :] - pairs[:, :REPEATS]

@@ -94,7 +94,7 @@ class History:
 
     def landmark_day(self, text: str) -> int | None:
         """The day that --landmark names, or None if it is a time."""
-        if re.match(cells.NUMBER, text):
+        if re.match(cells.NUMBER, text) and not (self.calendar and re.fullmatch(r"\d{8}", text)):
             return None
         if not self.calendar:
             raise InputError(
@@ -112,6 +112,7 @@ class History:
             table, lifetimes = self.visits.table.take(kept), lifetime[self.visits.owner[kept]]
         calendar = self.calendar and self.calendar.take(lifetimes)
         moments = read_times(table, table.header.find(name, "--given"), self.roles, calendar)
+        # A complex number holds each pair, so that np.unique compares both.
         pairs = np.unique(lifetimes + 1j * np.nan_to_num(moments, nan=-1))
         rows = self.at(pairs.imag, pairs.real.astype(int))
         if left := pairs.size - len(rows.outcome):

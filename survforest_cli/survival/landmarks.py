@@ -65,6 +65,7 @@ class Landmarking:
         if self.grain:
             moments = np.floor(moments / self.grain + 1e-6) / (1 / self.grain)
             moments = np.maximum(moments, outcome.start[lifetimes])
+        # A complex number holds each pair, so that np.unique compares both.
         pairs = np.unique(lifetimes + 1j * moments)
         return pairs.real.astype(int), pairs.imag
 

@@ -50,7 +50,9 @@ def as_lifetimes(rows: History) -> History:
         if outcome.entry is None:
             outcome = _from_periods(table, outcome, roles, pairs)
         if spans := outcome.entry is not None:
-            outcome = _from_spans(table, outcome, roles, pairs)
+            outcome = _from_spans(
+                table, outcome, roles, pairs, 1 / rows.calendar.unit if rows.calendar else 1
+            )
     if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
         index = empty.argmax()
         cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
@@ -144,16 +146,20 @@ def _evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
     return float(np.log(rows_of[outcome.subject[outcome.status != CENSORED]]).sum())
 
 
-def _from_spans(table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours) -> Outcome:
+def _from_spans(
+    table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours, day: float
+) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
     entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
-    # Starts and ends may have been rounded to different places. A whole unit is never rounding.
-    joined = abs(gap) <= ROUNDING * previous_end + min(np.median(outcome.time - entry) / 100, 0.5)
-    if (gap == 1).mean() >= NEARLY_ALL:
+    # Starts and ends may have been rounded to different places. A whole day is never rounding.
+    joined = abs(gap) <= ROUNDING * previous_end + min(
+        np.median(outcome.time - entry) / 100, day / 2
+    )
+    if (next_day := np.isclose(gap, day)).mean() >= NEARLY_ALL:
         log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
-        joined |= gap == 1
-        entry[np.setdiff1d(np.flatnonzero(entry >= 1), pairs.later[joined])] -= 1
+        joined |= next_day
+        entry[np.setdiff1d(np.flatnonzero(entry >= day), pairs.later[joined])] -= day
     entry[pairs.later[joined]] = previous_end[joined]
     for wrong, cause in (
         ((gap < 0) & ~joined, "overlaps its span in"),

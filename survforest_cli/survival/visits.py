@@ -44,14 +44,14 @@ class Visits:
         A value that a visit lacks is carried forward from the last one that has it. Before the
         first visit, all are missing.
         """
-        clock = calendar if self.dated else None
+        clock, owner = calendar if self.dated else None, owner.astype(np.int64)
         when = clock.days(moment) if clock else moment + abs(moment) * ROUNDING
         times, order, keys = self._index
         place = (
             np.searchsorted(keys, owner * times.size + np.searchsorted(times, when, "right")) - 1
         )
         first, row = np.searchsorted(keys, owner * times.size), order[place]
-        unseen = place < first
+        unseen = (place < first) | np.isnan(when)
         since = (when - self.time[row]) / clock.unit if clock else moment - self.time[row]
         columns = {name: table.column(name) for name in table.cells.column_names if self.joined}
         for name in self.joined or self.table.cells.column_names:
@@ -80,7 +80,12 @@ class Visits:
             plain = [
                 cells.plain(rows, name) for name in filter(None, (self.clock, *rows.header.names))
             ]
-            by = [pa.array(keys[tied]), *(c for c in plain if not pa.types.is_nested(c.type))]
+            hours = dates.time_of_day(rows, self.clock) if self.clock else np.zeros(tied.size)
+            by = [
+                pa.array(keys[tied]),
+                pa.array(hours),
+                *(c for c in plain if not pa.types.is_nested(c.type)),
+            ]
             sortable = pa.table(by, [*map(str, range(len(by)))])
             turns = pc.sort_indices(
                 sortable, [(name, "ascending") for name in sortable.column_names]

@@ -10,6 +10,7 @@ from helpers import METHODS, ROOT, small
 
 from survforest_cli import InputError, SurvivalForest, evaluate_scored
 from survforest_cli.io.frames import as_table
+from survforest_cli.survival.calendar import Calendar
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.visits import read_visits
 
@@ -141,7 +142,7 @@ def test_a_column_that_was_filled_in_afterwards_is_left_out():
         (lambda usage: usage.assign(plan="x"), "Both tables"),
         (lambda usage: usage.assign(customer="C" + usage.customer.astype(str)), "no ID here"),
         (lambda usage: usage.assign(seen=usage.seen.mask(usage.index == 3)), "time is missing"),
-        (lambda usage: None, "--visits"),
+        (lambda usage: None, "add visits"),
     ],
 )
 def test_tables_that_do_not_fit_together_are_refused(change, words):
@@ -169,3 +170,43 @@ def test_a_feed_of_visits_that_has_stopped_is_drift(sf, refused):
     line = f"predict c.sforest c.csv --as-of {LAST} --at 30 --extrapolate --max-drift 0.25"
     sf(f"{line} --visits u.csv")
     refused(f"{line} --visits stale.csv -o scores.csv", "(time since visit)")
+
+
+def known_values(visits, moment, **roles):
+    index = read_visits(as_table(visits), OutcomeRoles(id="id", visit_time="seen", **roles))
+    calendar = Calendar(np.full(len(visits), 20_454.0), 1.0)  # from the first day of 2026
+    return (
+        index.known_at(as_table(visits), index.owner, moment, calendar)[0].column("x").to_pylist()
+    )
+
+
+def test_many_subjects_at_many_times_keep_their_own_visits():
+    visits = pd.DataFrame({"id": range(70_000), "seen": np.arange(70_000.0), "x": range(70_000)})
+    assert known_values(visits, visits.seen.to_numpy()) == visits.x.tolist()
+
+
+@pytest.mark.parametrize(
+    "times", [("9:00", "14:00"), ("12:30 AM", "1:00 am"), ("11:00 AM", "1:00 PM")]
+)
+def test_the_later_visit_of_a_day_wins(times):
+    visits = pd.DataFrame({"id": 1, "seen": [f"2026-01-01 {time}" for time in times], "x": [9, 2]})
+    assert known_values(visits, np.zeros(2), start="a", end="b") == [2, 2]
+
+
+def test_plain_visit_times_stay_times_beside_day_numbers():
+    visits = pd.DataFrame({"id": 1, "seen": [0, 30, 90], "x": [1, 2, 3]})
+    assert known_values(visits, np.zeros(3), start="a", end="b", date_format="excel") == [1, 1, 1]
+
+
+@pytest.mark.parametrize("unit", ["days", "months"])
+def test_dated_spans_are_joined_and_only_the_one_in_force_is_scored(unit):
+    customers, usage = export(200)
+    spans = customers.merge(usage).assign(until=lambda d: d.seen + pd.Timedelta("29D"))
+    gone = spans.left <= spans.until
+    spans = spans.assign(gone=gone, until=spans.until.mask(gone, spans.left)).drop(columns="left")
+    spans = spans.query("seen < until")
+    roles = {"id": "customer", "start": "joined", "entry": "seen", "end": "until", "event": "gone"}
+    model = SurvivalForest(**roles, as_of=DAY, time_unit=unit, trees=10).fit(spans)
+    assert model.model_.landmarking.reach > (600 if unit == "days" else 20)
+    scored = model.predict(spans, as_of=DAY, at=1, extrapolate=True).dropna().index
+    assert spans.seen[scored].max() <= pd.Timestamp(DAY) <= spans.until[scored].min()
