@@ -165,7 +165,9 @@ def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | Non
             else:
                 if model:
                     check_outcome(model.roles, other.roles, name)
-                sample, predicted = _modelled(task, other)
+                # Beside a model whose trees stay as they are, a rival must not be grown anew.
+                fixed = model and model.recalibration and not other.recalibration
+                sample, predicted = _modelled(task._replace(folds=None) if fixed else task, other)
         except InputError as error:
             raise InputError(f"--against {name}: {error}") from None
         alike = np.array_equal(predicted.times, ours.times)

@@ -1,5 +1,6 @@
 """Why each row has the risk that it has: what the `explain` command does."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,9 +17,10 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.shapley import Shapley
-from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.landmarks import CLOCKS, SO_FAR
 
 COLUMNS = ("time", "feature", "value", "contribution", "se", "baseline", "risk")
 MOST_BACKGROUND = 100  # rows; the time grows with their number
@@ -42,7 +44,11 @@ class RowExplainer(TableScorer):
         if self.key in COLUMNS:
             raise InputError(f"The output would have two columns {self.key!r}. Rename the ID.")
         self.explain_with(
-            Shapley(model, self.outputs, _background(model, background) if background else None)
+            Shapley(
+                model,
+                self.outputs,
+                _background(model, background, options, visits) if background else None,
+            )
         )
 
     def score(self, table: Table) -> Batch:
@@ -53,7 +59,7 @@ class RowExplainer(TableScorer):
         names = [feature.name for feature in self.model.encoding.features]
         row, time, feature = np.nonzero(~np.isnan(shares.contribution))
         keys = cells.plain(table, self.key) if self.copied else pa.array(table.positions)
-        text = _as_typed(scored.now.table, names)
+        text = _as_typed(scored.now, names)
         columns = [
             keys.take(scored.now.active[row]),
             pa.array(self.outputs.horizons.times[time]),
@@ -65,18 +71,29 @@ class RowExplainer(TableScorer):
         return Batch(table, pa.table(columns, [self.key, *COLUMNS]), scored.counts)
 
 
-def _as_typed(table: Table, names: Sequence[str]) -> pa.Array:
-    """The features' cells as text, one column after another."""
+def _as_typed(now: Now, names: Sequence[str]) -> pa.Array:
+    """The features' cells as text, one column after another. The time so far is not capped."""
+    table = now.table
+    if now.so_far is not None and SO_FAR in table.header.names:
+        place, own = table.cells.column_names.index(SO_FAR), pa.array(now.so_far.round(4))
+        table = dataclasses.replace(table, cells=table.cells.set_column(place, SO_FAR, own))
     columns = (cells.as_text(table, table.header.find(name, "a feature")) for name in names)
     return pa.concat_arrays([column.combine_chunks() for column in columns])
 
 
-def _background(model: Model, table: Table) -> Array:
-    """The user's rows as values. Without a column for the time so far, they have just entered."""
-    table, plan = table.with_na(model.na), model.landmarking
-    if plan and not any(map(table.header.lookup, CLOCKS)):
-        table = plan.with_clocks(table, np.full(len(table), plan.earliest), None)
-    values = read_values(table, model.encoding.features)[0]
+def _background(model: Model, table: Table, options: ExplainOptions, visits: Table | None) -> Array:
+    """The user's rows as values, placed in time as the explained rows are if they can be."""
+    has = table.header.lookup
+    given, as_of = (
+        options.given and has(options.given),
+        options.as_of if has(model.roles.start or "") else None,
+    )
+    complete = all(has(f.name) or f.name in CLOCKS for f in model.encoding.features)
+    moment = dataclasses.replace(options, given=given, as_of=as_of)
+    now = Moments(model, table.header, moment, None if complete else visits).now(table)
+    if now.active.size == 0:
+        raise InputError(f"No row of {table.header.source} is active at --as-of.")
+    values = read_values(now.table, model.encoding.features)[0]
     order = np.argsort(hash_numbers(values))  # so that the file's order does not matter
     if order.size > MOST_BACKGROUND:
         log.info(f"Using {MOST_BACKGROUND} of the {order.size:,} rows of the background.")

@@ -18,7 +18,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.outputs import Outputs
 
 LEADING, MOST_ROWS = 8, 2000
-RISK_RANGE = (0.02, 0.98)  # outside it, the logarithm is mostly noise
+RISK_RANGE = (0.005, 0.98)  # outside it, the logarithm is mostly noise
 
 
 class Interactions(NamedTuple):
@@ -41,13 +41,20 @@ def rank_pairs(
         mixed = x.copy()
         mixed[:, columns] = np.roll(x[:, columns], 1, axis=0)
         risk = outputs.predict(Inputs(mixed), given).values
-        return np.log(-np.log1p(-risk.clip(*RISK_RANGE))).mean(1)
+        return np.log(-np.log1p(-np.where(risk == risk.clip(*RISK_RANGE), risk, np.nan)))
 
     sets = [names for size in range(3) for names in itertools.combinations(ranked[:LEADING], size)]
     found = dict(zip(sets, workers.each(level, sets, "Pairing features"), strict=True))
     pairs = [(names[0], names[1]) for names in sets if len(names) == 2]
     gaps = [found[a, b] - found[(a,)] - found[(b,)] + found[()] for a, b in pairs]
     # A gap is the difference of four independent joint effects.
-    importance = np.array([np.sqrt(np.square(gap).mean()) / 2 for gap in gaps]).round(7)
+    importance = np.array([_size(gap) / 2 for gap in gaps]).round(7)
     order = np.argsort(-importance, kind="stable")
     return Interactions([pairs[at] for at in order], importance[order])
+
+
+def _size(gap: Array) -> float:
+    """The root mean square, over the rows, of a row's mean over its usable horizons."""
+    usable = np.isfinite(gap).sum(1)
+    means = np.nansum(gap, 1) / usable.clip(1)
+    return float(np.sqrt(np.square(means).sum() / max(np.count_nonzero(usable), 1)))

@@ -238,7 +238,8 @@ def _judge_levels(
     if len(counts) == 1:
         return "empty" if "" in counts else "constant"
     order = sorted(counts, key=lambda level: (-counts[level], cells.spelling(level), level))
-    feature = Feature(name, "category", counts[""], 0, len(order) - 1, tuple(order))
+    codes = {cells.spelling(str(k)): v for k, v in table.header.labels.get(name, {}).items()}
+    feature = Feature(name, "category", counts[""], 0, len(order) - 1, tuple(order), codes or None)
     values[:] = np.array([feature.position(level) for level in merged])[found.code]
     return feature
 

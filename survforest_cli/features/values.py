@@ -41,6 +41,7 @@ class Feature:
     low: float = 0.0  # the range of its training values
     high: float = 1.0
     levels: tuple[str, ...] = ()  # most frequent first; the empty one is "missing"
+    codes: dict[str, str] | None = None  # if the levels were value labels: each code's level
 
     @functools.cached_property
     def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -52,7 +53,12 @@ class Feature:
     def position(self, level: str) -> float:
         """A level's index, in another spelling if need be; NaN if it is unseen."""
         exact, loose = self._positions
-        return exact[level] if level in exact else loose.get(cells.spelling(level), np.nan)
+        if level in exact:
+            return exact[level]
+        word = cells.spelling(level)
+        return loose.get(
+            word, loose.get(cells.spelling((self.codes or {}).get(word, word)), np.nan)
+        )
 
 
 def by_column(surprises: Surprises, kind: str) -> dict[str, int]:

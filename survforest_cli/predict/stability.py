@@ -23,7 +23,9 @@ class Stability:
 
     def __init__(self, model: Model, kind: str, outputs_of: Callable[[Model], Outputs]) -> None:
         if not isinstance(model.fitted, Replicated):
-            raise InputError("--stability needs a model fitted with --replicates, such as 30.")
+            raise InputError(
+                "--stability needs a model fitted with --replicates, and not recalibrated."
+            )
         if kind not in ("risk", "survival"):
             raise InputError("--stability applies to --type risk and survival.")
         models = (dataclasses.replace(model, fitted=own) for own in model.fitted.replicates)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, censored, cohort, noise, options, small
+from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 
 from survforest_cli import SurvivalForest, load
 
@@ -125,3 +125,21 @@ def test_a_planted_interaction_ranks_above_strong_additive_features():
     pairs = SurvivalForest(trees=100).fit(frame).importance(frame, kind="interaction")
     assert list(pairs) == ["feature", "with", "importance"]
     assert {pairs.feature[0], pairs["with"][0]} == {"x4", "x5"}
+
+
+def test_a_cox_model_has_no_interactions():
+    frame = simulated(1000, 3, lambda d: 2 * d.x0 - d.x1)
+    model = SurvivalForest(method="cox").fit(frame)
+    assert model.importance(frame, kind="interaction").importance.max() < 0.005
+
+
+def test_a_background_takes_the_visits_and_the_time_so_far_is_the_rows_own(sf):
+    customers, usage = (ROOT / "examples" / f"{name}.csv" for name in ("subscribers", "usage"))
+    roles = "--id customer --start joined --end left --visit-time seen --method cox -o m.sforest"
+    sf(f"fit {customers} --visits {usage} --as-of 2026-06-30 {roles}")
+    rows = pd.read_csv(customers).query("left.isna()").sort_values("joined")[:5]
+    rows.to_csv("old.csv", index=False)
+    line = f"m.sforest old.csv --visits {usage} --as-of 2026-12-31 --at 30 --extrapolate"
+    found = sf(f"explain {line} --background old.csv").table
+    assert found.baseline[0] == pytest.approx(sf(f"predict {line}").table.risk_30.mean())
+    assert found.query("feature == '(time so far)'").value.astype(float).min() > 1000

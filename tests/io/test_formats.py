@@ -217,3 +217,16 @@ def test_a_file_with_no_header_is_told_to_add_one(refused, separator):
 def test_numbers_may_be_names(tmp_path, names):
     pd.DataFrame(np.eye(3) * 5, columns=names).to_csv(tmp_path / "d", index=False)
     assert read_table(str(tmp_path / "d"), Reading(), 1).header.names == tuple(map(str, names))
+
+
+def test_a_model_of_value_labels_knows_their_codes_in_a_csv(sf):
+    frame = cohort(200).assign(stage=lambda d: d.stage.str.len())
+    labels = {"stage": {1: "early", 2: "middle", 3: "late"}}
+    frame.to_stata("d.dta", write_index=False, value_labels=labels)
+    frame.to_csv("d.csv", index=False)
+    sf("fit d.dta --trees 10")
+    assert (
+        sf("predict d.sforest d.csv")
+        .table.filter(like="risk")
+        .equals(sf("predict d.sforest d.dta").table.filter(like="risk"))
+    )
