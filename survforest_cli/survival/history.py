@@ -137,7 +137,7 @@ def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> A
     """Read numbers that cannot be negative. If they are not required, NaN is a missing one."""
     parsed = cells.parse_numbers(table, name)
     if parsed.strays.size and cells.holds_dates(table, name):
-        remedy = f"Give the {noun} as a number, or name the dates in --start and --end."
+        remedy = f"Give the {noun} as a number, such as days, or name dates in --start and --end."
         raise table.error(
             parsed.strays[0], name, "this is a date or a duration, not a plain number", remedy
         )

@@ -91,7 +91,8 @@ def test_the_discrete_forest_finds_renewal_spikes():
     corrected, forest = (
         m.predict(yearly[:500], **asked).mean() - rugged_cases.LAPSE for m in models
     )
-    assert (corrected.abs() < 0.25 * forest.abs()).all()
+    # The sample's own hazards stray from the truth by about 0.004.
+    assert corrected.abs().max() < 0.01 and forest.abs().max() > 0.04
 
 
 def test_an_effect_that_reverses_is_found():

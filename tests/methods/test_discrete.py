@@ -81,7 +81,7 @@ def test_bad_intervals_are_refused(intervals):
 
 @pytest.mark.parametrize("factor", [0.37, 500])
 def test_times_that_are_not_periods_name_the_option(factor):
-    with pytest.raises(InputError, match="--intervals"):
+    with pytest.raises(InputError, match="with intervals"):
         SurvivalForest(method="discrete").fit(cohort(30).assign(time=lambda d: d.time * factor))
 
 

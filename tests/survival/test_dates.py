@@ -146,5 +146,5 @@ def test_a_backtest_of_fixed_features_judges_the_risks_that_predict_gave():
     )
     assert set(own["sample"]) == {"test"}
     assert own.query("time == 60").value.tolist() == other.query("time == 60").value.tolist()
-    with pytest.raises(InputError, match="--as-of"):
+    with pytest.raises(InputError, match="as_of"):
         model.evaluate(frame, landmark=day)

@@ -137,8 +137,8 @@ def continuous_defaults(
     variation = min(float(sample.weight.std() / sample.weight.mean()), 1.5)
     for_weights = min(round(smallest_leaf * (1 + 3 * variation)), rows // 40)
     for_size = round(rows * bag["sample_fraction"] / MOST_LEAVES / 2)
-    # A subject's rows are alike, so a leaf needs more of them.
-    per_subject = rows / np.count_nonzero(np.bincount(sample.subject))
+    # A subject's rows are alike, so a leaf needs more of them: up to three times as many.
+    per_subject = min(rows / np.count_nonzero(np.bincount(sample.subject)), 10)
     for_subjects = round(smallest_leaf * math.sqrt(per_subject))
     min_leaf = asked.min_leaf or max(for_subjects, for_weights, for_size)
     sizes = {"mtry": math.ceil(math.sqrt(sample.columns)), "min_leaf": min_leaf}
