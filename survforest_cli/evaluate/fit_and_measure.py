@@ -8,19 +8,15 @@ from survforest_cli.evaluate.evaluation import predict
 from survforest_cli.evaluate.report import Estimate, Report, measure
 from survforest_cli.evaluate.selection import METRICS, select
 from survforest_cli.features.cohort import Cohort
-from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
-from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.features.study import Study
-from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Accuracy, Model, Training
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import DECIMALS
-from survforest_cli.predict.outputs import Outputs
+from survforest_cli.predict.normal import find_normal
 
 MOST_ROWS = 50_000  # that are scored for the summary
-NORMAL_ROWS, RISK_ROWS = 10_000, 800  # of each population that drift is measured from
 
 
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
@@ -29,15 +25,15 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     if asked.select:
         study, _, reports = select(study, asked, True, workers)
     model, codes = fit(study, asked, workers)
-    model = replace(model, normal=_normal(model, study, codes, workers))
+    held_out = not (reports or model.training.why_none_held_out)
+    normal, accuracy = workers.together(
+        lambda: find_normal(model, study, codes),
+        lambda: _accuracy(model, study.cohort, codes, workers) if held_out else None,
+    )
+    training = replace(model.training, accuracy=accuracy)
     if reports:
-        return replace(
-            model, training=_after_selection(model.training, reports, len(study.features))
-        )
-    if model.training.why_none_held_out:
-        return model
-    training = replace(model.training, accuracy=_accuracy(model, study.cohort, codes, workers))
-    return replace(model, training=training)
+        training = _after_selection(training, reports, len(study.features))
+    return replace(model, training=training, normal=normal)
 
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:
@@ -65,32 +61,6 @@ def _after_selection(training: Training, reports: dict[int, Report], size: int) 
 def _as_accuracy(report: Report) -> Accuracy:
     by_horizon = [{"time": at.time} | _stored(at.metrics) for at in report.horizons]
     return Accuracy(report.rows, _stored(report.metrics)["harrell_c"], by_horizon)
-
-
-def _normal(model: Model, study: Study, codes: Array, workers: Workers) -> Normal:
-    """All the rows are normal, and so are the censored, since nightly scores are for such rows.
-
-    Their risks are normal both as the model gives them, and out of bag as new rows would have.
-    """
-    cohort, encoding, (order, subject) = study.cohort, model.encoding, study.cohort.by_content
-    picks = [order[:NORMAL_ROWS], order[cohort.outcome.status[order] == CENSORED][:NORMAL_ROWS]]
-    populations = [(cohort.values[:, rows], codes[rows]) for rows in picks]
-    for values in study.also_normal:
-        values = values[:, np.argsort(hash_numbers(values))[:: 1 + values.shape[1] // NORMAL_ROWS]]
-        populations.append((values, encoding.codes(values)))
-    few = [np.arange(0, len(x), 1 + len(x) // RISK_ROWS) for _, x in populations]
-    inputs = [
-        model.inputs(v[:, rows], c[rows]) for (v, c), rows in zip(populations, few, strict=True)
-    ]
-    if not model.training.why_none_held_out:
-        inputs += [inputs[at]._replace(subject=subject[picks[at][few[at]]]) for at in (0, 1)]
-    outputs = Outputs(model, "score", (), workers, with_level=True)
-    levels = workers.each(lambda rows: outputs.predict(rows).level.round(DECIMALS), inputs)
-    edges = np.unique(np.quantile(levels[0], DECILES, method="lower"))
-    features = np.array([count_features(encoding, *rows) for rows in populations], np.uint16)
-    return Normal(
-        features, np.array([count_risks(edges, risk) for risk in levels], np.uint16), edges
-    )
 
 
 def _stored(metrics: dict[str, Estimate]) -> dict[str, float | None]:

@@ -18,7 +18,7 @@ from survforest_cli.survival.history import History, Rows
 
 SO_FAR, SINCE = "(time so far)", "(time since visit)"  # the features that landmarks add
 CLOCKS = (SO_FAR, SINCE)
-PER_LIFETIME, MOST_ROWS, MOST_FIRST_ROWS = 6, 150_000, 30_000
+PER_LIFETIME, MOST_ROWS, MOST_FIRST_ROWS = 6, 100_000, 20_000
 # The latest landmarks have little follow-up ahead, so past this quantile they count as one time.
 LATE = 0.9
 

@@ -1,0 +1,45 @@
+"""Record what is normal for a new model's rows and risks, so that drift can be measured."""
+
+import numpy as np
+
+from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
+from survforest_cli.features.fingerprints import hash_numbers
+from survforest_cli.features.study import Study
+from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.model.model import Model
+from survforest_cli.parallel import Workers
+from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.outputs import Outputs
+
+MOST_ROWS, RISK_ROWS = 10_000, 1000  # of each population: that are counted, and that are predicted
+FEWEST_ROWS = 150  # a smaller population allows so much for chance that it would hide any drift
+
+
+def find_normal(model: Model, study: Study, codes: Array) -> Normal:
+    """All the rows are normal, and so are the censored, since nightly scores are for such rows.
+
+    Their risks are normal both as the model gives them, and out of bag as new rows would have.
+    """
+    encoding, (order, subject) = model.encoding, study.cohort.by_content
+    outputs, rows = Outputs(model, "score", (), Workers(1), with_level=True), order[:MOST_ROWS]
+    values, codes = study.cohort.values[:, rows], codes[rows]
+    censored = study.cohort.outcome.status[rows] == CENSORED
+    everyone = count_features(encoding, values, codes)
+    features = [everyone, count_features(encoding, values[:, censored], codes[censored])]
+    inputs, levels = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS]), []
+    out_of_bag = inputs._replace(subject=subject[rows[:RISK_ROWS]])
+    for own in (inputs,) if model.training.why_none_held_out else (inputs, out_of_bag):
+        level = outputs.predict(own).level
+        levels += [level, level[censored[:RISK_ROWS]]]
+    for other in study.also_normal:
+        other = other[:, np.argsort(hash_numbers(other))[:: 1 + other.shape[1] // RISK_ROWS]]
+        features.append(count_features(encoding, other, encoding.codes(other)))
+        levels.append(outputs.predict(model.inputs(other)).level)
+    edges = np.unique(np.quantile(levels[0], DECILES, method="lower")).round(DECIMALS)
+    return Normal(_large(features), _large([count_risks(edges, own) for own in levels]), edges)
+
+
+def _large(counts: list[Array]) -> Array:
+    """The populations that are large enough, beside the first."""
+    sizes = np.array([own.sum(-1).max() for own in counts])
+    return np.array(counts, np.uint16)[sizes >= min(FEWEST_ROWS, sizes[0] / 4)]
