@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import re
 from collections.abc import Iterable
 
@@ -23,7 +24,9 @@ CLOCK = r"(?i)[t :](?P<h>\d\d?):(?P<m>\d\d):?(?P<s>\d\d)?[.\d]* ?(?P<half>[ap]m)
 LONGEST_TIME = 5000  # where dates are day numbers, a column of smaller numbers holds plain times
 # Patterns for text whose separators have become spaces. These can be read in only one way.
 CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
+IN_DOUBT = re.compile(r"\d\d?\D\d\d?\D\d+")  # such as 03/04/2026
 BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+FIRST_ROWS = 20_000  # that show whether a column holds dates
 YEARS_AHEAD = 15  # a two-digit year further ahead than this is of the century before
 
 
@@ -54,11 +57,11 @@ def iso(day: float) -> str:
 
 def is_dated(table: Table, name: str, form: str | None) -> bool:
     """Whether a column that could also hold plain times holds dates."""
-    first = table.take(slice(cells.DATE_SAMPLE))
+    first = table.take(slice(FIRST_ROWS))
     compact = cells.matching(cells.as_text(first, name), r"^(19|20)\d{6}$").any()
     numbers = cells.parse_numbers(first, name).numbers
     counted = form in DAY_ZERO and (numbers > LONGEST_TIME).sum() > (numbers <= LONGEST_TIME).sum()
-    return bool(counted or compact or cells.holds_dates(table, name))
+    return bool(counted or compact or cells.holds_dates(first, name))
 
 
 def time_of_day(table: Table, name: str) -> Array:
@@ -80,7 +83,7 @@ def find_order(columns: Iterable[tuple[Table, str]]) -> str | None:
             continue
         texts, code = _distinct(table, name)
         for at, text in enumerate(texts):
-            if re.fullmatch(r"\d\d?\D\d\d?\D\d+", text):
+            if IN_DOUBT.fullmatch(text):
                 # A two-digit year comes first only between dashes, as in ISO dates.
                 orders = ORDERS if "-" in text else ORDERS[:2]
                 days = {order: day for order in orders if (day := _day(text, order)) is not None}
@@ -104,8 +107,9 @@ def read_days(table: Table, name: str, form: str | None) -> Array:
         return np.asarray(column.cast(pa.date32(), safe=False).cast(pa.int32()).cast(pa.float64()))
     if form in DAY_ZERO and not cells.holds_dates(table, name):
         return np.floor(cells.numbers(table, name)) + DAY_ZERO[form]
-    order = form if form in ORDERS else find_order([(table, name)])
-    texts, code = _distinct(table, name)
+    (texts, code), order = _distinct(table, name), form if form in ORDERS else None
+    if not order and any(map(IN_DOUBT.fullmatch, texts)):
+        order = find_order([(table, name)])
     days = [_day(text, order) if text else np.nan for text in texts]
     if None in days:
         at, remedy = days.index(None), "Correct it, or name it in --na if it means missing."
@@ -125,6 +129,7 @@ def _distinct(table: Table, name: str) -> tuple[list[str], Array]:
     return days.dictionary.to_pylist(), np.asarray(days.indices)[np.asarray(text.indices)]
 
 
+@functools.lru_cache(1 << 16)  # each batch of a table has much the same days
 def _day(text: str, order: str | None) -> int | None:
     with contextlib.suppress(ValueError):
         return datetime.date.fromisoformat(text.removesuffix(".0")).toordinal() - EPOCH

@@ -69,7 +69,11 @@ class Visits:
     @functools.cached_property
     def _index(self) -> tuple[Array, Array, Array]:
         """The distinct times, the rows by owner and time, and in that order a key for both."""
-        times, rank = np.unique(self.time, return_inverse=True)
+        if self.dated:  # days need no sorting to be ranked
+            times = np.arange(self.time.min(), self.time.max() + 1)
+            rank = (self.time - times[0]).astype(np.int64)
+        else:
+            times, rank = np.unique(self.time, return_inverse=True)
         keys = self.owner.astype(np.int64) * times.size + rank
         order = np.argsort(keys)
         keys = keys[order]
@@ -141,8 +145,8 @@ def read_visits(table: Table, roles: OutcomeRoles, first: tuple[str, ...] | None
         if absent.any():
             cause = f"the visit's {noun} is missing"
             raise table.error(absent.argmax(), name, cause, "Fill it in, or delete the row.")
-    others = [name for name in table.header.names if name != clock]
-    joined = None if first is None else tuple(name for name in others if name != key)
+    others = tuple(name for name in table.header.names if name not in (key, clock))
+    joined = None if first is None else others
     if joined == ():
         raise InputError(f"{table.header.source} has no column of measurements.")
     if clash := {*map(str.casefold, first or ())} & {*map(str.casefold, joined or ())}:
