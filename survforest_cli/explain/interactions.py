@@ -2,7 +2,7 @@
 
 Each row takes one, the other and both of two features from a random partner. If their effects only
 multiply the hazard, the two single changes in its logarithm add up to the joint one. The measure
-is how far they do not, as in Friedman and Popescu (2008).
+is how far they do not.
 """
 
 import itertools
