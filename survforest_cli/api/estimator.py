@@ -1,6 +1,7 @@
 """`SurvivalForest`: one method for each command, and scikit-learn's protocol."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from survforest_cli.api import curves, results
 from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
 from survforest_cli.api.results import figure_of, rivals_of, tables_of
+from survforest_cli.cluster import connect
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
 from survforest_cli.evaluate.fit_and_measure import fit_and_measure
@@ -30,7 +32,7 @@ from survforest_cli.model.model import Model
 from survforest_cli.options import split_list
 from survforest_cli.parallel import Workers, available_cores
 from survforest_cli.predict.batches import TableScorer
-from survforest_cli.predict.options import PredictOptions
+from survforest_cli.predict.options import Checks, PredictOptions
 from survforest_cli.present.dependence import dependence_table
 from survforest_cli.present.importance import importance_table
 from survforest_cli.present.plots.dependence import dependence_figure
@@ -48,7 +50,8 @@ class SurvivalForest:
 
     `X` is a pandas, polars or Arrow table, or an array. The outcome is in `X`, or is `y`: a table,
     or scikit-survival's structured array. `visits` is a second table, of measurements over time.
-    With `plot=True`, a method returns a matplotlib Figure in place of its table.
+    With `plot=True`, a method returns a matplotlib Figure in place of its table. `scheduler` is
+    the address of a Dask cluster to work on.
 
     >>> forest = SurvivalForest(time="time", event="event", trees=20).fit(train)
     """
@@ -62,7 +65,9 @@ class SurvivalForest:
         vars(self).update(DEFAULTS | options, jobs=jobs)
 
     @takes()
-    def fit(self, X: Any, y: Any = None, visits: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, visits: Any = None, *, scheduler: str | None = None
+    ) -> Self:
         """Fit the model, as `survforest fit` does, and return it.
 
         >>> cox = SurvivalForest(method="cox").fit(train[["age"]], train[["time", "event"]])
@@ -71,11 +76,12 @@ class SurvivalForest:
         data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
         data = data._replace(table=data.table.with_na(split_list(params["na"])))
         study = read_study(data, gather(FeatureRoles, params), self._workers())
-        self.model_ = fit_and_measure(study, gather(Settings, params), self._workers())
+        with self._cluster(scheduler) as workers:
+            self.model_ = fit_and_measure(study, gather(Settings, params), workers)
         self._remember_columns(names, has_names(X))
         return self
 
-    @takes(PredictOptions)
+    @takes(PredictOptions, Checks)
     def predict(self, X: Any, visits: Any = None, *, plot: bool = False, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect.
 
@@ -84,9 +90,11 @@ class SurvivalForest:
         >>> list(forest.predict(test, at=[3, 8]))
         ['risk_3', 'risk_8']
         """
-        data = self._tables(X, None, visits, {})
-        scorer = self._scorer(data, options if options or plot else {"type": "score"})
+        data, checks = self._tables(X, None, visits, {}), gather(Checks, options)
+        asked = options if options or plot else {"type": "score"}
+        scorer = self._scorer(data, asked, watch_drift=checks.max_drift is not None)
         result = results.predictions(scorer, index_of(X, len(data.table)), plot)
+        scorer.counts.enforce(scorer.model, checks)
         return result if options or plot else result["score"]
 
     @takes(PredictOptions)
@@ -152,7 +160,14 @@ class SurvivalForest:
 
     @takes(ImportanceOptions, OutcomeRoles)
     def importance(
-        self, X: Any, y: Any = None, visits: Any = None, *, plot: bool = False, **options: Any
+        self,
+        X: Any,
+        y: Any = None,
+        visits: Any = None,
+        *,
+        plot: bool = False,
+        scheduler: str | None = None,
+        **options: Any,
     ) -> Any:
         """The table of `survforest importance`; out of bag on the training data.
 
@@ -160,14 +175,22 @@ class SurvivalForest:
         'age'
         """
         data, asked = self._tables(X, y, visits, options), gather(ImportanceOptions, options)
-        found = rank_features(self._model(), data, asked, self._workers())
+        with self._cluster(scheduler) as workers:
+            found = rank_features(self._model(), data, asked, workers)
         if plot:
             return figure_of(lambda: importance_figure(found))
         return importance_table(found).to_pandas()
 
     @takes(DependenceOptions)
     def partial_dependence(
-        self, X: Any, feature: Any, visits: Any = None, *, plot: bool = False, **options: Any
+        self,
+        X: Any,
+        feature: Any,
+        visits: Any = None,
+        *,
+        plot: bool = False,
+        scheduler: str | None = None,
+        **options: Any,
     ) -> Any:
         """The table of `survforest pdp`, for one feature or a list of them.
 
@@ -175,7 +198,8 @@ class SurvivalForest:
         """
         options["feature"] = [feature] if isinstance(feature, str) else feature
         data, asked = self._tables(X, None, visits, {}), gather(DependenceOptions, options)
-        found = dependence(self._model(), data, asked, self._workers())
+        with self._cluster(scheduler) as workers:
+            found = dependence(self._model(), data, asked, workers)
         if plot:
             return figure_of(lambda: dependence_figure(found))
         return dependence_table(found, asked.ice).to_pandas()
@@ -275,6 +299,11 @@ class SurvivalForest:
     def _workers(self) -> Workers:
         jobs = self.get_params()["jobs"]
         return Workers(jobs if jobs and jobs > 0 else available_cores())
+
+    @contextlib.contextmanager
+    def _cluster(self, scheduler: str | None) -> Iterator[Workers]:
+        with connect(scheduler) if scheduler else contextlib.nullcontext() as client:
+            yield Workers(self._workers().jobs, cluster=client)
 
     def _model(self) -> Model:
         if not hasattr(self, "model_"):

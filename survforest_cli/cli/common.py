@@ -96,7 +96,7 @@ def session(
     with contextlib.ExitStack() as stack:
         progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
         if scheduler:
-            from survforest_cli.cli.cluster import connect
+            from survforest_cli.cluster import connect
 
             client = stack.enter_context(connect(scheduler))
         yield Workers(running.jobs or available_cores(), progress, client)

@@ -11,7 +11,6 @@ from survforest_cli.cli.commands.predict import Monitoring
 from survforest_cli.cli.output import Destination
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.explain.contributions import RowExplainer
-from survforest_cli.features.values import describe_surprises
 from survforest_cli.io import cells
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.table import Table
@@ -30,8 +29,6 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
     strict, summary_path = monitoring.strict, monitoring.summary
     if out.plot and scorer.options.type == "score":
         raise InputError("--plot draws curves over time, and --type score has none.")
-    if monitoring.max_drift is not None and not scorer.normal:
-        raise InputError("--max-drift needs a model fitted by this release. Fit it again.")
     counts, progress = scorer.counts, scorer.workers.progress
     watched = scorer.copied if out.form.delimited and not out.terminal else []
     formulas = sum(bool(re.match(FORMULA, name)) for name in watched)
@@ -56,11 +53,7 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
                     progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
             if summary:
                 summary.write(f"{to_json(counts.document(scorer.model), 2)}\n".encode())
-        if strict and counts.surprises:
-            findings = "; ".join(describe_surprises(counts.surprises))
-            raise InputError(f"--strict refuses this input: {findings}.")
-        if monitoring.max_drift is not None:
-            counts.refuse_drift(scorer.model, monitoring.max_drift)
+        counts.enforce(scorer.model, monitoring)
         out.draw(lambda: curves_figure(scorer.curves(first), scorer.model.roles.time_unit))
     messages.stop_progress()
     counts.announce(scorer.model, scorer.moments.conditional)

@@ -11,6 +11,7 @@ from survforest_cli.features.values import SURPRISES, Surprises, by_column, desc
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import EVENT
 from survforest_cli.model.model import Model
+from survforest_cli.predict.options import Checks
 from survforest_cli.survival.landmarks import SINCE, SO_FAR
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
@@ -52,8 +53,17 @@ class RunCounts:
             features[SINCE] = round(float(stability_index(*both)), 4)
         return features, round(float(stability_index(model.normal.risk, self.groups[-1])), 4)
 
-    def refuse_drift(self, model: Model, most: float) -> None:
-        """Raise if any index is over --max-drift."""
+    def enforce(self, model: Model, checks: Checks) -> None:
+        """Raise if the run fails --strict or --max-drift."""
+        if checks.strict and self.surprises:
+            findings = "; ".join(describe_surprises(self.surprises))
+            raise InputError(f"--strict refuses this input: {findings}.")
+        if checks.max_drift is not None:
+            self._refuse_drift(model, checks.max_drift)
+
+    def _refuse_drift(self, model: Model, most: float) -> None:
+        if not model.normal:
+            raise InputError("--max-drift needs a model fitted by this release. Fit it again.")
         features, risk = self.drift(model) or ({}, 0)
         indexes = {quoted(name): index for name, index in features.items()} | {"the risk": risk}
         if over := sorted(

@@ -62,3 +62,15 @@ class PredictOptions(MomentOptions):
     )
     stability: bool = option(False, "Add the 95% range of each result over training samples.")
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
+
+
+@option_group
+class Checks:
+    """Monitoring"""
+
+    strict: bool = option(
+        False, "Fail on any filled value, unseen level, value out of range or empty result."
+    )
+    max_drift: float | None = option(
+        None, "Fail if a feature's or the risk's population stability index is over X.", "X", low=0
+    )

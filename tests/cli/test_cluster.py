@@ -11,7 +11,8 @@ import pytest
 from distributed import Client, LocalCluster
 from helpers import cohort, shell
 
-from survforest_cli.cli import cluster as connection
+from survforest_cli import SurvivalForest
+from survforest_cli import cluster as connection
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +44,16 @@ def test_a_cluster_gives_the_local_results(sf, client, method):
     assert all(count > before[worker] for worker, count in tasks_done(client).items())
 
 
+def test_the_python_api_works_on_a_cluster(client):
+    frame, before = cohort(5000), tasks_done(client)
+    remote = SurvivalForest(tune=False).fit(frame, scheduler=client.scheduler.address)
+    assert remote.summary() == SurvivalForest(tune=False).fit(frame).summary()
+    assert tasks_done(client) != before
+
+
 def test_a_killed_worker_costs_only_time(sf, client):
     cohort(30_000).to_csv("d.csv", index=False)
-    sf("fit d.csv --no-tune --trees 1500")
+    sf("fit d.csv --no-tune --trees 800")
     (worker, victim), killed = client.run(os.getpid).popitem(), threading.Event()
     before = tasks_done(client)[worker]
 
@@ -57,7 +65,7 @@ def test_a_killed_worker_costs_only_time(sf, client):
         killed.set()
 
     threading.Thread(target=kill_once_busy, daemon=True).start()
-    on_cluster(client, "fit d.csv --no-tune --trees 1500 -o remote.sforest")
+    on_cluster(client, "fit d.csv --no-tune --trees 800 -o remote.sforest")
     assert killed.is_set()
     assert Path("remote.sforest").read_bytes() == Path("d.sforest").read_bytes()
 

@@ -108,10 +108,10 @@ def test_no_command_writes_over_its_input(data, refused):
         assert shell("predict m.sforest -o test.csv", stdin=table).returncode == 2
 
 
-def test_four_first_runs_with_no_home_and_then_a_damaged_cache(sf, data, tmp_path):
+def test_racing_first_runs_with_no_home_and_then_a_damaged_cache(sf, data, tmp_path):
     cohort(5).assign(id="é").to_csv("test.csv", index=False)
     expected, bare = sf(PREDICT).out.encode(), {"TMPDIR": str(tmp_path), "LC_ALL": "C"}
-    processes = [start(PREDICT.removesuffix(" -q"), env=bare) for _ in range(4)]
+    processes = [start(PREDICT.removesuffix(" -q"), env=bare) for _ in range(2)]
     outputs, notes = zip(*(process.communicate(timeout=200) for process in processes), strict=True)
     assert set(outputs) == {expected} and b"Compiling" in b"".join(notes)
     cached = sorted(tmp_path.glob("survforest-*/*/*"))

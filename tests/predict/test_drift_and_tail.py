@@ -85,3 +85,12 @@ def test_extrapolated_cells_are_counted(sf, model):
     empty = sf(line).table.isna().sum().sum()
     assert sf(f"{line} --extrapolate").table.notna().all().all()
     assert json.loads(Path("run.json").read_text())["extrapolated"] == empty == 5
+
+
+def test_python_has_the_same_checks(model):
+    new = cohort(500, 1)
+    assert model.predict(new, at=5, max_drift=0.25).equals(model.predict(new, at=5))
+    with pytest.raises(ValueError, match="drifted"):
+        model.predict(new.assign(age=0), at=5, max_drift=0.25)
+    with pytest.raises(ValueError, match="missing values filled"):
+        model.predict(new, at=5, strict=True)

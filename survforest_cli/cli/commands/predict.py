@@ -7,22 +7,16 @@ import typer
 from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
-from survforest_cli.predict.options import PredictOptions
+from survforest_cli.predict.options import Checks, PredictOptions
 from survforest_cli.survival.options import VisitsFile
 
 
 @option_group
-class Monitoring:
+class Monitoring(Checks):
     """Monitoring"""
 
-    strict: bool = option(
-        False, "Fail on any filled value, unseen level, value out of range or empty result."
-    )
     summary: str | None = option(
         None, "Save the run's counts and drift as JSON, even if a check fails.", "FILE"
-    )
-    max_drift: float | None = option(
-        None, "Fail if a feature's or the risk's population stability index is over X.", "X", low=0
     )
 
 
