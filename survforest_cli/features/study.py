@@ -17,7 +17,7 @@ from survforest_cli.io import cells
 from survforest_cli.io.table import Table, concatenate
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers
-from survforest_cli.survival.history import History
+from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.landmarks import CLOCKS, Landmarking, plan_landmarks
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -61,11 +61,12 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     found, landmarking = _without_leaks(found, find_leaks, outcome), None
     normal: tuple[Array, ...] = ()
     if history.visits:
-        last = _at_end(history, found, choice, workers)
-        if data.visits or _changes(history, last):
-            landmarking = plan_landmarks(history)
-            table, outcome, found = _at_landmarks(history, landmarking, last, choice, workers)
-            normal = _usual_moments(history, landmarking, found)
+        last, plan = _at_end(history, found, choice, workers), plan_landmarks(history)
+        stacked = plan.rows(history)
+        if data.visits or _changes(history, stacked, last):
+            landmarking = plan
+            table, outcome, found = _at_landmarks(history, plan, stacked, last, choice, workers)
+            normal = _usual_moments(history, plan, found)
         else:
             found = found.without(last.left_out)
     if not found.features:
@@ -119,9 +120,9 @@ def _candidates(last: Selection) -> list[str]:
     return [*(feature.name for feature in last.features), *unvarying]
 
 
-def _changes(history: History, last: Selection) -> bool:
+def _changes(history: History, stacked: Rows, last: Selection) -> bool:
     """Whether any feature is seen to have two values in one subject."""
-    views = history.at_entry(), history.at_end(), plan_landmarks(history).rows(history)
+    views = history.at_entry(), history.at_end(), stacked
     subject = np.concatenate([rows.outcome.subject for rows in views])
     table = concatenate([rows.table for rows in views])
     codes = (cells.levels(table, name).code.astype(int) for name in _candidates(last))
@@ -130,10 +131,15 @@ def _changes(history: History, last: Selection) -> bool:
 
 
 def _at_landmarks(
-    history: History, plan: Landmarking, last: Selection, choice: FeatureRoles, workers: Workers
+    history: History,
+    plan: Landmarking,
+    stacked: Rows,
+    last: Selection,
+    choice: FeatureRoles,
+    workers: Workers,
 ) -> tuple[Table, Outcome, Selection]:
     """The rows to learn from, when features change."""
-    table, outcome, so_far, since = plan.rows(history)
+    table, outcome, so_far, since = stacked
     assert so_far is not None
     table, wanted = plan.with_clocks(table, so_far, since), {*_candidates(last), *CLOCKS}
     choice = FeatureRoles(

@@ -40,10 +40,15 @@ def parse_format(text: str) -> str:
     return order
 
 
+def today() -> int:
+    """Today's day number."""
+    return datetime.date.today().toordinal() - EPOCH
+
+
 def parse_day(text: str, form: str | None, option: str) -> int:
     """A date that was typed in an option."""
     if text.lower() == "today":
-        return datetime.date.today().toordinal() - EPOCH
+        return today()
     readings = {_day(text, order) for order in ([form] if form in ORDERS else ORDERS)} - {None}
     if len(readings) != 1:
         raise InputError(f"{option} takes a date such as 2026-06-30, or today, not {quoted(text)}.")

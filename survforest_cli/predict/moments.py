@@ -42,9 +42,8 @@ class Moments:
         self.roles = dataclasses.replace(roles, as_of=options.as_of, date_format=form)
         self.given = options.given and header.find(options.given, "--given")
         if model.landmarking and not (self.given or options.as_of):
-            self.given = header.lookup(
-                roles.entry or ""
-            )  # a span's values are known from its start
+            # A span's values are known from its start.
+            self.given = header.lookup(roles.entry or "")
         self.visits: Visits | None = None
         if visits:
             self.visits = read_visits(visits.with_na(model.na), self.roles, header.names)
@@ -76,11 +75,11 @@ class Moments:
         """Index a table of visits, and give the rows to score: with --as-of, one a subject."""
         if not table.header.lookup(self.roles.id or ""):
             return table
-        self.visits = read_visits(table.with_na(self.model.na), self.roles)
+        rows = table.with_na(self.model.na)
+        self.visits = read_visits(rows, self.roles)
         if not self.roles.as_of:
             return table
         # The event may be marked on only one of a subject's rows, which must then stand for it.
-        rows = table.with_na(self.model.na)
         order = np.argsort(self._is_active(rows, read_calendar(rows, self.roles)), kind="stable")
         return table.take(np.sort(order[np.unique(self.visits.owner[order], return_index=True)[1]]))
 

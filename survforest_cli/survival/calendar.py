@@ -47,7 +47,7 @@ def settle_dates(roles: OutcomeRoles, table: Table, visits: Table | None) -> Out
     else:
         form = dates.find_order((own, name) for own, name in names if name)
     as_of = roles.as_of and dates.iso(dates.parse_day(roles.as_of, form, "--as-of"))
-    if as_of and as_of > (today := dates.iso(dates.parse_day("today", None, ""))):
+    if as_of and as_of > (today := dates.iso(dates.today())):
         log.warning(f"--as-of is after today, {today}. Open rows count as event-free until then.")
     unit = roles.time_unit or "days"
     return dataclasses.replace(roles, date_format=form, as_of=as_of, time_unit=unit)
@@ -87,7 +87,7 @@ def read_ends(table: Table, roles: OutcomeRoles, calendar: Calendar) -> Array:
             f"the end, {dates.iso(end[at])}, is before the start, {dates.iso(calendar.origin[at])}"
         )
         raise table.error(at, name, cause, remedy)
-    if not roles.as_of and (open_ := end > dates.parse_day("today", None, "")).any():
+    if not roles.as_of and (open_ := end > dates.today()).any():
         day = end[open_][0]
         cause = "the end is empty" if np.isinf(day) else f"{dates.iso(day)} is in the future"
         remedy = (
