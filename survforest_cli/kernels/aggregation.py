@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.kernels.runtime.jit import as_float, as_int, helper, kernel, unsigned
+from survforest_cli.kernels.summing import FEW_SLOTS, Increments
 from survforest_cli.kernels.types import Array, Trees
-from survforest_cli.kernels.walking import FEW_SLOTS, Increments
 
 # The values of --aggregate, and the discrete forest's mean of hazards
 AGGREGATES = ("survival", "cumhaz", "pooled", "weighted", "hazard")

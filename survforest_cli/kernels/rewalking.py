@@ -9,15 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.kernels.runtime.jit import as_int, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.lanes import LANES, dot
+from survforest_cli.kernels.summing import Increments, add_leaf
 from survforest_cli.kernels.types import Array, Bagging, Trees
 from survforest_cli.kernels.walking import (
     CHUNK,
     THRESHOLD,
     Block,
-    Increments,
     Walker,
-    add_leaf,
-    dense_projection,
     descend,
     load_tree,
     sparse_projection,
@@ -140,10 +139,12 @@ def find_suspects(
 @helper
 def margin_at(trees: Trees, root: int, x: Array, walker: Walker, row: int, node: int) -> int:
     """The row's projection less the node's threshold: positive if it goes right."""
-    threshold = walker.routes[unsigned(node), THRESHOLD]
-    if walker.dense.size:
-        return dense_projection(x, row, walker.dense, node, x.shape[1]) - threshold
-    return sparse_projection(trees, root + node, x, row) - threshold
+    margin, width = -as_int(walker.routes[unsigned(node), THRESHOLD]), x.shape[1]
+    if walker.dense.size == 0:
+        return margin + sparse_projection(trees, root + node, x, row)
+    for start in range(0, width, LANES):
+        margin += dot(x, row * width + start, walker.dense, node * width + start)
+    return margin
 
 
 @helper

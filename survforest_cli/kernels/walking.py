@@ -1,4 +1,4 @@
-"""Send a block of rows down each tree, and add up what their leaves hold.
+"""Send a block of rows down a tree to their leaves.
 
 All rows move one level at a time, so the processor overlaps their work and predicts no branch.
 """
@@ -7,24 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survforest_cli.kernels.runtime.eights import EIGHT, step_eight
 from survforest_cli.kernels.runtime.jit import as_int, helper, kernel, unsigned
-from survforest_cli.kernels.runtime.lanes import LANES, clear, dot
+from survforest_cli.kernels.runtime.lanes import LANES, clear
 from survforest_cli.kernels.runtime.random import chance_left_out, derive, tree_key, uniform
 from survforest_cli.kernels.types import Array, Bagging, Trees
 
 DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this many terms
-THRESHOLD, KIND = 2, 3  # places in a route, after the two children
+THRESHOLD, LEFT = 0, 1  # places in a route
+NEVER = 2**31 - 1  # a threshold that no projection is above
 SPLIT, LEAF, FORK = 0, 1, 2  # kinds of node; a fork divides the periods, so a row goes both ways
 CHUNK = 1024  # rows that travel together, within the first-level cache
-FEW_SLOTS = 8  # up to this many totals, every leaf has one increment for each
-
-
-class Increments(NamedTuple):
-    """What each leaf adds to a row's totals. Integers add up the same in any order."""
-
-    span: Array  # (nodes, 2) int64: where a leaf's increments start and stop
-    slot: Array  # uint32: which of the totals
-    amount: Array  # int64, in fixed point
 
 
 class Block(NamedTuple):
@@ -40,7 +33,8 @@ class Walker(NamedTuple):
     """One thread's scratch memory for walking. A visit is a row at a node."""
 
     forks: bool  # whether any split divides the periods
-    routes: Array  # (nodes, 4) int32: one tree's left and right child, threshold and kind
+    routes: Array  # (nodes, 2) int32: one tree's thresholds and left children
+    kinds: Array  # by node: SPLIT, LEAF or FORK
     dense: Array  # (nodes, width): its coefficients; empty to go term by term
     visits: Array  # those under way, each as node << 32 | row
     arrivals: Array  # those that have reached a leaf
@@ -58,10 +52,11 @@ class Shape(NamedTuple):
 def new_walker(shape: Shape, rows: int, width: int) -> Walker:
     """A walker for blocks of (rows, width), with dense coefficients where those are faster."""
     dense = width <= DENSE_ADVANTAGE * shape.terms + LANES
-    room = min(rows, CHUNK) * shape.fan + 1
+    room = min(rows, CHUNK) * shape.fan + EIGHT
     return Walker(
         shape.fan > 1,
-        np.empty((shape.nodes, 4), "i4"),
+        np.empty((shape.nodes, 2), "i4"),
+        np.empty(shape.nodes, "u1"),
         np.zeros((shape.nodes if dense else 0, width), "i1"),
         np.empty(room, "i8"),
         np.empty(room, "i8"),
@@ -92,29 +87,6 @@ def widest_fan(trees: Trees, fans: Array) -> int:
     return widest
 
 
-@kernel
-def sum_leaves(
-    trees: Trees, increments: Increments, bagging: Bagging, block: Block, walker: Walker
-) -> None:
-    """Add the increments of each row's leaves to its totals.
-
-    If the totals are (trees * rows, slots), each tree's are kept apart.
-    """
-    rows_apart = block.x.shape[0] if block.totals.shape[0] > block.x.shape[0] else 0
-    for tree in range(trees.node_start.size - 1):
-        root, totals = trees.node_start[tree], block.totals[tree * rows_apart :]
-        load_tree(trees, tree, walker)
-        for start in range(0, block.x.shape[0], CHUNK):
-            count = start_visits(bagging, tree, block, start, walker.visits)
-            count, arrivals = descend(trees, root, block.x, walker, count), walker.arrivals
-            if block.totals.shape[1] > FEW_SLOTS:
-                sort_by_leaf(walker, count, trees.node_start[tree + 1] - root)
-                arrivals = walker.visits
-            for i in range(count):
-                row, leaf = unpack(arrivals[i])
-                add_leaf(increments, root + leaf, totals[row], 1)
-
-
 @helper
 def unpack(visit: int) -> tuple[Any, Any]:
     """A visit's row and node."""
@@ -128,32 +100,6 @@ def is_fork(trees: Trees, node: int) -> bool:
 
 
 @helper
-def add_leaf(increments: Increments, leaf: int, totals: Array, sign: int) -> None:
-    """Add a leaf's increments to one row's totals, or subtract them if `sign` is -1."""
-    position, stop = increments.span[unsigned(leaf), 0], increments.span[unsigned(leaf), 1]
-    while position < stop:
-        at = unsigned(position)
-        totals[increments.slot[at]] += sign * increments.amount[at]
-        position += 1
-
-
-@helper
-def sort_by_leaf(walker: Walker, count: int, nodes: int) -> None:
-    """Put the arrivals in `visits`, so that increments are read in order and loops repeat."""
-    places = walker.places
-    for node in range(nodes + 1):
-        places[node] = 0
-    for i in range(count):
-        places[unsigned((walker.arrivals[i] >> 32) + 1)] += 1
-    for node in range(nodes):
-        places[node + 1] += places[node]
-    for i in range(count):
-        leaf = unpack(walker.arrivals[i])[1]
-        walker.visits[places[leaf]] = walker.arrivals[i]
-        places[leaf] += 1
-
-
-@helper
 def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
     """Lay one tree out for walking. A leaf or a fork leads to itself."""
     root, dense = trees.node_start[tree], walker.dense
@@ -161,9 +107,9 @@ def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
         at, route = unsigned(root + node), walker.routes[node]
         left = as_int(trees.left[at])
         start, stop = trees.term_start[at], trees.term_start[unsigned(root + node + 1)]
-        route[0], route[1] = (left, node + 1) if start < stop else (node, node)
-        route[THRESHOLD] = trees.threshold[at]
-        route[KIND] = LEAF if left == 0 else FORK if start == stop else SPLIT
+        route[THRESHOLD] = trees.threshold[at] if start < stop else NEVER
+        route[LEFT] = left if start < stop else node
+        walker.kinds[node] = LEAF if left == 0 else FORK if start == stop else SPLIT
         if dense.size and left:
             for lane in range(0, dense.shape[1], LANES):
                 clear(dense, node * dense.shape[1] + lane)
@@ -174,23 +120,19 @@ def load_tree(trees: Trees, tree: int, walker: Walker) -> None:
 @helper
 def start_visits(bagging: Bagging, tree: int, block: Block, start: int, visits: Array) -> int:
     """Put the chunk's rows at the root, less any that the tree was grown on."""
+    rows = min(CHUNK, block.x.shape[0] - start)
+    if block.subject.size == 0:
+        for i in range(rows):
+            visits[i] = start + i
+            block.trees[unsigned(start + i)] += 1
+        return rows
     key, left_out, count = tree_key(bagging, tree), chance_left_out(bagging), 0
-    for row in range(start, min(start + CHUNK, block.x.shape[0])):
-        at = np.uint32(row)
-        takes_part = block.subject.size == 0 or uniform(derive(key, block.subject[at])) < left_out
+    for row in range(start, start + rows):
+        takes_part = uniform(derive(key, block.subject[unsigned(row)])) < left_out
         visits[unsigned(count)] = row
-        block.trees[at] += takes_part
+        block.trees[unsigned(row)] += takes_part
         count += takes_part
     return count
-
-
-@helper
-def dense_projection(x: Array, row: int, dense: Array, node: int, width: int) -> int:
-    """A row's projection at a node, as a dot product over all columns."""
-    projection = dot(x, row * width, dense, node * width)
-    for start in range(LANES, width, LANES):
-        projection += dot(x, row * width + start, dense, node * width + start)
-    return projection
 
 
 @helper
@@ -205,41 +147,41 @@ def sparse_projection(trees: Trees, node: int, x: Array, row: int) -> int:
 
 
 @helper
-def follow(routes: Array, row: int, node: int, projection: int) -> int:
-    """The next visit. The child is looked up, as a branch would be wrong half the time."""
-    return as_int(routes[node, unsigned(projection > routes[node, THRESHOLD])]) << 32 | row
-
-
-@helper
 def advance(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> None:
-    """Move each visit down one level. The loop is repeated so that each copy is specialised."""
+    """Move each visit down one level."""
     visits, routes, dense, width = walker.visits, walker.routes, walker.dense, x.shape[1]
     if dense.size == 0:
         for i in range(count):
             row, node = unpack(visits[i])
-            visits[i] = follow(routes, row, node, sparse_projection(trees, root + node, x, row))
-    elif width == LANES:
-        for i in range(count):
-            row, node = unpack(visits[i])
-            visits[i] = follow(routes, row, node, dot(x, row * LANES, dense, node * LANES))
+            goes_right = sparse_projection(trees, root + node, x, row) > routes[node, THRESHOLD]
+            left = as_int(routes[node, LEFT])
+            # Arithmetic, as a branch would be wrong half the time.
+            visits[i] = (left + goes_right * (as_int(node) + 1 - left)) << 32 | row
+        return
+    for i in range(EIGHT):  # the last eight are filled up with visits that nothing reads
+        visits[unsigned(count + i)] = 0
+    if width == LANES:  # a constant width makes a faster copy of the loop
+        for first in range(0, count, EIGHT):
+            step_eight(visits, first, x, dense, LANES, routes)
     else:
-        for i in range(count):
-            row, node = unpack(visits[i])
-            visits[i] = follow(routes, row, node, dense_projection(x, row, dense, node, width))
+        for first in range(0, count, EIGHT):
+            step_eight(visits, first, x, dense, width, routes)
 
 
 @helper
 def descend(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> int:
     """Take `count` visits to their leaves. Returns the number of arrivals."""
-    visits, routes, arrived = walker.visits, walker.routes, 0
+    visits, kinds, arrived = walker.visits, walker.kinds, 0
     # Setting arrivals aside costs half as much as a level, so it is not done at every one.
     stride = 1 if walker.dense.size == 0 else 2 if walker.forks else 3
+    levels = stride if walker.forks else 2 * stride  # few leaves are near the root
     while count:
-        for _ in range(stride):
+        for _ in range(levels):
             advance(trees, root, x, walker, count)
+        levels = stride
         for i in range(count if walker.forks else 0):  # a visit to a fork becomes two
             row, node = unpack(visits[i])
-            forked = as_int(routes[node, KIND] == FORK)
+            forked = as_int(kinds[node] == FORK)
             visits[unsigned(count)] = as_int(trees.left[unsigned(root + node)]) << 32 | row
             visits[i] += forked << 32
             count += forked
@@ -247,7 +189,7 @@ def descend(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> in
         for i in range(count):
             visit = visits[i]
             visits[unsigned(moving)] = walker.arrivals[unsigned(arrived)] = visit
-            in_leaf = routes[unsigned(visit >> 32), KIND] & LEAF
+            in_leaf = as_int(kinds[unsigned(visit >> 32)] & LEAF)
             arrived, moving = arrived + in_leaf, moving + 1 - in_leaf
         count = moving
     return arrived

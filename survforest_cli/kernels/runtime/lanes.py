@@ -36,9 +36,10 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _pick(builder: Any, vector: Any, positions: Any) -> Any:
+def pick(builder: Any, vector: Any, positions: Any, second: Any = None) -> Any:
+    """Code for a vector of these positions in one vector, or in two laid end to end."""
     mask = ir.Constant(ir.VectorType(INT32, len(positions)), list(positions))
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, vector if second is None else second, mask)
 
 
 @intrinsic
@@ -79,7 +80,7 @@ def repeat(typing: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(ir.Constant(FLOATS, None), arguments[0], INT32(0))
-        return _pick(builder, first, [0] * LANES)
+        return pick(builder, first, [0] * LANES)
 
     return lanes(types.float32), generate
 
@@ -103,7 +104,7 @@ def total(typing: Any, values: Any) -> Any:
         vector = arguments[0]
         while half := vector.type.count // 2:
             low, high = range(half), range(half, 2 * half)
-            vector = builder.fadd(_pick(builder, vector, low), _pick(builder, vector, high))
+            vector = builder.fadd(pick(builder, vector, low), pick(builder, vector, high))
         return builder.extract_element(vector, INT32(0))
 
     return types.float32(lanes), generate

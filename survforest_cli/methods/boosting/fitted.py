@@ -17,7 +17,8 @@ import numpy as np
 from survforest_cli.errors import require
 from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
 from survforest_cli.features.encoding import Encoding
-from survforest_cli.kernels import walking
+from survforest_cli.kernels import summing, walking
+from survforest_cli.kernels.boosting.sweeping import can_sweep, sweep
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Bagging, Trees, are_offsets, within
@@ -88,43 +89,51 @@ class Boosted:
         require(start[-1] == self.trees.node_start.size - 1, "the number of boosted trees")
         require(within(self.trees.step, 0, knots.size - 2), "leaf periods")
         check_trees(self.trees, encoding.columns, most_leaves=1)
+        require(can_sweep(self.trees), "boosted splits")
         if self.forest:
             require(self.forest.kind != "cox", "a correction of a model that reads other inputs")
             self.forest.check(encoding, grid)
 
 
 class TreeSums:
-    """g(x, period) of some boosted trees, which are in groups of one for each fold."""
+    """g(x, period) in the first `periods`, from trees that are in groups of one for each fold."""
 
     def __init__(self, trees: Trees, fold_start: Array, periods: int, seed: int) -> None:
         self.trees, self.fold_start, self.periods, self.seed = trees, fold_start, periods, seed
         self.shape = shape_of(trees)
-        span = np.column_stack([trees.tally_start[:-1], trees.tally_start[1:]])
-        amount = np.rint(trees.events * SCALE).astype("i8")
-        self.increments = walking.Increments(span, trees.step.astype("u4"), amount)
+        wanted = trees.step < periods
+        start = np.r_[0, np.cumsum(wanted)][trees.tally_start]
+        self.increments = summing.Increments(
+            span=np.column_stack([start[:-1], start[1:]]),
+            slot=trees.step[wanted].astype("u4"),
+            amount=np.rint(trees.events[wanted] * SCALE).astype("i8"),
+        )
 
     def logs(self, group: int, inputs: Inputs) -> Array:
         """(rows, periods)"""
         totals = np.zeros((len(inputs.x), self.periods), "i8")
-        for rows, trees, block, walker in self._walks(group, inputs):
-            walking.sum_leaves(trees, self.increments, NO_BAGS, block, walker)
-            totals[rows] = block.totals
+        for rows, trees in self._usable_trees(group, inputs):
+            columns, own = inputs.x[rows].T.copy(), summing.new_totals(rows.size, self.periods)
+            table = summing.new_table(self.shape.nodes, *own.shape, "u1")
+            sweep(trees, self.increments, columns, table, own)
+            totals[rows] = own[:, : self.periods]
         return self._mean(totals, inputs)
 
     def altered(self, group: int, inputs: Inputs, other: Array, encoding: Encoding) -> Array:
         """(rows, features, periods), with one feature taken from `other`."""
         features, columns = len(encoding.features), (encoding.bins.source, encoding.column_start)
         totals = np.zeros((len(inputs.x), features, self.periods), "i8")
-        for rows, trees, block, walker in self._walks(group, inputs):
+        for rows, trees in self._usable_trees(group, inputs):
+            own, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
+            block = walking.Block(inputs.x[rows], NEW_SUBJECTS, own, counts)
+            walker = walking.new_walker(self.shape, *block.x.shape)
             alteration = new_alteration(block.x, other[rows], *columns, self.periods)
             trail = new_trail(rows.size, features, fan=1)
             sum_changes(trees, self.increments, NO_BAGS, block, walker, alteration, trail)
             totals[rows] = (alteration.changes + block.totals).swapaxes(0, 1)
         return self._mean(totals, inputs)
 
-    def _walks(
-        self, group: int, inputs: Inputs
-    ) -> Iterator[tuple[Array, Trees, walking.Block, walking.Walker]]:
+    def _usable_trees(self, group: int, inputs: Inputs) -> Iterator[tuple[Array, Trees]]:
         """Each set of rows with the trees that it may use: its own fold's, or those of all."""
         start = self.fold_start[group * FOLDS :]
         sets = [(np.arange(len(inputs.x)), start[0], start[FOLDS])]
@@ -132,22 +141,20 @@ class TreeSums:
             fold = fold_of(inputs.subject, self.seed, FOLDS)
             sets = [(np.flatnonzero(fold == k), start[k], start[k + 1]) for k in range(FOLDS)]
         for rows, first, stop in sets:
-            trees = self.trees._replace(node_start=self.trees.node_start[first : stop + 1])
-            totals, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
-            block = walking.Block(inputs.x[rows], NEW_SUBJECTS, totals, counts)
-            yield rows, trees, block, walking.new_walker(self.shape, *block.x.shape)
+            yield rows, self.trees._replace(node_start=self.trees.node_start[first : stop + 1])
 
     def _mean(self, rises: Array, inputs: Inputs) -> Array:
         return np.cumsum(rises, axis=-1) / (SCALE * (1 if inputs.subject.size else FOLDS))
 
 
 class _Predictor:
-    """The forest is only ever read at the knots, whatever the horizons."""
+    """The forest is only ever read at the knots, and no period after the last step is needed."""
 
     def __init__(self, model: Boosted, grid: TimeGrid, steps: Array, workers: Workers) -> None:
-        self.model, self.periods = model, Periods(grid, model.knots)
+        needed = max(int(np.searchsorted(model.knots, steps[-1])), 1)
+        self.model, self.periods = model, Periods(grid, model.knots[: needed + 1])
         self.sums = TreeSums(model.trees, model.fold_start, self.periods.count, model.seed)
-        self.forest = model.forest and model.forest.predictor(grid, model.knots, workers)
+        self.forest = model.forest and model.forest.predictor(grid, self.periods.knots, workers)
         self.block_rows = self.forest.block_rows if self.forest else BLOCK_ROWS
         forest_cells = self.forest.row_cells if self.forest else 0
         self.row_cells = max(forest_cells, self.periods.count * grid.causes, steps.size)
@@ -169,7 +176,8 @@ class _Predictor:
         )
 
     def _combined(self, forest: CurvesAt | None, boosts: list[Array]) -> CurvesAt:
-        logs = [boost + shift for boost, shift in zip(boosts, self.model.shift, strict=True)]
+        shifts = self.model.shift[:, : self.periods.count]
+        logs = [boost + shift for boost, shift in zip(boosts, shifts, strict=True)]
         for cause, ratios in enumerate(self.periods.log_ratios(forest) if forest else ()):
             logs[cause] += self.model.power[cause] * ratios
         return self.periods.curves(logs)

@@ -45,10 +45,11 @@ class Periods:
         by_cause = jumps * counts / np.maximum(failures, 1e-300)
         self.knots, self.count = knots, knots.size - 1
         # (causes, periods)
-        self.hazard = np.maximum(np.add.reduceat(by_cause, knots[:-1], axis=1), LEAST_HAZARD)
+        by_period = np.add.reduceat(by_cause[:, : knots[-1]], knots[:-1], axis=1)
+        self.hazard = np.maximum(by_period, LEAST_HAZARD)
         # By step: its period, and the share of that period's hazard that is past by its end
-        self.period = np.maximum(np.searchsorted(knots, grid.every_step()) - 1, 0)
-        passed = np.r_[0, np.cumsum(jumps)]
+        self.period = np.maximum(np.searchsorted(knots, np.arange(knots[-1] + 1)) - 1, 0)
+        passed = np.r_[0, np.cumsum(jumps[: knots[-1]])]
         start, stop = passed[knots[self.period]], passed[knots[self.period + 1]]
         self.share = (passed - start) / np.maximum(stop - start, 1e-300)
 

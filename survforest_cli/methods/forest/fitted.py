@@ -9,7 +9,7 @@ from survforest_cli import limits
 from survforest_cli.errors import require
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
-from survforest_cli.kernels import aggregation, walking
+from survforest_cli.kernels import aggregation, summing, walking
 from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.runtime.random import left_out_by_tree
@@ -89,8 +89,8 @@ class ForestPredictor:
         self.plan = _plan(forest.aggregate, grid, steps)
         self.row_cells = max(self.plan.positions * self.plan.channels, 1)
         self.increments = _increments(forest.trees, self.plan, workers)
-        # Laying a tree out for walking costs about as much as walking one row for each node.
-        self.block_rows = int(np.clip(8 * self.shape.nodes, BLOCK_ROWS, 8 * BLOCK_ROWS))
+        # Laying a tree out for walking costs about as much as walking two rows for each node.
+        self.block_rows = int(np.clip(24 * self.shape.nodes, BLOCK_ROWS, 8 * BLOCK_ROWS))
 
     def curves(self, inputs: Inputs) -> CurvesAt:
         block = self.sum_leaves(inputs, len(inputs.x))
@@ -106,7 +106,8 @@ class ForestPredictor:
         walker = walking.new_walker(self.shape, *x.shape)
         trail = new_trail(len(x), features, self.shape.fan)
         sum_changes(trees, self.increments, self.forest.bagging, block, walker, alteration, trail)
-        totals = np.add(alteration.changes, block.totals, out=alteration.changes)
+        totals = alteration.changes
+        totals += block.totals[:, : self.row_cells]
         flat = self.finish(totals.reshape(-1, self.row_cells), np.tile(block.trees, features))
         altered = Curves(*(curve.reshape(features, len(x), -1).swapaxes(0, 1) for curve in flat))
         return self.finish(block.totals, block.trees).lookup(self.steps), altered.lookup(self.steps)
@@ -115,7 +116,8 @@ class ForestPredictor:
         """Walk the rows. `total_rows` is their number, or times the trees to keep those apart."""
         block = self._new_block(inputs, total_rows)
         walker = walking.new_walker(self.shape, *inputs.x.shape)
-        walking.sum_leaves(self.forest.trees, self.increments, self.forest.bagging, block, walker)
+        forest, table = self.forest, summing.table_for(self.shape, block)
+        summing.sum_leaves(forest.trees, self.increments, forest.bagging, block, walker, table)
         return block
 
     def finish(self, totals: Array, tree_counts: Array) -> Curves:
@@ -126,7 +128,7 @@ class ForestPredictor:
 
     def _new_block(self, inputs: Inputs, total_rows: int) -> walking.Block:
         counts = np.zeros(len(inputs.x), "i4")
-        return walking.Block(*inputs, np.zeros((total_rows, self.row_cells), "i8"), counts)
+        return walking.Block(*inputs, summing.new_totals(total_rows, self.row_cells), counts)
 
 
 def _plan(aggregate: str, grid: TimeGrid, steps: Array) -> aggregation.Plan:
@@ -147,7 +149,7 @@ def _plan(aggregate: str, grid: TimeGrid, steps: Array) -> aggregation.Plan:
     )
 
 
-def _increments(trees: Trees, plan: aggregation.Plan, workers: Workers) -> walking.Increments:
+def _increments(trees: Trees, plan: aggregation.Plan, workers: Workers) -> summing.Increments:
     slots, parts = plan.positions * plan.channels, slices(trees.left.size, NODES_PER_TASK)
 
     def room(nodes: slice) -> int:
@@ -155,10 +157,10 @@ def _increments(trees: Trees, plan: aggregation.Plan, workers: Workers) -> walki
         leaves = np.count_nonzero(trees.left[nodes] == 0)
         tallies = trees.tally_start[nodes.stop] - trees.tally_start[nodes.start]
         sparse = (tallies + leaves) * plan.channels
-        return int(leaves * slots if slots <= walking.FEW_SLOTS else min(leaves * slots, sparse))
+        return int(leaves * slots if slots <= summing.FEW_SLOTS else min(leaves * slots, sparse))
 
     starts = np.cumsum([0, *map(room, parts)]).tolist()
-    increments = walking.Increments(
+    increments = summing.Increments(
         np.empty((trees.left.size, 2), "i8"), np.empty(starts[-1], "u4"), np.empty(starts[-1], "i8")
     )
 
