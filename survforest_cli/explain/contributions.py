@@ -1,6 +1,7 @@
 """Why each row has the risk that it has: what the `explain` command does."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,17 +40,14 @@ class RowExplainer(TableScorer):
         visits: Table | None = None,
         background: Table | None = None,
     ) -> None:
-        super().__init__(model, source, PredictOptions(**vars(options)), workers, visits)
+        shared = {name: value for name, value in vars(options).items() if name != "rounds"}
+        super().__init__(model, source, PredictOptions(**shared), workers, visits)
         self.key = self.copied[0] if self.copied else "row"
         if self.key in COLUMNS:
             raise InputError(f"The output would have two columns {self.key!r}. Rename the ID.")
-        self.explain_with(
-            Shapley(
-                model,
-                self.outputs,
-                _background(model, background, options, visits) if background else None,
-            )
-        )
+        rows = _background(model, background, options, visits) if background else None
+        outputs_of = functools.partial(self._outputs, "risk", options.at)
+        self.explain_with(Shapley(model, outputs_of, rows, options.rounds))
 
     def score(self, table: Table) -> Batch:
         """A row that has no risk has nothing to explain, and is left out."""

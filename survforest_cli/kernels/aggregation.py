@@ -148,11 +148,16 @@ def fill_curves(
     Both are (rows, requested steps), and `totals` is (rows, slots). A row for which no tree took
     part gets NaN.
     """
+    only_adds = plan.aggregate == SURVIVAL and plan.causes == 1  # the default, and worth a loop
     for row in range(totals.shape[0]):
         sums, unit = totals[row], 1 / (tree_counts[row] * SCALE)
         row_risk, row_survival = (0.0, 1.0) if tree_counts[row] else (np.nan, np.nan)
         position = events = competing = at_risk = 0
         for request in range(plan.reported.size):
+            while only_adds and position < plan.reported[request]:
+                row_risk += sums[unsigned(position)] * unit
+                row_survival -= sums[unsigned(position)] * unit
+                position += 1
             while position < plan.reported[request]:
                 slot = position * plan.channels
                 carried = plan.aggregate == HAZARDS

@@ -9,6 +9,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 CENSORED, EVENT, COMPETING = 0, 1, 2  # a row's status
 UNIT = 32  # one standard deviation of an encoded number
 PRESENT = 2 * UNIT  # the code of a dummy that is set
+LEAST_SURVIVAL = 1e-12  # which keeps a cumulative hazard finite
 
 # What a leaf records.
 EVENT_TIMES, EVERY_CHANGE, ONE_HAZARD = range(3)

@@ -55,6 +55,9 @@ class Cox:
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         return None
 
+    def sketch(self, number: int) -> Self:
+        return self
+
     def describe(self, encoding: Encoding) -> Description:
         names = term_names(encoding, self.splines)
         fields: dict[str, Any] = {"lambda": self.penalty.tolist()}

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import LEAST_SURVIVAL, Array
 
-LEAST_SURVIVAL = 1e-12  # which keeps a cumulative hazard finite
 # Rows are predicted in blocks that stay near the processor.
 BLOCK_ROWS, FEWEST_BLOCK_ROWS, BLOCK_CELLS = 4096, 64, 1 << 20
 
@@ -26,6 +25,17 @@ class Curves(NamedTuple):
 # Gives some rows' curves at the steps asked for, and works out no more of them than that needs.
 # The steps are one vector for all rows, or a matrix with each row's own.
 CurvesAt = Callable[[Array], Curves]
+
+
+class Scaled(NamedTuple):
+    """A `CurvesAt` of one cause, with each row's hazard multiplied by its own factor."""
+
+    inner: CurvesAt
+    factor: Array
+
+    def __call__(self, steps: Array) -> Curves:
+        survival = self.inner(steps).survival ** self.factor[..., None]
+        return Curves(1 - survival, survival)
 
 
 def places(steps: Array, asked: Array) -> Array:

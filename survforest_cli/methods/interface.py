@@ -18,6 +18,8 @@ from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
+SKETCHES = 4  # as many as a booster has folds
+
 
 class TrainingData(NamedTuple):
     """What a method learns from."""
@@ -94,6 +96,9 @@ class Fitted(Protocol):
 
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         """(trees, rows, steps), with NaN for a row in the bag; None if it is no mean of trees."""
+
+    def sketch(self, number: int) -> "Fitted":
+        """One of SKETCHES quick, noisy forms of the model, which average to about the whole."""
 
     def describe(self, encoding: Encoding) -> Description:
         """Its part of the summary."""

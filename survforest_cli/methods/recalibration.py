@@ -14,7 +14,7 @@ from survforest_cli.errors import require
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import EVENT, Array, Sample
-from survforest_cli.methods.curves import Curves, CurvesAt, cumulative_hazard
+from survforest_cli.methods.curves import CurvesAt, Scaled, cumulative_hazard
 from survforest_cli.methods.interface import Description, Fitted, Predictor, Stored, read_in_blocks
 from survforest_cli.methods.trial import spread_rows
 from survforest_cli.parallel import Workers
@@ -48,6 +48,9 @@ class Recalibrated:
 
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         return self.inner.risks_by_tree(grid, steps, inputs)  # which rank the rows alike
+
+    def sketch(self, number: int) -> Fitted:
+        return dataclasses.replace(self, inner=self.inner.sketch(number))
 
     def describe(self, encoding: Encoding) -> Description:
         fields, lines, tables = self.inner.describe(encoding)
@@ -85,13 +88,7 @@ class _Predictor:
 
     def _corrected(self, curves_at: CurvesAt) -> CurvesAt:
         level = _level(curves_at(self.reference_steps).survival)
-        factor = np.exp(self.line.shift + self.line.stretch * level)[..., None]
-
-        def corrected(steps: Array) -> Curves:
-            survival = curves_at(steps).survival ** factor
-            return Curves(1 - survival, survival)
-
-        return corrected
+        return Scaled(curves_at, np.exp(self.line.shift + self.line.stretch * level))
 
 
 def _level(survival: Array) -> Array:

@@ -50,6 +50,9 @@ class Replicated:
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         return self.inner.risks_by_tree(grid, steps, inputs)
 
+    def sketch(self, number: int) -> Fitted:
+        return self.inner.sketch(number)
+
     def describe(self, encoding: Encoding) -> Description:
         return self.inner.describe(encoding)
 

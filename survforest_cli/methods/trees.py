@@ -9,6 +9,7 @@ from survforest_cli.errors import require
 from survforest_cli.kernels import walking
 from survforest_cli.kernels.types import (
     TREE_LAYOUT,
+    Array,
     Trees,
     are_offsets,
     tree_array_length,
@@ -37,6 +38,15 @@ def first_trees(trees: Trees, count: int) -> Trees:
     return Trees(*(a[: tree_array_length(name, sizes)] for name, a in trees._asdict().items()))
 
 
+def some_trees(trees: Trees, first: int, stop: int) -> Trees:
+    """The trees from number `first` to just before `stop`, as a forest of their own."""
+    skipped, parts = tree_sizes(trees, first), []
+    for name, array in first_trees(trees, stop)._asdict().items():
+        part = array[skipped[TREE_LAYOUT[name][1]] :]
+        parts.append(part - part[0] if name.endswith("_start") else part)
+    return Trees(*parts)
+
+
 def join(parts: Iterable[Trees], count: int) -> Trees:
     """One forest from parts that hold `count` trees in all. None is held twice."""
     parts = iter(parts)
@@ -53,6 +63,12 @@ def join(parts: Iterable[Trees], count: int) -> Trees:
         _append(forest, held, part)
         held = needed
     return first_trees(forest, count)
+
+
+def join_groups(parts: list[Trees]) -> tuple[Trees, Array]:
+    """All the trees, and where each part's begin."""
+    start = np.cumsum([0, *map(count_of, parts)])
+    return join(parts, int(start[-1])), start
 
 
 def _sizes(trees: Trees) -> dict[str, int]:

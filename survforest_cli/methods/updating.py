@@ -53,6 +53,9 @@ class Updated:
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         return self.inner.risks_by_tree(grid, steps, inputs)  # which rank the rows nearly alike
 
+    def sketch(self, number: int) -> Fitted:
+        return dataclasses.replace(self, inner=self.inner.sketch(number))
+
     def describe(self, encoding: Encoding) -> Description:
         return self.inner.describe(encoding)
 

@@ -115,7 +115,7 @@ class TableScorer:
             if options.type not in AT_HORIZONS or options.oob:
                 raise InputError("--reasons needs a --type that has horizons, and no --oob.")
             last = self.outputs.horizons.labels[self.outputs.horizons.times.argmax()]
-            self.explain_with(Shapley(model, self._outputs("risk", [last])))
+            self.explain_with(Shapley(model, functools.partial(self._outputs, "risk", [last])))
 
     def explain_with(self, shapley: Shapley) -> None:
         """A row then costs hundreds of predictions, so batches are smaller."""

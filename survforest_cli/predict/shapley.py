@@ -4,8 +4,13 @@ A walk starts at a background row, and takes on the row's own values one feature
 step's change in risk goes to that feature, so the shares add up exactly. A second walk in the
 reverse order cancels the luck of the order for any effect of one or two features. Only what three
 or more do together is left to chance.
+
+With many features the walks are long, so each pair of them uses a sketch of the model: a quarter
+of its trees. The little by which their shares then miss the whole model's gap is shared out too.
 """
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +20,15 @@ from survforest_cli.errors import InputError
 from survforest_cli.features.background import typical_values
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
+from survforest_cli.methods.interface import SKETCHES
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import slices
+from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import Outputs
 
-# Pairs of walks, at least. Short walks are cheap, so a model of few features gets twice as many.
-PAIRS, FEW_FEATURES = 12, 12
-REPEATS = 4  # of the pairs are walked again in a new order, to show the sampling error
+PAIRS = 8  # of walks in a round, at least
+FEW_FEATURES, PAIRS_IF_FEW = 12, 24  # short walks are cheap, so they are many, and use no sketch
+REPEATS = 2  # of the pairs are walked again in a new order, to show the sampling error
 BLOCK_CELLS, BLOCK_ROWS = 1 << 22, 1 << 15  # of the rows along the walks
 
 
@@ -37,60 +44,110 @@ class Shares(NamedTuple):
 class Shapley:
     """Every row takes the same walks, so its result does not depend on its batch."""
 
-    def __init__(self, model: Model, outputs: Outputs, background: Array | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outputs_of: Callable[[Model], Outputs],
+        background: Array | None = None,
+        rounds: int = 1,
+    ) -> None:
         features = len(model.encoding.features)
         limits.check(features, limits.EXPLAINED, "features to explain", "Fit with --select.")
-        fewest = PAIRS * (2 if features <= FEW_FEATURES else 1)
-        if background is None:
-            if not model.normal:
-                raise InputError(
-                    "This model is too old to know its typical rows. Add --background."
-                )
-            background = typical_values(model.encoding, model.normal, fewest)
-        x = model.inputs(background).x
-        self.pairs = len(x) * -(-fewest // len(x))
-        self.starts = x[np.r_[: self.pairs, :REPEATS] % len(x)].repeat(2, axis=0)
+        few = features <= FEW_FEATURES
+        fewest = PAIRS_IF_FEW if few else PAIRS
+        values = _typical(model, fewest * rounds) if background is None else background
+        self.background, count = model.inputs(values).x, values.shape[1]
+        self.pairs = count * (1 if background is None else rounds * -(-fewest // count))
+        pair = np.r_[: self.pairs, :REPEATS]
+        self.starts = self.background[pair % count].repeat(2, axis=0)
         rng = np.random.default_rng(0)
-        forward = [rng.permutation(features) for _ in range(self.pairs + REPEATS)]
+        forward = [rng.permutation(features) for _ in pair]
         # (walks, features): the step at which each feature becomes the row's own
         self.turn = np.array([turn for own in forward for turn in (own, features - 1 - own)])
-        self.outputs, self.source = outputs, model.encoding.bins.source
-        self.block_rows = max(min(BLOCK_CELLS // x.shape[1], BLOCK_ROWS) // self.turn.size, 1)
+        self.whole, self.source = outputs_of(model), model.encoding.bins.source
+        self.sketches = [self.whole]
+        if not few:
+            sketches = map(model.fitted.sketch, range(SKETCHES))
+            self.sketches = [outputs_of(dataclasses.replace(model, fitted=s)) for s in sketches]
+        # A background row moves on to another sketch each time that it is walked from.
+        sketch = np.r_[(pair + pair // count)[: self.pairs], pair[:REPEATS] + 1]
+        self.sketch_of = sketch.repeat(2) % len(self.sketches)
+        most = min(BLOCK_CELLS // self.background.shape[1], BLOCK_ROWS) * len(self.sketches)
+        self.block_rows = max(most // self.turn.size, 1)
 
     def explain(self, x: Array, given: Array | None) -> Shares:
         """For rows as the model reads them, with their times so far."""
         blocks = slices(len(x), self.block_rows) or [slice(0)]
-        parts = [self._block(x[rows], None if given is None else given[rows]) for rows in blocks]
-        return Shares(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = [self._sample(x[rows], None if given is None else given[rows]) for rows in blocks]
+        shares, se, movement = map(np.concatenate, zip(*parts, strict=True))
+        risk, baseline = self.whole.predict(Inputs(x), given).values, self._baseline(len(x), given)
+        shares += _shared_out(risk - baseline - row_sums(shares), movement)
+        return Shares(shares, se, baseline, risk)
 
-    def _block(self, x: Array, given: Array | None) -> Shares:
-        risks = self._along_walks(x, given)  # (rows, walks, steps + 1, horizons)
-        # A mixed row whose survival ran out before the given time is as much at risk as can be.
-        risks = np.where(np.isnan(risks[:, :1, -1:]), np.nan, np.nan_to_num(risks, nan=1))
-        steps = np.take_along_axis(np.diff(risks, axis=2), self.turn[None, :, :, None], 2)
-        pairs = (steps[:, ::2] + steps[:, 1::2]) / 2
+    def _baseline(self, rows: int, given: Array | None) -> Array:
+        """(rows, horizons): the background's mean risk, after each row's own time so far."""
+        count = len(self.background)
+        moments, which = np.unique(np.zeros(rows) if given is None else given, return_inverse=True)
+        x, so_far = np.tile(self.background, (moments.size, 1)), moments.repeat(count)
+        risks = _risks(self.whole, x, None if given is None else so_far)
+        return _add_up(risks.reshape(moments.size, count, risks.shape[1]))[which] / count
+
+    def _sample(self, x: Array, given: Array | None) -> tuple[Array, Array, Array]:
+        """Each (rows, horizons, features): the mean step, its error, and how far the steps went."""
+        steps = np.empty((len(x), len(self.turn), len(self.whole.names), self.turn.shape[1]))
+        for number, outputs in enumerate(self.sketches):
+            walks = np.flatnonzero(self.sketch_of == number)
+            steps[:, walks] = self._steps(outputs, walks, x, given)
+        forward, backward = steps[:, ::2], steps[:, 1::2]
+        pairs = (forward + backward) / 2
         gaps = pairs[:, self.pairs :] - pairs[:, :REPEATS]
-        # `sum` adds whole slices in turn, which rounds alike in a batch of any size.
-        total = sum(pairs[:, : self.pairs].swapaxes(0, 1)) + sum(gaps.swapaxes(0, 1)) / 2
-        variance = sum(np.square(gaps).swapaxes(0, 1)) / REPEATS / 2
-        error = np.sqrt(variance * (self.pairs - REPEATS / 2)) / self.pairs
-        baseline = sum(risks[:, : 2 * self.pairs : 2, 0].swapaxes(0, 1)) / self.pairs
-        contribution, se = (np.swapaxes(part, 1, 2) for part in (total / self.pairs, error))
-        return Shares(contribution, se, np.asarray(baseline), risks[:, 0, -1])
+        mean = (_add_up(pairs[:, : self.pairs]) + _add_up(gaps) / 2) / self.pairs
+        # The repeats show how much error there is in all. It lies with the features whose steps
+        # depend most on the order.
+        variance = row_sums(_add_up(np.square(gaps))) / (2 * REPEATS)
+        variances = _shared_out(variance, _add_up(np.square(forward - backward)))
+        return (
+            mean,
+            np.sqrt(variances * (self.pairs - REPEATS / 2)) / self.pairs,
+            _add_up(abs(steps)),
+        )
 
-    def _along_walks(self, x: Array, given: Array | None) -> Array:
-        """The risk before each walk's first step, and after every step.
+    def _steps(self, outputs: Outputs, walks: Array, x: Array, given: Array | None) -> Array:
+        """(rows, walks, horizons, features): the change in risk when each feature's turn comes.
 
         A step to the same value changes nothing, so only the other steps are predicted.
         """
-        (walks, features), columns = self.turn.shape, self.source.size
-        differs = x[:, None, :columns] != self.starts[:, :columns]
-        moves = np.zeros((len(x), walks, features + 1), bool)
+        starts, turn, columns = self.starts[walks], self.turn[walks], self.source.size
+        differs = x[:, None, :columns] != starts[:, :columns]
+        moves = np.zeros((len(x), walks.size, turn.shape[1] + 1), bool)
         row, walk, column = np.nonzero(differs)
-        moves[row, walk, 1 + self.turn[walk, self.source[column]]] = moves[:, :, 0] = True
+        moves[row, walk, 1 + turn[walk, self.source[column]]] = moves[:, :, 0] = True
         row, walk, step = np.nonzero(moves)
-        turns = np.zeros((walks, x.shape[1]), np.int16)
-        turns[:, :columns] = self.turn[:, self.source]
-        mixed = np.where(turns[walk] < step[:, None].astype(np.int16), x[row], self.starts[walk])
-        risk = self.outputs.predict(Inputs(mixed), None if given is None else given[row]).values
-        return risk[np.cumsum(moves).reshape(moves.shape) - 1]
+        turns = np.zeros((walks.size, x.shape[1]), np.int16)
+        turns[:, :columns] = turn[:, self.source]
+        mixed = np.where(turns[walk] < step[:, None].astype(np.int16), x[row], starts[walk])
+        risks = _risks(outputs, mixed, None if given is None else given[row])
+        along = risks[np.cumsum(moves).reshape(moves.shape) - 1]
+        return np.take_along_axis(np.diff(along, axis=2), turn[None, :, :, None], 2).swapaxes(2, 3)
+
+
+def _typical(model: Model, rows: int) -> Array:
+    if not model.normal:
+        raise InputError("This model is too old to know its typical rows. Add --background.")
+    return typical_values(model.encoding, model.normal, rows)
+
+
+def _risks(outputs: Outputs, x: Array, given: Array | None) -> Array:
+    """A made-up row whose survival ran out before the given time is as much at risk as can be."""
+    return np.nan_to_num(outputs.predict(Inputs(x), given).values, nan=1)
+
+
+def _shared_out(amount: Array, weights: Array) -> Array:
+    """In proportion to the last axis of the weights, or equally if they are all 0."""
+    weights = weights + 1e-100
+    return weights * (amount / row_sums(weights))[..., None]
+
+
+def _add_up(numbers: Array) -> Array:
+    """Over the second axis, a whole slice at a time, which rounds alike in a batch of any size."""
+    return np.asarray(sum(numbers.swapaxes(0, 1)))

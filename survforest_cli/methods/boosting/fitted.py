@@ -25,7 +25,7 @@ from survforest_cli.kernels.types import Array, Bagging, Trees, are_offsets, wit
 from survforest_cli.methods.boosting.periods import Periods
 from survforest_cli.methods.curves import BLOCK_ROWS, CurvesAt
 from survforest_cli.methods.interface import Description, Fitted, Predictor, Stored
-from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, shape_of
+from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, join_groups, shape_of, some_trees
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -58,6 +58,18 @@ class Boosted:
 
     def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
         return None
+
+    def sketch(self, number: int) -> Self:
+        """One fold's trees for each cause, which then stand for all of the folds."""
+        starts = [self.fold_start[cause * FOLDS + number :] for cause in range(len(self.power))]
+        parts = [some_trees(self.trees, *start[:2]) for start in starts]
+        trees, cause_start = join_groups(parts)
+        return dataclasses.replace(
+            self,
+            forest=self.forest and self.forest.sketch(number),
+            trees=trees._replace(events=trees.events * FOLDS),
+            fold_start=cause_start.repeat(FOLDS)[FOLDS - 1 :],
+        )
 
     def describe(self, encoding: Encoding) -> Description:
         inner = self.forest.describe(encoding) if self.forest else Description({})
@@ -111,7 +123,7 @@ class TreeSums:
 
     def logs(self, group: int, inputs: Inputs) -> Array:
         """(rows, periods)"""
-        totals = np.zeros((len(inputs.x), self.periods), "i8")
+        totals = np.empty((len(inputs.x), self.periods))
         for rows, trees in self._usable_trees(group, inputs):
             columns, own = inputs.x[rows].T.copy(), summing.new_totals(rows.size, self.periods)
             table = summing.new_table(self.shape.nodes, *own.shape, "u1")
@@ -122,7 +134,7 @@ class TreeSums:
     def altered(self, group: int, inputs: Inputs, other: Array, encoding: Encoding) -> Array:
         """(rows, features, periods), with one feature taken from `other`."""
         features, columns = len(encoding.features), (encoding.bins.source, encoding.column_start)
-        totals = np.zeros((len(inputs.x), features, self.periods), "i8")
+        totals = np.empty((len(inputs.x), features, self.periods))
         for rows, trees in self._usable_trees(group, inputs):
             own, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
             block = walking.Block(inputs.x[rows], NEW_SUBJECTS, own, counts)
@@ -144,7 +156,9 @@ class TreeSums:
             yield rows, self.trees._replace(node_start=self.trees.node_start[first : stop + 1])
 
     def _mean(self, rises: Array, inputs: Inputs) -> Array:
-        return np.cumsum(rises, axis=-1) / (SCALE * (1 if inputs.subject.size else FOLDS))
+        """Running sums as a matrix product, which is quick, and exact for these whole numbers."""
+        unit = 1 / (SCALE * (1 if inputs.subject.size else FOLDS))
+        return rises @ np.triu(np.full((self.periods, self.periods), unit))
 
 
 class _Predictor:
@@ -176,8 +190,9 @@ class _Predictor:
         )
 
     def _combined(self, forest: CurvesAt | None, boosts: list[Array]) -> CurvesAt:
-        shifts = self.model.shift[:, : self.periods.count]
-        logs = [boost + shift for boost, shift in zip(boosts, shifts, strict=True)]
-        for cause, ratios in enumerate(self.periods.log_ratios(forest) if forest else ()):
-            logs[cause] += self.model.power[cause] * ratios
+        logs = np.array(boosts)
+        ratios = self.periods.log_ratios(forest) if forest else np.zeros(len(logs))
+        for cause, power in enumerate(self.model.power):
+            logs[cause] += self.model.shift[cause, : self.periods.count]
+            logs[cause] += power * ratios[cause]
         return self.periods.curves(logs)

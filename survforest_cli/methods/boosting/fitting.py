@@ -19,7 +19,7 @@ from survforest_cli.methods.boosting.periods import Periods, choose_knots
 from survforest_cli.methods.boosting.stumps import far_tails, rare_flags, spikes, stumps
 from survforest_cli.methods.curves import CurvesAt
 from survforest_cli.methods.interface import Fitted, Result, read_in_blocks
-from survforest_cli.methods.trees import count_of, first_trees, join
+from survforest_cli.methods.trees import count_of, first_trees, join_groups
 from survforest_cli.methods.trial import new_trial, spread_rows
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.time_grid import TimeGrid
@@ -68,7 +68,7 @@ def correct(result: Result, sample: Sample, grid: TimeGrid, seed: int, workers: 
         return result._replace(remarks=["Boosting added nothing, so the forest stands alone."])
     trial, rows = new_trial(sample, grid), spread_rows(sample)
     before, after = (
-        trial.scaled_brier(periods.curves(logs)(trial.steps).risk)
+        trial.scaled_brier(periods.curves(np.array(logs))(trial.steps).risk)
         for logs in ([ratios[rows] for ratios in forest], [c.logs for c in corrections])
     )
     remark = (
@@ -88,7 +88,7 @@ def _out_of_bag(
     """The forest's log ratios. A row that is in every bag gets the whole sample's hazard."""
 
     def read(curves_at: CurvesAt, _: slice) -> Array:
-        return np.nan_to_num(np.hstack(periods.log_ratios(curves_at)))
+        return np.nan_to_num(np.hstack([*periods.log_ratios(curves_at)]))
 
     predictor, inputs = (
         forest.predictor(grid, periods.knots, workers),
@@ -100,7 +100,7 @@ def _out_of_bag(
 
 def _held_out(problem: Problem, folds: list[Trees], rows: Array) -> Array:
     """(rows, periods): each row's sum over the trees that left out its fold."""
-    sums = TreeSums(*_joined(folds), problem.periods.count, problem.seed)
+    sums = TreeSums(*join_groups(folds), problem.periods.count, problem.seed)
     return sums.logs(0, Inputs(problem.sample.x[rows], problem.sample.subject[rows]))
 
 
@@ -118,7 +118,7 @@ def _blended(problem: Problem, cause: int, fresh: list[Trees], residual: list[Tr
         return kept._replace(events=kept.events * np.float32(scale))
 
     pairs = zip(fresh, residual, strict=True)
-    folds = [_joined([scaled(f, found.fresh), scaled(r, found.residual)])[0] for f, r in pairs]
+    folds = [join_groups([scaled(f, found.fresh), scaled(r, found.residual)])[0] for f, r in pairs]
     total = found.shift + found.power * forest + found.fresh * logs[0] + found.residual * logs[1]
     return Correction(found.power, np.array([found.shift]), folds, found.helps, total)
 
@@ -134,18 +134,12 @@ def _finished(problem: Problem, cause: int, correction: Correction) -> Correctio
         whole = _held_out(problem, folds, np.arange(sample.step.size)) + shift
         whole += power * problem.forest[cause] if power else 0
         added = stumps(effects, periods.exposure(sample, cause, whole), periods.count)
-        folds, helps = [_joined([trees, *added])[0] for trees in folds], helps or bool(added)
+        folds, helps = [join_groups([trees, *added])[0] for trees in folds], helps or bool(added)
     return Correction(power, shift, folds, helps, logs)
-
-
-def _joined(parts: list[Trees]) -> tuple[Trees, Array]:
-    """All the trees, and where each part's begin."""
-    start = np.cumsum([0, *map(count_of, parts)])
-    return join(parts, int(start[-1])), start
 
 
 def _model(problem: Problem, forest: Fitted | None, corrections: list[Correction]) -> Boosted:
     power, shift = [c.power for c in corrections], np.array([c.shift for c in corrections])
-    trees, fold_start = _joined([trees for c in corrections for trees in c.folds])
+    trees, fold_start = join_groups([trees for c in corrections for trees in c.folds])
     forest = forest if any(power) else None  # a forest with no say would only slow predictions
     return Boosted(forest, problem.seed, power, problem.periods.knots, shift, trees, fold_start)

@@ -1,20 +1,17 @@
 """The booster's periods: runs of steps, within each of which a row has one hazard ratio."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from survforest_cli.kernels.boosting.multipliers import Exposure
+from survforest_cli.kernels.boosting.ratios import fill_hazards, fill_log_ratios
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.types import CENSORED, Array, Sample
-from survforest_cli.methods.curves import Curves, CurvesAt, cumulative_hazard, pick
+from survforest_cli.methods.curves import Curves, CurvesAt, Scaled, pick
 from survforest_cli.survival.time_grid import TimeGrid
 
 PERIODS = 20  # in continuous time
 MOST_OWN_PERIODS = 96  # up to this many, a discrete model's periods are kept as they are
 TAIL = 0.99  # the share of events after which the last period begins
-CUSHION = 0.02  # of the sample's hazard is added to a forest's, which may be zero
-LARGEST_RATIO, LARGEST_LOG = 1e4, 30.0  # of a forest's hazard; of any, short of overflow
 LEAST_HAZARD = 1e-12
 
 
@@ -43,7 +40,7 @@ class Periods:
         most = np.maximum(grid.at_risk / (grid.at_risk + 0.5), 0.5)
         jumps = -np.log1p(-np.minimum(failures * grid.life_table.share, most))
         by_cause = jumps * counts / np.maximum(failures, 1e-300)
-        self.knots, self.count = knots, knots.size - 1
+        self.knots, self.count, self.causes = knots, knots.size - 1, grid.causes
         # (causes, periods)
         by_period = np.add.reduceat(by_cause[:, : knots[-1]], knots[:-1], axis=1)
         self.hazard = np.maximum(by_period, LEAST_HAZARD)
@@ -53,34 +50,32 @@ class Periods:
         start, stop = passed[knots[self.period]], passed[knots[self.period + 1]]
         self.share = (passed - start) / np.maximum(stop - start, 1e-300)
 
-    def log_ratios(self, curves_at: CurvesAt) -> list[Array]:
-        """For each cause, (rows, periods): the log of these curves' hazard over the sample's."""
-        risk, survival = curves_at(self.knots)
-        hazards = [np.maximum(np.diff(cumulative_hazard(survival)), 0)]
-        if len(self.hazard) > 1:
-            event_share = np.clip(np.diff(risk) / np.maximum(-np.diff(survival), 1e-300), 0, 1)
-            hazards = [hazards[0] * event_share, hazards[0] * (1 - event_share)]
-        ratios = (own / whole for own, whole in zip(hazards, self.hazard, strict=True))
-        return [np.log((np.minimum(r, LARGEST_RATIO) + CUSHION) / (1 + CUSHION)) for r in ratios]
+    def log_ratios(self, curves_at: CurvesAt) -> Array:
+        """(causes, rows, periods): the log of these curves' hazard over the sample's."""
+        # Scaling the hazards is far cheaper than scaling the curves.
+        inner, factor = curves_at if isinstance(curves_at, Scaled) else (curves_at, np.ones(1))
+        curves = inner(self.knots)
+        rows = curves.risk.shape[:-1]
+        factors, logs = np.full(rows, factor).ravel(), np.empty((self.causes, *rows, self.count))
+        fill_log_ratios(*map(_by_row, curves), factors, self.hazard, _by_row(logs, self.causes))
+        return logs
 
-    def curves(self, log_ratios: Sequence[Array]) -> CurvesAt:
+    def curves(self, logs: Array) -> CurvesAt:
         """The reverse of `log_ratios`. Within a period, a row's hazard follows the sample's."""
-        hazards = [
-            whole * np.exp(np.clip(logs, -LARGEST_LOG, LARGEST_LOG))
-            for whole, logs in zip(self.hazard, log_ratios, strict=True)
-        ]
-        total = hazards[0] + hazards[1] if len(hazards) > 1 else hazards[0]
-        before = _sums_before(total)
+        hazards, passed = np.empty(logs.shape), np.empty((*logs.shape[1:-1], self.knots.size))
+        by_cause = _by_row(logs, self.causes), self.hazard, _by_row(hazards, self.causes)
+        fill_hazards(*by_cause, _by_row(passed))
+        total = hazards[0] + hazards[1] if self.causes > 1 else hazards[0]
 
         def one_cause(steps: Array) -> Curves:
             period = self.period[steps]
-            survival = np.exp(-(pick(before, period) + pick(total, period) * self.share[steps]))
+            survival = np.exp(-(pick(passed, period) + pick(total, period) * self.share[steps]))
             return Curves(1 - survival, survival)
 
-        if len(hazards) == 1:
+        if self.causes == 1:
             return one_cause
-        reached, event_share = np.exp(-before), hazards[0] / total
-        earlier_risk = _sums_before(event_share * (reached - np.exp(-(before + total))))
+        reached, event_share = np.exp(-passed), hazards[0] / total
+        earlier_risk = np.insert(np.cumsum(event_share * -np.diff(reached), -1), 0, 0, axis=-1)
 
         def two_causes(steps: Array) -> Curves:
             period, survival = self.period[steps], one_cause(steps).survival
@@ -114,5 +109,6 @@ class Periods:
         return Exposure(survived, fatal, period.astype("u2"), sample.weight * fails)
 
 
-def _sums_before(amounts: Array) -> Array:
-    return np.insert(np.cumsum(amounts[..., :-1], axis=-1), 0, 0, axis=-1)
+def _by_row(numbers: Array, *causes: int) -> Array:
+    """As a kernel takes them: with one axis for the rows, which importance gives two."""
+    return np.ascontiguousarray(numbers, float).reshape(*causes, -1, numbers.shape[-1])

@@ -20,12 +20,13 @@ from survforest_cli.kernels.types import (
     within,
 )
 from survforest_cli.methods.curves import BLOCK_ROWS, Curves, CurvesAt
-from survforest_cli.methods.interface import Description, Predictor, Stored
-from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, count_of, shape_of
+from survforest_cli.methods.interface import SKETCHES, Description, Predictor, Stored
+from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, count_of, shape_of, some_trees
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.time_grid import TimeGrid
 
 NODES_PER_TASK = 1 << 16
+FEWEST_SKETCHED = 32  # trees; with fewer, noise would bias what is built on the sketch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,13 @@ class Forest:
         totals = predictor.sum_leaves(inputs, count * rows).totals
         left_out = left_out_by_tree(self.bagging, count, inputs.subject).astype("i4")
         return predictor.finish(totals, left_out.ravel()).risk.reshape(count, rows, -1)
+
+    def sketch(self, number: int) -> Self:
+        count = count_of(self.trees)
+        if count < SKETCHES * FEWEST_SKETCHED:
+            return self
+        first, stop = (count * end // SKETCHES for end in (number, number + 1))
+        return dataclasses.replace(self, trees=some_trees(self.trees, first, stop))
 
     def describe(self, encoding: Encoding) -> Description:
         return Description({})
