@@ -9,6 +9,8 @@ set -eu
 data=$(dirname "$0")
 day=2026-12-31    # the sample export ends here; with a live one, use: today
 
+# Fit once, from the dates of joining and leaving and a second table of usage over time.
+# Delete the model to refit it.
 [ -f churn.sforest ] || survforest fit "$data/subscribers.csv" -q --id customer \
     --start joined --end left --as-of "$day" --visits "$data/usage.csv" --visit-time seen \
     -o churn.sforest > churn_summary.csv
@@ -18,11 +20,12 @@ score() {
         --as-of "$day" --extrapolate --max-drift 0.25 "$@"
 }
 
+# Each customer gets two risks, and the two features that raise the later one most.
 # If the export has drifted, this fails, and yesterday's scores stay as they were.
-score --at 30,90 --keep region --summary run.json -o scores.csv
+score --at 30,90 --keep region --reasons 2 --summary run.json -o scores.csv
 score --type rmst --at 1095 --keep fee -o days_left.csv
 
-# Risks add up to the number who are expected to leave. Those who have left have empty cells.
+# The 30-day risks add up to the number expected to leave. Those who have left have empty cells.
 awk -F, 'NR > 1 { leaving[$2] += $3 }
     END { for (region in leaving) printf "%s,%.1f\n", region, leaving[region] }' scores.csv |
     sort > cancellations_by_region.csv

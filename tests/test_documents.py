@@ -40,7 +40,7 @@ def run_script(tmp_path):
 @pytest.mark.parametrize(
     ("script", "words", "product"),
     [
-        ("clinical_model.sh", "cox_external.csv:(all),test,auc,365", "dependence.png"),
+        ("clinical_model.sh", "(all),cox.sforest,test,auc,365", "why.png"),
         ("nightly_churn.sh", "", "lifetime_value.csv"),
         ("discrete_time.sh", "plan,hazard_11,hazard_12,hazard_13", "years.sforest"),
         ("pipeline.sh", "auc,365,0.7", "patients.sforest"),
@@ -68,10 +68,17 @@ def test_a_pages_python_runs(run_script, page):
     assert run_script(sys.executable, "-c", blocks(page, "python"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[^)]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_man_pages_have_not_drifted():
