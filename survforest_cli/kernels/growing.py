@@ -7,7 +7,7 @@ from numba.extending import overload
 
 from survforest_cli.kernels.leaves import record_leaf
 from survforest_cli.kernels.periods import draw_periods, merge_alike
-from survforest_cli.kernels.runtime.jit import OPTIONS, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.jit import HELPER_OPTIONS, helper, kernel, unsigned
 from survforest_cli.kernels.runtime.random import (
     chance_left_out,
     derive,
@@ -30,7 +30,7 @@ def find_split(search: Search, *arguments: Any) -> Split:
     raise NotImplementedError("compiled code calls the method's own, by the overload below")
 
 
-@overload(find_split, strict=False, jit_options=OPTIONS)
+@overload(find_split, strict=False, jit_options=HELPER_OPTIONS | {"forceinline": False})
 def _compile_one_method(
     search: Any, sample: Any, rules: Any, work: Any, node: Any, cause: Any, best: Any
 ) -> Any:

@@ -8,11 +8,13 @@ import numpy as np
 from numba.extending import register_jitable
 
 from survforest_cli.kernels.runtime.cache import KernelCache
+from survforest_cli.kernels.runtime.inlining import HelperCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime there is no reference counting, on which threads would contend.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+HELPER_OPTIONS = OPTIONS | {"forceinline": True, "pipeline_class": HelperCompiler}
 
 # In Numba, int() and float() keep a narrow type, and an unsigned one wraps round.
 as_int: Any = np.int64
@@ -30,4 +32,4 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Mark a part of a kernel, to be compiled into its callers."""
-    return register_jitable(forceinline=True, **OPTIONS)(function)
+    return register_jitable(**HELPER_OPTIONS)(function)
