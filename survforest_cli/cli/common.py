@@ -24,11 +24,22 @@ if TYPE_CHECKING:
 TABLE_HELP = "A CSV, Parquet, Stata, SAS, SPSS or Excel table; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
+RESULT_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst", ".html", ".htm")
 
 
 def output_option(help: str, metavar: str) -> Any:
     """-o"""
     return option(None, help, metavar, flags=("--output", "-o"))
+
+
+def check_model_path(path: str) -> None:
+    """Other commands' -o names a result, so a user may mistake it here and overwrite a table."""
+    if path == "-":
+        raise InputError("The summary goes to standard output, so the model needs a file.")
+    if Path(path).suffix.lower() in RESULT_SUFFIXES:
+        raise InputError(
+            f"-o names the model here, and {path} looks like a table or a page. Use .sforest."
+        )
 
 
 @option_group

@@ -88,3 +88,9 @@ def test_what_cannot_be_recalibrated_is_refused(refused, change):
     refused("recalibrate here.sforest few.csv -o n.sforest", "at least 10 events")
     line = "recalibrate here.sforest causes.csv --event-value 1 --competing 2 -o n.sforest"
     refused(line, "fitted with none")
+
+
+@pytest.mark.parametrize("command", ["fit", "recalibrate here.sforest"])
+def test_a_model_is_not_saved_under_a_results_name(refused, command):
+    for name in ("scores.csv", "report.html"):
+        refused(f"{command} there.csv -o {name}", name, "Use .sforest")

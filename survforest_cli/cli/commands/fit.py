@@ -7,6 +7,7 @@ from survforest_cli.cli.common import (
     Data,
     Output,
     Running,
+    check_model_path,
     output_option,
     read_data,
     session,
@@ -56,10 +57,7 @@ def fit(
     are left out, and the summary says why.
     """
     path = output.output or _default_path(data)
-    if path == "-":
-        raise InputError("The summary goes to standard output, so the model needs a file.")
-    if Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst"):
-        raise InputError(f"-o names the model here, and {path} looks like a table. Use .sforest.")
+    check_model_path(path)
     with session(running, [data, visits.visits], [path], cluster.scheduler) as workers:
         import pyarrow
 

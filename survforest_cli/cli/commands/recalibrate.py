@@ -1,12 +1,11 @@
 """survforest recalibrate"""
 
-from pathlib import Path
-
 from survforest_cli.cli.common import (
     Data,
     ModelPath,
     Output,
     Running,
+    check_model_path,
     output_option,
     read_data,
     session,
@@ -17,8 +16,6 @@ from survforest_cli.io.atomic import replacing
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
 from survforest_cli.survival.options import OutcomeRoles, VisitsFile
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst", ".html")
 
 
 @option_group
@@ -50,8 +47,9 @@ def recalibrate(
     them for a test sample; with --folds, it judges the recalibration fairly.
     """
     path = output.output
-    if not path or path == "-" or Path(path).suffix.lower() in TABLE_SUFFIXES:
+    if not path:
         raise InputError("Name the new model's file, as in: -o local.sforest")
+    check_model_path(path)
     with session(running, [model, data, visits.visits], [path]) as workers:
         from survforest_cli.cli.output import destination
         from survforest_cli.evaluate.recalibration import recalibrate_model
