@@ -83,7 +83,9 @@ def explanations(
     explainer = RowExplainer(model, source, asked, workers, data.visits, rows)
     table = pa.concat_tables(batch.result for batch in score_all(explainer))
     if plot:
-        return figure_of(lambda: contributions_figure(table, model.roles.time_unit))
+        return figure_of(
+            lambda: contributions_figure(table, model.roles.time_unit, explainer.moments.origin)
+        )
     return table.to_pandas()
 
 

@@ -67,7 +67,9 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
 def stream_explanations(explainer: RowExplainer, out: Destination) -> None:
     """Explain the whole table. Its first rows are kept for the terminal and the plot."""
     kept: list[pa.Table] = []
-    total, unit, progress = 0, explainer.model.roles.time_unit, explainer.workers.progress
+    total = 0
+    unit, after = explainer.model.roles.time_unit, explainer.moments.origin
+    progress = explainer.workers.progress
     nowhere = contextlib.nullcontext(Sink(lambda _: None, lambda _: None))
     with nowhere if out.terminal else open_sink(out.file, out.form) as sink:
 
@@ -75,16 +77,17 @@ def stream_explanations(explainer: RowExplainer, out: Destination) -> None:
             return sink.encode(defused(batch.result) if out.form.delimited else batch.result)
 
         for batch, encoded in explainer.batches(encode):
-            kept += [batch.result] if total < KEPT_CONTRIBUTIONS else []
+            if total < KEPT_CONTRIBUTIONS:
+                kept.append(batch.result)
             total += len(batch.result)
             sink.write(encoded)
             if progress:
                 progress(f"Explained {explainer.counts.rows:,} rows", explainer.counts.rows, 0)
         first = pa.concat_tables(kept, promote_options="permissive")
-        out.draw(lambda: contributions_figure(first, unit))
+        out.draw(lambda: contributions_figure(first, unit, after))
     messages.stop_progress()
     if out.terminal:
-        show_contributions(first, unit, total)
+        show_contributions(first, unit, after, total)
     explainer.counts.announce(explainer.model, explainer.moments.conditional)
 
 

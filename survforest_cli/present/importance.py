@@ -1,10 +1,9 @@
 """Importance as a table, and on the terminal."""
 
 import pyarrow as pa
-import rich
 
 from survforest_cli.explain.importance import Importance
-from survforest_cli.present.terminal import MOST_ROWS, cell, say, say_if_cut, show
+from survforest_cli.present.terminal import MOST_ROWS, bar, cell, say, say_if_cut, show
 
 BAR_WIDTH = 24  # characters
 
@@ -20,15 +19,11 @@ def importance_table(result: Importance) -> pa.Table:
 def show_importance(result: Importance) -> None:
     """The table on the terminal, with bars."""
     scale = BAR_WIDTH / max(result.importance[0], 1e-12)
-    mark = "█" if rich.get_console().encoding.startswith("utf") else "#"
     table = importance_table(result)[:MOST_ROWS]
-    rows = [
-        (
-            *(cell(value, 4) for value in row.values()),
-            mark * round(max(row["importance"], 0) * scale),
-        )
-        for row in table.to_pylist()
-    ]
+    rows = []
+    for row in table.to_pylist():
+        texts = [cell(value, 4) for value in row.values()]
+        rows.append([*texts, bar(max(row["importance"], 0) * scale)])
     show([*table.column_names, ""], rows, (0, 1, 3) if result.partners else (0, 3))
     if result.partners:
         say("The size of the pair's joint effect beyond its two own, as a log hazard ratio.", "dim")

@@ -26,6 +26,12 @@ def cell(value: Any, decimals: int | None = None) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def bar(length: float) -> str:
+    """A bar of so many characters, in a form that the terminal can show."""
+    mark = "█" if rich.get_console().encoding.startswith("utf") else "#"
+    return mark * round(length)
+
+
 def say(text: str, style: str = "") -> None:
     """Print a line, with no markup."""
     rich.get_console().print(

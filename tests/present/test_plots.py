@@ -60,3 +60,10 @@ def test_curves_fill_their_axis_and_have_distinct_names(sf, data):
     assert {"a (row 1)", "a (row 2)", "b"} <= set(texts)
     ticks = texts[texts.index("Time") + 1 : texts.index("Survival")]
     assert min(float(tick) for tick in ticks if tick) > 0.8
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_an_explanations_title_says_where_its_horizon_counts_from(sf, data, rows):
+    data[:rows].assign(tenure=2).to_csv("new.csv", index=False)
+    sf("explain m.sforest new.csv --at 3 --given tenure --plot figure.svg")
+    assert "by time 3 after tenure" in Path("figure.svg").read_text()

@@ -10,12 +10,12 @@ from survforest_cli.errors import InputError
 from survforest_cli.io.cells import NUMBER
 from survforest_cli.present.contributions import MOST_FEATURES, Story, stories
 from survforest_cli.present.plots import COLOURS, GREY, panels, shortened
-from survforest_cli.present.times import time_text
+from survforest_cli.present.times import deadline
 
 LOWERS, RAISES = COLOURS[:2]
 
 
-def contributions_figure(table: pa.Table, unit: str | None) -> Any:
+def contributions_figure(table: pa.Table, unit: str | None, after: str | None) -> Any:
     """At the last horizon, from rows of the output of `explain`."""
     if len(table) == 0:
         raise InputError("There is nothing to plot, as no row has a risk.")
@@ -23,8 +23,8 @@ def contributions_figure(table: pa.Table, unit: str | None) -> Any:
     table = table.filter(pc.equal(table.column("time"), last))
     names = table.column("feature").unique().to_pylist()
     if len(table) == len(names):
-        return _waterfall(next(stories(table, unit)))
-    return _swarm(table, names, time_text(last, unit, named=True))
+        return _waterfall(next(stories(table, unit, after)))
+    return _swarm(table, names, deadline(last, unit, after))
 
 
 def _waterfall(story: Story) -> Any:
@@ -47,7 +47,7 @@ def _waterfall(story: Story) -> Any:
     return figure
 
 
-def _swarm(table: pa.Table, names: list[str], horizon: str) -> Any:
+def _swarm(table: pa.Table, names: list[str], when: str) -> Any:
     """A dot for each row. Its colour is the rank of a number; levels are grey."""
     points = 100 * np.asarray(table.column("contribution")).reshape(-1, len(names))
     values = np.array(table.column("value").to_pylist(), object).reshape(points.shape)
@@ -60,15 +60,14 @@ def _swarm(table: pa.Table, names: list[str], horizon: str) -> Any:
         rank = _ranks(values[:, at])
         colours = np.where(np.isnan(rank)[:, None], (0.45, 0.45, 0.45, 1), dots.to_rgba(rank))
         axes.scatter(points[:, at], place + jitter, c=colours, **style)
-    figure.colorbar(
-        dots, label="The feature's value; grey if text or missing", aspect=30
-    ).set_ticks([0, 1], labels=["Low", "High"])
+    key = figure.colorbar(dots, label="The feature's value; grey if text or missing", aspect=30)
+    key.set_ticks([0, 1], labels=["Low", "High"])
     axes.set_yticks(range(order.size), [shortened(names[at], 30, 1) for at in order])
     axes.set_ylim(order.size - 0.4, -0.6)
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     axes.set(
         xlabel="Contribution to the risk (percentage points)",
-        title=f"{len(points):,} rows, by {horizon}",
+        title=shortened(f"{len(points):,} rows, {when}", 60, 1),
     )
     return figure
 
