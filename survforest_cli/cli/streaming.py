@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from survforest_cli.cli import messages
-from survforest_cli.cli.commands.predict import Monitoring
 from survforest_cli.cli.output import Destination
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.explain.contributions import RowExplainer
@@ -16,6 +15,7 @@ from survforest_cli.io.atomic import replacing
 from survforest_cli.io.table import Table
 from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.predict.options import Checks
 from survforest_cli.present.contributions import show_contributions
 from survforest_cli.present.plots.contributions import contributions_figure
 from survforest_cli.present.plots.curves import curves_figure
@@ -24,22 +24,24 @@ from survforest_cli.present.terminal import MOST_ROWS, show_table
 KEPT_CONTRIBUTIONS = 100_000
 
 
-def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monitoring) -> None:
+def stream_predictions(
+    scorer: TableScorer, out: Destination, checks: Checks, summary_path: str | None
+) -> None:
     """Score the whole table. If a check fails, the old output stays as it was."""
-    strict, summary_path = monitoring.strict, monitoring.summary
     if out.plot and scorer.options.type == "score":
         raise InputError("--plot draws curves over time, and --type score has none.")
-    counts, progress = scorer.counts, scorer.workers.progress
-    watched = scorer.copied if out.form.delimited and not out.terminal else []
+    counts = scorer.counts
+    progress = scorer.workers.progress
+    # Copied cells must stay as they are, so formulas in them are only counted.
+    for_spreadsheet = out.form.delimited and not out.terminal
+    watched = scorer.copied if for_spreadsheet else []
     formulas = sum(bool(re.match(FORMULA, name)) for name in watched)
     with _terminal_sink(scorer) if out.terminal else open_sink(out.file, out.form) as sink:
 
         def encode(batch: Batch) -> tuple[object, int]:
             result = batch.result
-            if out.form.delimited and not out.terminal:  # a reason is the name of a feature
-                result = _defused(
-                    result, [name for name in result.column_names if name not in watched]
-                )
+            if for_spreadsheet and scorer.options.reasons:
+                result = _with_reasons_defused(result, scorer.copied)
             return sink.encode(result), _count_formulas(batch.source, watched)
 
         with replacing(summary_path) if summary_path else contextlib.nullcontext() as summary:
@@ -47,13 +49,13 @@ def stream_predictions(scorer: TableScorer, out: Destination, monitoring: Monito
                 if counts.rows == len(batch.source):
                     first = batch.source
                 formulas += found
-                if not (strict and counts.surprises):
+                if not (checks.strict and counts.surprises):
                     sink.write(encoded)
                 if progress:
                     progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
             if summary:
                 summary.write(f"{to_json(counts.document(scorer.model), 2)}\n".encode())
-        counts.enforce(scorer.model, monitoring)
+        counts.enforce(scorer.model, checks)
         out.draw(lambda: curves_figure(scorer.curves(first), scorer.model.roles.time_unit))
     messages.stop_progress()
     counts.announce(scorer.model, scorer.moments.conditional)
@@ -91,10 +93,11 @@ def stream_explanations(explainer: RowExplainer, out: Destination) -> None:
     explainer.counts.announce(explainer.model, explainer.moments.conditional)
 
 
-def _defused(table: pa.Table, names: list[str]) -> pa.Table:
-    safe = defused(table.select(names))
+def _with_reasons_defused(table: pa.Table, copied: list[str]) -> pa.Table:
+    """A reason is the name of a feature, which a spreadsheet might take for a formula."""
+    safe = defused(table.drop_columns(copied))
     return pa.table(
-        {name: (safe if name in names else table).column(name) for name in table.column_names}
+        {name: (table if name in copied else safe)[name] for name in table.column_names}
     )
 
 

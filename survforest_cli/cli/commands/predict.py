@@ -57,4 +57,4 @@ def predict(
             watch = bool(monitoring.summary) or monitoring.max_drift is not None
             second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
             scorer = TableScorer(fitted, source, options, workers, second, watch)
-            stream_predictions(scorer, out, monitoring)
+            stream_predictions(scorer, out, monitoring, monitoring.summary)
