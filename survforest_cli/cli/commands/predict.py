@@ -32,7 +32,7 @@ def predict(
     reading: Reading,
     running: Running,
 ) -> None:
-    """Predict for each row of a table, in order and in constant memory.
+    """Predict for each row of a table, in order.
 
     Examples:
       survforest predict data.sforest new.csv --at 365,730
@@ -41,7 +41,8 @@ def predict(
       zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
-    --plot draws the curves of the first rows.
+    Rows stream through in constant memory, but a table of visits, or the data of --oob, is held
+    whole. --plot draws the curves of the first rows.
     """
     with session(
         running, [model, data, visits.visits], [output.output, plot.plot, monitoring.summary]
