@@ -188,3 +188,16 @@ def test_notes_name_keywords(caplog, monkeypatch):
     frame = cohort(100)
     quick().fit(frame.assign(copy=frame.time))
     assert "features brings it back" in caplog.text and "--" not in caplog.text
+
+
+def test_a_page_has_intervals_as_the_commands_does():
+    scored = cohort(60).rename(columns={"age": "score"})
+    assert "200 resamples" in evaluate_scored(scored, at=5, html=True)
+    assert "resamples" not in evaluate_scored(scored, at=5, html=True, bootstrap=0)
+
+
+def test_the_time_unit_and_the_threads_are_not_forgotten():
+    forest = quick(time_unit="months", jobs=1).fit(cohort(100))
+    figure = forest.partial_dependence(cohort(50, seed=1), "age", at=5, plot=True)
+    assert figure.axes[0].get_title("left") == "At 5 months"
+    assert forest.recalibrate(cohort(100, seed=1)).jobs == 1

@@ -16,7 +16,7 @@ ONLY_IN = {
     "numba": ("kernels/",),
     "typer": ("cli/",),
     "rich": ("cli/", "present/"),
-    "matplotlib": ("present/plots/", "api/results.py"),
+    "matplotlib": ("present/plots/",),
     "pandas": ("api/", "io/frames.py"),
     "pyreadstat": ("io/statistical.py",),
     "python_calamine": ("io/workbooks.py",),

@@ -128,7 +128,7 @@ class SurvivalForest:
         >>> cox = SurvivalForest(method="cox").fit(train)
         >>> metrics = forest.evaluate(test, at=5, against={"cox": cox})
         """
-        data, asked = self._tables(X, y, visits, options), gather(EvaluateOptions, options)
+        data, asked = self._tables(X, y, visits, options), results.evaluate_options(options, html)
         found = evaluate_model(self._model(), data, asked, self._workers(), rivals_of(against))
         return results.report(found, plot, json, html)
 
@@ -139,7 +139,8 @@ class SurvivalForest:
         >>> local = forest.recalibrate(test)
         """
         data, asked = self._tables(X, y, visits, options), gather(RecalibrateOptions, options)
-        return from_model(recalibrate_model(self._model(), data, asked, self._workers()).model)
+        change = recalibrate_model(self._model(), data, asked, self._workers())
+        return from_model(change.model).set_params(jobs=self.get_params()["jobs"])
 
     @takes(ExplainOptions)
     def explain(
@@ -201,7 +202,7 @@ class SurvivalForest:
         with self._cluster(scheduler) as workers:
             found = dependence(self._model(), data, asked, workers)
         if plot:
-            return figure_of(lambda: dependence_figure(found))
+            return figure_of(lambda: dependence_figure(found, self._model().roles.time_unit))
         return dependence_table(found, asked.ice).to_pandas()
 
     def summary(self) -> dict[str, Any]:

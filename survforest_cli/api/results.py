@@ -20,9 +20,9 @@ from survforest_cli.io.table import Source, Table
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.present import plots
 from survforest_cli.present.evaluation import evaluation_document, evaluation_table
 from survforest_cli.present.page import validation_page
-from survforest_cli.present.plots import STYLE
 from survforest_cli.present.plots.accuracy import accuracy_figure
 from survforest_cli.present.plots.contributions import contributions_figure
 from survforest_cli.present.plots.curves import curves_figure
@@ -47,11 +47,8 @@ def tables_of(X: Any, y: Any, visits: Any, roles: OutcomeRoles, training: bool =
 
 def figure_of(draw: Callable[[], Any]) -> Any:
     """A matplotlib Figure, in the style of the commands' plots."""
-    try:
-        import matplotlib
-    except ModuleNotFoundError:
-        raise InputError("A plot needs matplotlib. Run: pip install matplotlib") from None
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    plots.require_matplotlib("A plot")
+    with plots.style():
         return draw()
 
 
@@ -99,6 +96,15 @@ def rivals_of(against: Mapping[str, Any] | None) -> dict[str, Model | Table]:
     }
 
 
+def evaluate_options(given: Mapping[str, Any], html: bool) -> EvaluateOptions:
+    """A page has the defaults and needs that it has on the command line."""
+    options = gather(EvaluateOptions, given)
+    if not html:
+        return options
+    plots.require_matplotlib("A page")
+    return options.for_page()
+
+
 def report(result: Evaluation, plot: bool, json: bool, html: bool) -> Any:
     """An evaluation as its figure, its page, its JSON document or its table."""
     if html:
@@ -125,5 +131,5 @@ def evaluate_scored(
     >>> metrics = evaluate_scored(test.join(forest.predict(test, at=5)))
     """
     data = Tables(as_table(scored), gather(OutcomeRoles, options))
-    asked, rivals = gather(EvaluateOptions, options), rivals_of(against)
+    asked, rivals = evaluate_options(options, html), rivals_of(against)
     return report(evaluation.evaluate_scored(data, asked, Workers(), rivals), plot, json, html)

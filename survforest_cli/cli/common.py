@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.abc
-import importlib.util
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,13 +58,13 @@ class Plot:
     plot: str | None = option(None, "Also draw the result, as PNG, SVG or PDF.", "FILE")
 
     def __post_init__(self) -> None:
-        if self.plot and Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        if not self.plot:
+            return
+        if Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot {self.plot} must end in .png, .svg or .pdf.")
-        if self.plot and importlib.util.find_spec("matplotlib") is None:
-            raise InputError(
-                "--plot needs matplotlib. Install survforest with its 'plot' extra "
-                "(survforest[plot]), or run: pip install matplotlib"
-            )
+        from survforest_cli.present.plots import require_matplotlib
+
+        require_matplotlib("--plot")
 
 
 @option_group
@@ -105,7 +104,8 @@ def session(
     messages.start_logging(running.quiet)
     _import_arrow_without_pandas()
     with contextlib.ExitStack() as stack:
-        progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
+        progress = stack.enter_context(messages.progress_bar(running.quiet))
+        client = None
         if scheduler:
             from survforest_cli.cluster import connect
 

@@ -1,7 +1,9 @@
 """The options of `evaluate` and `recalibrate`."""
 
+import dataclasses
 import itertools
 import math
+from typing import Self
 
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.methods.settings import seed_option
@@ -77,6 +79,10 @@ class EvaluateOptions:
             return [*map(float, self.risk_groups)]
         except ValueError:
             return [math.nan]
+
+    def for_page(self) -> Self:
+        """With intervals, unless --bootstrap says otherwise."""
+        return dataclasses.replace(self, bootstrap=PAGE_ROUNDS) if self.bootstrap is None else self
 
 
 @option_group

@@ -1,9 +1,7 @@
 """survforest evaluate"""
 
 import contextlib
-import dataclasses
 import hashlib
-import importlib.util
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +18,7 @@ from survforest_cli.cli.common import (
     session,
 )
 from survforest_cli.errors import InputError, log
-from survforest_cli.evaluate.options import PAGE_ROUNDS, EvaluateOptions
+from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
@@ -80,8 +78,8 @@ def evaluate(
     if data is None and Path(first).suffix == ".sforest":
         raise InputError(f"A model needs data: survforest evaluate {first} DATA")
     page = _page_path(output)
-    if page and options.bootstrap is None:
-        options = dataclasses.replace(options, bootstrap=PAGE_ROUNDS)
+    if page:
+        options = options.for_page()
     inputs = [first, data, visits.visits, *rivals.against]
     with session(running, inputs, [output.output, plot.plot]) as workers:
         from survforest_cli.cli.output import destination
@@ -121,11 +119,9 @@ def _page_path(output: ReportOutput) -> str | None:
         return None
     if output.json:
         raise InputError(f"--json cannot be written to {output.output}.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise InputError(
-            "A page needs matplotlib. Install survforest with its 'plot' extra "
-            "(survforest[plot]), or run: pip install matplotlib"
-        )
+    from survforest_cli.present.plots import require_matplotlib
+
+    require_matplotlib("A page")
     return output.output
 
 
@@ -137,8 +133,10 @@ def _provenance(context: Any, inputs: list[str | None]) -> dict[str, str]:
             continue
         given = context.params[parameter.name]
         for value in given if isinstance(given, list | tuple) else [given]:
-            words += parameter.opts[:1] if parameter.opts[0].startswith("-") else []
-            words += [] if isinstance(value, bool) else [str(value)]
+            if parameter.param_type_name == "option":
+                words.append(parameter.opts[0])
+            if not isinstance(value, bool):
+                words.append(str(value))
     facts = {"Command": shlex.join(words)}
     for path in inputs:
         if path and Path(path).is_file():

@@ -1,13 +1,15 @@
 """Figures. matplotlib is optional, so it is imported only when one is drawn."""
 
+import contextlib
+import importlib.util
 import logging
 import math
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from survforest_cli.errors import log
+from survforest_cli.errors import InputError, log
 
 # The palette of Okabe and Ito, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -29,12 +31,28 @@ STYLE = {
 UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
+def require_matplotlib(what: str) -> None:
+    """Say how to install it, before any work is done."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise InputError(
+            f"{what} needs matplotlib. Install survforest with its 'plot' extra "
+            "(survforest[plot]), or run: pip install matplotlib"
+        )
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Figures that are made meanwhile have the project's style."""
+    import matplotlib
+
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        yield
+
+
 def save_figure(draw: Callable[[], Any], file: IO[bytes], form: str) -> None:
     """Draw a figure in the project's style, and write it as PNG, SVG or PDF."""
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    import matplotlib
-
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
+    with style(), warnings.catch_warnings(record=True) as caught:
         draw().savefig(file, format=form, metadata=UNDATED.get(form))
     if any("Glyph" in str(warning.message) for warning in caught):
         log.warning("The plot's font lacks some characters. Set font.family in your matplotlibrc.")

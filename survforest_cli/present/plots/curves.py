@@ -14,7 +14,7 @@ SMALL_FALL = 0.5  # in survival
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "linestyle": ":"}
 
 
-def curves_figure(curves: RowCurves, unit: str | None = None) -> Any:
+def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     """One line for each row, with a guide at each horizon, or at a half for a median."""
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     options, times, name = curves.options, curves.times, NAMES.get(curves.kind, curves.kind)

@@ -13,7 +13,7 @@ from survforest_cli.present.times import time_text
 MOST_PANELS, MOST_HORIZONS, MOST_LINES, MOST_POINTS, MOST_TICKS = 24, 4, 100, 2000, 500
 
 
-def dependence_figure(results: list[Dependence], unit: str | None = None) -> Any:
+def dependence_figure(results: list[Dependence], unit: str | None) -> Any:
     """One panel for each feature, or for each feature and horizon."""
     first, times = results[0], results[0].times
     picks = np.unique(np.linspace(0, times.size - 1, min(times.size, MOST_HORIZONS)).astype(int))
