@@ -8,8 +8,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from survforest_cli.api import curves, results
+from survforest_cli.api.inputs import rivals_of, source_of, tables_of
 from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
-from survforest_cli.api.results import figure_of, rivals_of, tables_of
+from survforest_cli.api.results import figure_of
 from survforest_cli.cluster import connect
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
@@ -24,7 +25,6 @@ from survforest_cli.features.study import read_study
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.frames import columns_of, has_names, index_of
 from survforest_cli.io.options import Reading
-from survforest_cli.io.table import Source
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model import storage
@@ -320,19 +320,16 @@ class SurvivalForest:
                 f"X has {width} features, but SurvivalForest is expecting {self.n_features_in_} "
                 "features as input."
             )
-        known: dict[str, Any] = {"time": own.time, "event": own.event}
-        known |= {"no_censoring": own.no_censoring and not has_names(y)}
-        return tables_of(
-            X, y, visits, gather(OutcomeRoles, options if y is None else known | options)
-        )
+        if y is not None:  # its columns are named as the model's were
+            no_censoring = own.no_censoring and not has_names(y)
+            options = {"time": own.time, "event": own.event, "no_censoring": no_censoring} | options
+        return tables_of(X, y, visits, gather(OutcomeRoles, options))
 
     def _scorer(
         self, data: Tables, options: dict[str, Any], watch_drift: bool = False
     ) -> TableScorer:
-        source, asked = (
-            Source(data.table.header, data.table.pieces),
-            gather(PredictOptions, options),
-        )
+        source = source_of(data)
+        asked = gather(PredictOptions, options)
         return TableScorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
 
 
@@ -349,8 +346,10 @@ def load(path: str | Path) -> SurvivalForest:
 def from_model(model: Model) -> SurvivalForest:
     """A fitted SurvivalForest round a model. Its input columns are the model's features."""
     params: dict[str, Any] = vars(model.asked) | vars(model.roles) | {"na": model.na}
-    forest = SurvivalForest(**{k: value for k, value in params.items() if value != DEFAULTS[k]})
-    forest.model_, names = model, [feature.name for feature in model.encoding.features]
+    changed = {name: value for name, value in params.items() if value != DEFAULTS[name]}
+    forest = SurvivalForest(**changed)
+    forest.model_ = model
+    names = [feature.name for feature in model.encoding.features]
     places = [f"x{place}" for place in range(model.training.table_columns or len(names))]
     by_place = set(names) <= set(places)  # it was fitted to an array
     forest._remember_columns(places if by_place else names, not by_place)

@@ -1,6 +1,5 @@
 """Run a command's work on tables in memory, and give its result as a DataFrame or a figure."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,15 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from survforest_cli.api.inputs import rivals_of, source_of
 from survforest_cli.api.keywords import gather, takes
-from survforest_cli.errors import InputError, listing
 from survforest_cli.evaluate import evaluation
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.result import Evaluation
 from survforest_cli.explain.contributions import RowExplainer
 from survforest_cli.explain.options import ExplainOptions
-from survforest_cli.io.frames import as_table, outcome_columns, warn_if_unaligned
-from survforest_cli.io.table import Source, Table
+from survforest_cli.io.frames import as_table
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
@@ -27,22 +25,7 @@ from survforest_cli.present.plots.accuracy import accuracy_figure
 from survforest_cli.present.plots.contributions import contributions_figure
 from survforest_cli.present.plots.curves import curves_figure
 from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import Tables, locate
-
-
-def tables_of(X: Any, y: Any, visits: Any, roles: OutcomeRoles, training: bool = False) -> Tables:
-    """The user's data as the commands would have read it, with the columns of y joined to X."""
-    second = None if visits is None else as_table(visits, source="the visits")
-    if y is None:
-        return Tables(as_table(X), roles, second)
-    warn_if_unaligned(X, y)
-    columns, time, event = outcome_columns(y, roles.time, roles.event, roles.no_censoring)
-    roles = dataclasses.replace(roles, time=time, event=event)
-    table = as_table(X, columns)
-    # Any other column of y would otherwise become a feature.
-    if training and (spare := columns.keys() - set(locate(table.header, roles).columns)):
-        raise InputError(f"y has columns with no role in the outcome: {listing(sorted(spare))}.")
-    return Tables(table, roles, second)
+from survforest_cli.survival.reading import Tables
 
 
 def figure_of(draw: Callable[[], Any]) -> Any:
@@ -67,7 +50,8 @@ def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
         return figure_of(lambda: curves_figure(scorer.curves(batches[0].source), unit))
     frame = pa.concat_tables(batch.result for batch in batches).to_pandas()
     rows = np.concatenate([batch.source.positions for batch in batches]) - 1
-    frame.index = index[rows].repeat(len(frame) // max(rows.size, 1))
+    lines_per_row = len(frame) // max(rows.size, 1)  # several, in the long form
+    frame.index = index[rows].repeat(lines_per_row)
     return frame
 
 
@@ -75,25 +59,13 @@ def explanations(
     model: Model, data: Tables, asked: ExplainOptions, background: Any, plot: bool, workers: Workers
 ) -> Any:
     """The contributions as a DataFrame, or their figure."""
-    source = Source(data.table.header, data.table.pieces)
     rows = None if background is None else as_table(background, source="the background")
-    explainer = RowExplainer(model, source, asked, workers, data.visits, rows)
+    explainer = RowExplainer(model, source_of(data), asked, workers, data.visits, rows)
     table = pa.concat_tables(batch.result for batch in score_all(explainer))
     if plot:
-        return figure_of(
-            lambda: contributions_figure(table, model.roles.time_unit, explainer.moments.origin)
-        )
+        unit, after = model.roles.time_unit, explainer.moments.origin
+        return figure_of(lambda: contributions_figure(table, unit, after))
     return table.to_pandas()
-
-
-def rivals_of(against: Mapping[str, Any] | None) -> dict[str, Model | Table]:
-    """Each fitted forest's model, and each table of scores."""
-    if not isinstance(against, Mapping | None):
-        raise InputError("against takes a dict of forests or scored tables, by name.")
-    return {
-        name: rival.model_ if hasattr(rival, "model_") else as_table(rival, source=name)
-        for name, rival in (against or {}).items()
-    }
 
 
 def evaluate_options(given: Mapping[str, Any], html: bool) -> EvaluateOptions:
