@@ -1,7 +1,6 @@
 """Recalibrate a model to a new population, and measure the change: the `recalibrate` command."""
 
 import dataclasses
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from survforest_cli.evaluate.report import Report, measure
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
-from survforest_cli.io import cells, dates
+from survforest_cli.io import dates
 from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.methods.updating import LEAST_SLOPE, Updated, fit_update
 from survforest_cli.model.model import Model, Recalibration
@@ -21,6 +20,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS, score_and_risks
 from survforest_cli.predict.outputs import Outputs, horizons_for
 from survforest_cli.predict.recognition import MOST_SEEN, as_in_training, read_test_set
+from survforest_cli.survival.history import is_day
 from survforest_cli.survival.reading import Tables
 
 NORMAL_ROWS = 2000  # that stand for the new population when drift is measured
@@ -103,7 +103,7 @@ def was_recalibrated_to(
     """Whether this is the data of `recalibrate`, or has enough of its rows to flatter the model."""
     if not (record := model.recalibration):
         return False
-    day = options.landmark if not re.match(cells.NUMBER, options.landmark or "") else None
+    day = options.landmark if options.landmark and is_day(options.landmark, dated=True) else None
     if record.as_of and day and _day(day, "--landmark", model, data) >= record.as_of:
         return False  # what happened after its last day is new to it
     if not (cohort := _as_of(model, data, record.as_of, workers)):

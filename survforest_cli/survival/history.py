@@ -94,7 +94,7 @@ class History:
 
     def landmark_day(self, text: str) -> int | None:
         """The day that --landmark names, or None if it is a time."""
-        if re.match(cells.NUMBER, text) and not (self.calendar and re.fullmatch(r"\d{8}", text)):
+        if not is_day(text, dated=bool(self.calendar)):
             return None
         if not self.calendar:
             raise InputError(
@@ -124,6 +124,13 @@ class History:
             return self.table, None
         table, since = self.visits.known_at(self.table, self.owner, moments, self.calendar)
         return table, None if self.spans else since
+
+
+def is_day(landmark: str, dated: bool) -> bool:
+    """Whether --landmark is a date and not a time. In a `dated` study, 20260630 is one."""
+    if dated and re.fullmatch(r"\d{8}", landmark):
+        return True
+    return not re.match(cells.NUMBER, landmark)
 
 
 def read_times(table: Table, name: str, roles: OutcomeRoles, calendar: Calendar | None) -> Array:

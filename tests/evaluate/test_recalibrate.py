@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import options, small
+from helpers import ROOT, options, small
 
 
 def population(rows, seed, rate=0.1, effect=1.0, competing=0.0, late=False):
@@ -94,3 +94,13 @@ def test_what_cannot_be_recalibrated_is_refused(refused, change):
 def test_a_model_is_not_saved_under_a_results_name(refused, command):
     for name in ("scores.csv", "report.html"):
         refused(f"{command} there.csv -o {name}", name, "Use .sforest")
+
+
+def test_what_happens_after_its_last_day_is_a_test_however_that_day_is_written(sf):
+    customers = pd.read_csv(ROOT / "examples" / "subscribers.csv")
+    write(here=customers[::2], there=customers[1::2])
+    sf("fit here.csv --id customer --start joined --end left --as-of 2026-06-30 --method cox")
+    sf("recalibrate here.sforest there.csv -o new.sforest")
+    line = "evaluate new.sforest there.csv --as-of 2026-12-31 --at 30 --json --landmark"
+    samples = [sf(line, day).json["sample"] for day in ("2026-06-30", "20260630", "20260301")]
+    assert samples == ["test", "test", "recalibration"]
