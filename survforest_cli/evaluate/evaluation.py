@@ -170,7 +170,8 @@ def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | Non
                 sample, predicted = _modelled(task._replace(folds=None) if fixed else task, other)
         except InputError as error:
             raise InputError(f"--against {name}: {error}") from None
-        alike = np.array_equal(predicted.times, ours.times)
+        # The discrete metrics need its risks in each of our periods.
+        alike = predicted.risk is not None and np.array_equal(predicted.times, ours.times)
         predicted = dataclasses.replace(predicted, periods=ours.periods if alike else None)
         rivals.append(Rival(name, sample, predicted))
     return rivals

@@ -198,3 +198,13 @@ def test_a_model_with_visits_is_compared_with_one_without(sf):
     alone, (found,) = sf(f"evaluate plain.sforest {backtest}").json, both["comparisons"]
     assert column(found["theirs"], "auc") == pytest.approx(column(alone, "auc"))
     assert column(found, "auc")[0] > 0.05
+
+
+def test_a_discrete_model_meets_a_bare_ranking_in_every_period(sf):
+    cohort(200).to_csv("d.csv", index=False)
+    cohort(100, seed=1).eval("score = age").to_csv("new.csv", index=False)
+    sf("fit d.csv --method discrete --intervals 3,6,9 --trees 10 --no-tune")
+    (found,) = sf("evaluate d.sforest new.csv --at 3,6,9 --against new.csv --json").json[
+        "comparisons"
+    ]
+    assert "harrell_c" in found and "integrated_prediction_error" not in found
