@@ -8,7 +8,7 @@ from survforest_cli.evaluate.result import Evaluation
 from survforest_cli.features.level_order import in_natural_order
 from survforest_cli.features.profile import profile
 from survforest_cli.features.values import Feature
-from survforest_cli.kernels.types import COMPETING, EVENT
+from survforest_cli.model.model import Model
 from survforest_cli.present.metric_tables import TextTable
 from survforest_cli.present.terminal import cell
 from survforest_cli.present.times import time_text
@@ -19,35 +19,46 @@ HEADS = ["This cohort", "Training data"]
 def outcome_table(evaluation: Evaluation) -> TextTable:
     """Sizes, events and follow-up. A scored table has no training data to stand beside."""
     outcome, model, unit = evaluation.outcome, evaluation.model, evaluation.time_unit
-
-    def column(rows: int, subjects: int, events: int, competing: int, last: float) -> list[str]:
-        ends = [_share(count, rows) for count in (events, competing, rows - events - competing)]
-        return [f"{rows:,}", f"{subjects:,}", *ends, time_text(float(f"{last:.4g}"), unit)]
-
-    events, competing = (int((outcome.status == cause).sum()) for cause in (EVENT, COMPETING))
-    columns = [column(len(outcome), outcome.subjects, events, competing, outcome.time.max())]
+    _, events, competing = np.bincount(outcome.status, minlength=3).tolist()
+    columns = [_counts(len(outcome), outcome.subjects, events, competing, outcome.time.max(), unit)]
     if model:
-        was = model.training
-        counts = was.rows, was.subjects, was.events, was.competing_events
-        columns.append(column(*counts, model.grid.follow_up))
-    names = ["Rows", "Subjects", "Events", "Competing events", "Censored", "Longest follow-up"]
-    rows = {name: own for name, *own in zip(names, *columns, strict=True)}
-    if model and model.landmarking:  # its rows are landmarks, and its events are of lifetimes
-        rows["Events"][1], rows["Competing events"][1] = (f"{count:,}" for count in counts[2:])
-        rows["Censored"][1] = "-"
+        columns.append(_training_counts(model, unit))
+        competing += model.training.competing_events
+    rows = {name: [column[name] for column in columns] for name in columns[0]}
     if rows["Subjects"] == rows["Rows"]:
         del rows["Subjects"]
-    if not (competing or (model and model.training.competing_events)):
+    if not competing:
         del rows["Competing events"]
-    if model:
+    # Risks that count from a later time have no match in the training data's curve.
+    if model and evaluation.from_the_start:
         for at in evaluation.overall.report.horizons:
-            trained = model.grid.life_table.risk[model.grid.steps_at(at.time)]
-            risks = at.metrics["observed_risk"].value, trained
+            risks = at.metrics["observed_risk"].value, model.grid.observed_risk(at.time)
             name = f"Observed risk at {time_text(at.time, unit, named=True)}"
-            # Risks that count from a later time have no match in the training data's curve.
-            if evaluation.from_the_start:
-                rows[name] = ["-" if np.isnan(risk) else f"{risk:.1%}" for risk in risks]
-    return TextTable(["Outcome", *HEADS[: len(columns)]], [[k, *own] for k, own in rows.items()])
+            rows[name] = ["-" if np.isnan(risk) else f"{risk:.1%}" for risk in risks]
+    heads = ["Outcome", *HEADS[: len(columns)]]
+    return TextTable(heads, [[name, *texts] for name, texts in rows.items()])
+
+
+def _counts(
+    rows: int, subjects: int, events: int, competing: int, follow_up: float, unit: str | None
+) -> dict[str, str]:
+    return {
+        "Rows": f"{rows:,}",
+        "Subjects": f"{subjects:,}",
+        "Events": _share(events, rows),
+        "Competing events": _share(competing, rows),
+        "Censored": _share(rows - events - competing, rows),
+        "Longest follow-up": time_text(float(f"{follow_up:.4g}"), unit),
+    }
+
+
+def _training_counts(model: Model, unit: str | None) -> dict[str, str]:
+    training = model.training
+    events, competing = training.events, training.competing_events
+    texts = _counts(training.rows, training.subjects, events, competing, model.grid.follow_up, unit)
+    if model.landmarking:  # its rows are landmarks and its events are of lifetimes, so no shares
+        texts |= {"Events": f"{events:,}", "Competing events": f"{competing:,}", "Censored": "-"}
+    return texts
 
 
 def feature_table(evaluation: Evaluation) -> TextTable:

@@ -97,6 +97,12 @@ class TimeGrid:
         share = (times - self.edges[before]) / np.where(width > 0, width, np.inf)
         return before, after, np.maximum(share, 0)
 
+    def observed_risk(self, time: float) -> float:
+        """The training sample's risk by a time. Within an interval it rises evenly."""
+        before, after, share = self.steps_around(np.array(time))
+        risk = self.life_table.risk
+        return float(risk[before] + share * (risk[after] - risk[before]))
+
     def steps_for(self, times: Array) -> Array:
         """The steps at which a curve must be known, to be read at these times."""
         steps = np.union1d(*self.steps_around(times)[:2])

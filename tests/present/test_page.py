@@ -6,6 +6,7 @@ import html.parser
 import io
 import os
 import pty
+import re
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -74,6 +75,14 @@ def test_a_bare_ranking_gets_a_page_with_no_plots(sf):
     sf("evaluate s.csv --at 5 -o r.html")
     page = Page("r.html")
     assert "200 resamples" in page.text and "Harrell's C" in page.text and not page.sources
+
+
+def test_the_training_risk_rises_within_an_interval(sf):
+    cohort(200).to_csv("d.csv", index=False)
+    sf("fit d.csv --method discrete --intervals 10,20 --trees 10 --no-tune")
+    sf("evaluate d.sforest d.csv --at 5,10 --bootstrap 0 -o r.html")
+    halfway, whole = map(float, re.findall(r"risk at time \d+\|.*?\|(.*?)%", Page("r.html").text))
+    assert halfway == pytest.approx(whole / 2, abs=0.1)
 
 
 @pytest.fixture
