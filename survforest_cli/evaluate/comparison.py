@@ -56,13 +56,19 @@ def compare(
     """Every model meets the same resamples, so a difference's interval is that of paired data."""
     size = max(MOST_CELLS // (len(outcome) * (1 + len(rivals))), 1)
     parts = slices(predicted.horizons.size, size)
-    found = [_reports(outcome, predicted, rivals, options, workers, part) for part in parts]
-    ours, *others = (
-        own[0]._replace(horizons=[at for report in own for at in report.horizons])
-        for own in zip(*found, strict=True)
-    )
-    triples = zip(rivals, others, others[len(rivals) :], strict=False)
-    return Results(ours, [Comparison(r.name, r.sample, theirs, gap) for r, theirs, gap in triples])
+    by_part = [_reports(outcome, predicted, rivals, options, workers, part) for part in parts]
+    ours, *others = map(_joined, zip(*by_part, strict=True))
+    theirs, differences = others[: len(rivals)], others[len(rivals) :]
+    comparisons = [
+        Comparison(rival.name, rival.sample, report, difference)
+        for rival, report, difference in zip(rivals, theirs, differences, strict=True)
+    ]
+    return Results(ours, comparisons)
+
+
+def _joined(parts: Sequence[Report]) -> Report:
+    """One report with all their horizons. The first part has the metrics over all follow-up."""
+    return parts[0]._replace(horizons=[at for part in parts for at in part.horizons])
 
 
 def _reports(
@@ -96,22 +102,27 @@ def _reports(
 
     team = workers if len(outcome) > THREADED_BOOTSTRAP else dataclasses.replace(workers, jobs=1)
     rounds = team.each(one_round, range(options.bootstrap or 0), "Bootstrapping")
-    return [
-        judge.report(observed, figures, _intervals(figures, [each[at] for each in rounds]))
-        for at, (judge, figures) in enumerate(zip(judges + judges[1:], whole, strict=True))
-    ]
+    reports = []
+    # A difference is laid out by its rival's judge.
+    for at, (judge, figures) in enumerate(zip(judges + judges[1:], whole, strict=True)):
+        intervals = _intervals(figures, [each[at] for each in rounds])
+        reports.append(judge.report(observed, figures, intervals))
+    return reports
 
 
 def _difference(ours: Figures, theirs: Figures) -> Figures:
     """Each smooth curve has its own points, so those have no difference."""
-    shared = (key for key in theirs if key in ours and key[1] != "smooth_calibration")
-    return {key: ours[key] - theirs[key] for key in shared}
+    return {
+        (at, name): ours[at, name] - figure
+        for (at, name), figure in theirs.items()
+        if (at, name) in ours and name != "smooth_calibration"
+    }
 
 
 def _resampled(outcome: Outcome, subject: Array, random: np.random.Generator) -> Outcome:
     """Subjects are drawn with replacement. The rows stay in place, and only weights change."""
     subjects = int(subject.max()) + 1
-    draws = np.bincount(random.integers(subjects, size=subjects), None, subjects)
+    draws = np.bincount(random.integers(subjects, size=subjects), minlength=subjects)
     weight = outcome.weight * draws[subject]
     return dataclasses.replace(outcome, weight=weight) if weight.any() else outcome
 

@@ -114,9 +114,8 @@ def auc(known: KnownStatus, rank: Array) -> float:
 
     Controls include those lost to a competing event.
     """
-    controls, cases = (
-        np.bincount(2 * rank + known.case, known.weight, 2 * rank.max() + 2).reshape(-1, 2).T
-    )
+    by_rank = np.bincount(2 * rank + known.case, known.weight, 2 * rank.max() + 2).reshape(-1, 2)
+    controls, cases = by_rank.T
     below = np.cumsum(controls) - controls / 2
     return float((cases * below).sum() / (cases.sum() * controls.sum()))
 

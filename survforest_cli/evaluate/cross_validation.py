@@ -56,7 +56,9 @@ def deal_folds(
 def _at_random(lifetimes: Outcome, training: View, folds: int, seed: int) -> Array:
     # Rows that are copies count as one subject in training, so they share a fold.
     subject, unit = training.rows.outcome.subject, np.arange(lifetimes.subject.max() + 1)
-    _, first, which = np.unique(training.cohort.outcome.subject, True, True)
+    _, first, which = np.unique(
+        training.cohort.outcome.subject, return_index=True, return_inverse=True
+    )
     unit[subject] = subject[first][which]
     used, place = np.unique(unit[lifetimes.subject], return_inverse=True)
     if folds > used.size:
@@ -93,8 +95,10 @@ def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Arra
     """
     workers, grid, so_far = folds.workers, model.grid, rows.so_far
     training = view_of(model, usual_rows(model, folds.history), workers)
-    learning_fold, judged_fold = (folds.fold[own.outcome.subject] for own in (training.rows, rows))
-    without = (_recalibrating if model.recalibration else _refitting)(folds, model, training, rows)
+    learning_fold = folds.fold[training.rows.outcome.subject]
+    judged_fold = folds.fold[rows.outcome.subject]
+    prepare = _recalibrating if model.recalibration else _refitting
+    without = prepare(folds, model, training, rows)
     results = np.empty((judged_fold.size, 1 + times.size), order="F")
     all_times = np.r_[times, grid.edges[grid.reference_steps]]
     for number in np.unique(judged_fold):

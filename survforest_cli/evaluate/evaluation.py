@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -55,9 +56,8 @@ class _Task(NamedTuple):
         data, rows, options, workers = self.data, self.rows, self.options, self.workers
         if self.folds:
             results = self.folds(model, rows, np.r_[self.horizons, self.times])
-            return "cross-validated", _as_predictions(
-                model.grid, self.horizons, self.times, results
-            )
+            predicted = _as_predictions(model.grid, self.horizons, self.times, results)
+            return "cross-validated", predicted
         test_set = test_set or read_test_set(
             model, data, workers, options.new_data, options.landmark, rows=rows
         )
@@ -77,20 +77,21 @@ def evaluate_model(
     tables = [rival for rival in (against or {}).values() if isinstance(rival, Table)]
     if options.score and not tables:
         raise InputError("--score names a column of a scored table. A model has its own score.")
-    moment, folds, test_set = (options.landmark, options.given), None, None
+    # A rival's table has predictions at only its own horizons, so those are the default.
     at = options.at or next(filter(None, map(scored_horizons, tables)), ())
+    moment = options.landmark, options.given
     horizons = horizons_for(model.grid, at, conditional=any(moment)).times
+    folds = test_set = None
     with _warnings() as warnings:
-        if options.folds or options.folds_by:
+        if options.cross_validated:
             history = read_for(model, data)
             training = view_of(model, usual_rows(model, history), workers)
             asked = history.at_moment(*moment)
             rows, cohort, _ = view_of(model, asked, workers) if asked else training
             folds = partial(cross_validate, deal_folds(data, history, training, options, workers))
         else:
-            rows, cohort, _ = test_set = read_test_set(
-                model, data, workers, options.new_data, *moment
-            )
+            test_set = read_test_set(model, data, workers, options.new_data, *moment)
+            rows, cohort = test_set.rows, test_set.cohort
         roles = data.roles if data.roles.time else model.roles
         roles = dataclasses.replace(roles, id=data.roles.id or model.roles.id)
         times = _integration_times(model.grid, horizons.max(), len(cohort))
@@ -109,7 +110,7 @@ def evaluate_scored(
     data: Tables, options: EvaluateOptions, workers: Workers, against: Against | None = None
 ) -> Evaluation:
     """On a table that holds its own predictions."""
-    if options.folds or options.folds_by:
+    if options.cross_validated:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
     with _warnings() as warnings:
         rows, predicted = read_scored(data, options)
@@ -152,7 +153,7 @@ def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
     """Even steps up to the last horizon, or a discrete model's periods."""
     room = max(MOST_CELLS // rows, FEWEST_TIMES)
     if grid.periods:
-        return grid.times[:: -(-len(grid) // room)]
+        return grid.times[:: math.ceil(len(grid) / room)]
     return np.linspace(0, last, min(room, MOST_TIMES) + 1)
 
 
@@ -205,18 +206,11 @@ def _evaluate(
     model: Model | None,
 ) -> tuple[Evaluation, Array | slice]:
     """The evaluation, and which of the rows are in it."""
-    table, outcome, options = task.rows.table, task.rows.outcome, task.options
-    kept = np.ones(len(outcome), bool)
-    theirs = ((rival.predicted, f"with no prediction from {rival.name}") for rival in rivals)
-    for own, why in [(predicted, why_empty), *theirs]:
-        empty = kept & np.isnan(own.ranking).any(1)
-        kept &= ~empty
-        if not outcome.weight[kept].any():
-            raise InputError(f"There are only rows {why}. Use other data, horizons or --folds.")
-        if empty.any():
-            log.warning(f"Left out {counted(int(empty.sum()), 'row')} {why}.")
-    scored: Array | slice = slice(None) if kept.all() else np.flatnonzero(kept)
-    table, outcome, predicted = table.take(scored), outcome.take(scored), predicted.take(scored)
+    options = task.options
+    scored = _predicted_by_all(task.rows.outcome, predicted, rivals, why_empty)
+    table = task.rows.table.take(scored)
+    outcome = task.rows.outcome.take(scored)
+    predicted = predicted.take(scored)
     rivals = [rival.take(scored) for rival in rivals]
 
     def results(rows: Array | slice) -> Results:
@@ -224,11 +218,7 @@ def _evaluate(
         return compare(outcome.take(rows), predicted.take(rows), others, options, task.workers)
 
     _warn_of_dependent_entry(outcome, predicted.ranking[:, 0])
-    groups = {}
-    if by := options.by or options.folds_by:
-        column, features = table.header.find(by, "--by"), model.encoding.features if model else ()
-        levels = by == options.folds_by or any(f.name == column and f.levels for f in features)
-        groups = subgroups(table, outcome, column, cut_numbers=not levels)
+    groups = _groups(table, outcome, options, model)
     evaluation = Evaluation(
         sample=sample,
         overall=results(slice(None)),
@@ -242,6 +232,34 @@ def _evaluate(
         from_the_start=task.rows.so_far is None,
     )
     return evaluation, scored
+
+
+def _predicted_by_all(
+    outcome: Outcome, ours: Predictions, rivals: list[Rival], why_empty: str
+) -> Array | slice:
+    """The rows for which every model has a prediction. The others are counted in a warning."""
+    kept = np.ones(len(outcome), bool)
+    theirs = [(rival.predicted, f"with no prediction from {rival.name}") for rival in rivals]
+    for predicted, why in [(ours, why_empty), *theirs]:
+        empty = kept & np.isnan(predicted.ranking).any(1)
+        kept &= ~empty
+        if not outcome.weight[kept].any():
+            raise InputError(f"There are only rows {why}. Use other data, horizons or --folds.")
+        if empty.any():
+            log.warning(f"Left out {counted(int(empty.sum()), 'row')} {why}.")
+    return slice(None) if kept.all() else np.flatnonzero(kept)  # a slice copies nothing
+
+
+def _groups(
+    table: Table, outcome: Outcome, options: EvaluateOptions, model: Model | None
+) -> dict[str, Array]:
+    """The rows of each group. Numbers that name folds or a feature's levels are not cut."""
+    if not (by := options.grouped_by):
+        return {}
+    column = table.header.find(by, "--by")
+    features = model.encoding.features if model else ()
+    is_category = any(feature.name == column and feature.levels for feature in features)
+    return subgroups(table, outcome, column, not (is_category or by == options.folds_by))
 
 
 @contextlib.contextmanager

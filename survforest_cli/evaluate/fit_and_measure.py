@@ -6,7 +6,7 @@ import numpy as np
 
 from survforest_cli.evaluate.evaluation import predict
 from survforest_cli.evaluate.report import Estimate, Report, measure
-from survforest_cli.evaluate.selection import METRICS, select
+from survforest_cli.evaluate.selection import SUMMARY_METRICS, select
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import Array
@@ -45,7 +45,7 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     outcome = cohort.outcome.take(rows[scored])
     if not outcome.weight.any():
         return None
-    return _as_accuracy(measure(outcome, predicted.take(scored), workers, names=METRICS))
+    return _as_accuracy(measure(outcome, predicted.take(scored), workers, SUMMARY_METRICS))
 
 
 def _after_selection(training: Training, reports: dict[int, Report], size: int) -> Training:

@@ -37,7 +37,7 @@ class Overall:
     def discrete_c(self) -> float:
         return concordance.discrete_c(self.observed.outcome, self.rank, self.periods)
 
-    def error(self) -> float:
+    def prediction_error(self) -> float:
         return self.errors.prediction_error(self.observed.weights, self.periods)
 
 
@@ -112,7 +112,7 @@ OVERALL = (
         "integrated_prediction_error",
         "Integrated prediction error",
         "The Brier score, averaged over the periods in which events fall. Lower is better.",
-        Overall.error,
+        Overall.prediction_error,
         "periods",
     ),
 )

@@ -80,6 +80,16 @@ class EvaluateOptions:
         except ValueError:
             return [math.nan]
 
+    @property
+    def cross_validated(self) -> bool:
+        """Whether the model is to be refitted without each fold."""
+        return bool(self.folds or self.folds_by)
+
+    @property
+    def grouped_by(self) -> str | None:
+        """The column whose values each get a report of their own."""
+        return self.by or self.folds_by
+
     def for_page(self) -> Self:
         """With intervals, unless --bootstrap says otherwise."""
         return dataclasses.replace(self, bootstrap=PAGE_ROUNDS) if self.bootstrap is None else self

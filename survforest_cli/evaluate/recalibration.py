@@ -13,20 +13,25 @@ from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.io import dates
-from survforest_cli.kernels.types import EVENT, Array
+from survforest_cli.kernels.types import Array
 from survforest_cli.methods.updating import LEAST_SLOPE, Updated, fit_update
 from survforest_cli.model.model import Model, Recalibration
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS, score_and_risks
 from survforest_cli.predict.outputs import Outputs, horizons_for
-from survforest_cli.predict.recognition import MOST_SEEN, as_in_training, read_test_set
+from survforest_cli.predict.recognition import MOST_SEEN, TestSet, as_in_training, read_test_set
 from survforest_cli.survival.history import is_day
 from survforest_cli.survival.reading import Tables
 
 NORMAL_ROWS = 2000  # that stand for the new population when drift is measured
-METRICS = (
-    *("auc", "brier", "observed_risk", "predicted_risk"),
-    *("observed_expected", "calibration_slope", "ici"),
+COMPARED = (  # the metrics that are shown before and after
+    "auc",
+    "brier",
+    "observed_risk",
+    "predicted_risk",
+    "observed_expected",
+    "calibration_slope",
+    "ici",
 )
 
 
@@ -46,29 +51,33 @@ def recalibrate_model(
     if model.recalibration:
         log.info("The model's earlier recalibration is replaced.")
     test_set = read_test_set(original, data, workers, options.new_data)
-    cohort, outcome = test_set.cohort, test_set.cohort.outcome
-    update = fit_update(original.fitted, model.grid, test_set.inputs, outcome, workers)
+    cohort = test_set.cohort
+    update = fit_update(original.fitted, model.grid, test_set.inputs, cohort.outcome, workers)
     if update.slope[0] <= LEAST_SLOPE:
         log.warning("The model does not rank these rows, so all now get nearly the same risk.")
-    as_of, events = model.roles.as_of, int((outcome.status == EVENT).sum())
+    record = _record(model, data, cohort, workers)
+    new = dataclasses.replace(original, fitted=update, recalibration=record)
+    new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers))
+    before, after = (_report(judged, test_set, horizons, workers) for judged in (model, new))
+    return Change(new, before, after)
+
+
+def _record(model: Model, data: Tables, cohort: Cohort, workers: Workers) -> Recalibration:
+    """What lets `was_recalibrated_to` know these rows again."""
+    as_of = model.roles.as_of
     if data.roles.as_of:
         as_of = _day(data.roles.as_of, "--as-of", model, data)
-    known, codes = (
-        _as_of(model, data, as_of, workers) or cohort,
-        cohort.codes(model.encoding, workers),
-    )
+    known = _as_of(model, data, as_of, workers) or cohort
     fingerprint = known.fingerprint(model.encoding, known.codes(model.encoding, workers))
-    record = Recalibration(len(outcome), events, as_of, fingerprint)
-    new = dataclasses.replace(original, fitted=update, recalibration=record)
-    new = dataclasses.replace(new, normal=_normal(model, new, cohort.values, codes, workers))
+    return Recalibration(len(cohort), cohort.outcome.events, as_of, fingerprint)
 
-    def report(judged: Model) -> Report:
-        results = score_and_risks(judged, test_set.inputs, horizons, workers)
-        known = ~np.isnan(results[:, 0])
-        predicted = Predictions(horizons, results[known], results[known, 1:], horizons[:0], None)
-        return measure(outcome.take(known), predicted, workers, METRICS)
 
-    return Change(new, report(model), report(new))
+def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) -> Report:
+    results = score_and_risks(model, test_set.inputs, horizons, workers)
+    scored = ~np.isnan(results[:, 0])
+    ranking = results[scored]
+    predicted = Predictions(horizons, ranking, ranking[:, 1:], np.empty(0), None)
+    return measure(test_set.cohort.outcome.take(scored), predicted, workers, COMPARED)
 
 
 def without_recalibration(model: Model) -> Model:
@@ -78,18 +87,21 @@ def without_recalibration(model: Model) -> Model:
     return dataclasses.replace(model, fitted=model.fitted.inner, recalibration=None)
 
 
-def _normal(old: Model, new: Model, values: Array, codes: Array, workers: Workers) -> Normal | None:
+def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal | None:
     """Drift is measured from the new population too, and on the new scale of risk."""
     if not old.normal:
         return None
-    few = np.argsort(hash_numbers(values))[:: 1 + len(codes) // NORMAL_ROWS]
-    inputs = new.inputs(values[:, few], codes[few])
+    # Ordered by content, so that the file's order does not choose the rows.
+    few = np.argsort(hash_numbers(cohort.values))[:: 1 + len(cohort) // NORMAL_ROWS]
+    values = cohort.values[:, few]
+    codes = cohort.codes(new.encoding, workers)[few]
+    inputs = new.inputs(values, codes)
     before, after = (
         np.sort(Outputs(model, "score", (), workers, with_level=True).predict(inputs).level)
         for model in (old, new)
     )
     edges = np.interp(old.normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)
-    features = count_features(new.encoding, values[:, few], codes[few])
+    features = count_features(new.encoding, values, codes)
     return Normal(
         np.concatenate([old.normal.features, [features]]).astype(np.uint16),
         np.vstack([old.normal.risk, count_risks(edges, after)]).astype(np.uint16),
@@ -124,7 +136,7 @@ def _as_of(model: Model, data: Tables, day: str | None, workers: Workers) -> Coh
 
 
 def _day(text: str, option: str, model: Model, data: Tables) -> str:
-    form = data.roles.date_format
-    return dates.iso(
-        dates.parse_day(text, dates.parse_format(form) if form else model.roles.date_format, option)
-    )
+    """An option's date as YYYY-MM-DD, read in the form of this table's dates."""
+    given = data.roles.date_format
+    form = dates.parse_format(given) if given else model.roles.date_format
+    return dates.iso(dates.parse_day(text, form, option))

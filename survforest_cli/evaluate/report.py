@@ -18,8 +18,9 @@ from survforest_cli.evaluate.metrics import (
 )
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.risk_groups import Group, groups_between, quantile_groups
-from survforest_cli.kernels.types import EVENT, Array
+from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.censoring import KnownStatus
 from survforest_cli.survival.outcome import Outcome
 
 THREADED_HORIZONS = 50_000  # below this many rows, threads would only contend for Python
@@ -165,6 +166,7 @@ class Judge:
         self, observed: Observed, figures: Figures, intervals: Mapping[tuple[int, str], Array]
     ) -> Report:
         """`intervals` has the bounds of some figures, each as (estimates, 2)."""
+        outcome = observed.outcome
 
         def estimates(at: int, name: str) -> list[Estimate]:
             values = np.atleast_1d(figures.get((at, name), []))
@@ -182,15 +184,14 @@ class Judge:
 
         def horizon(at: int, time: float) -> HorizonReport:
             known = observed.known_at(time)
-            lacking = "control: no one is followed past" if known.risk else "case: no event by"
             benefits = THRESHOLDS, estimates(at, "net_benefit"), benefit_of_treating_all(known)
             curve = estimates(at, "smooth_calibration")
             return HorizonReport(
                 time=time,
-                at_risk=int(((outcome.start <= time) & (time <= outcome.time)).sum()),
+                at_risk=outcome.number_at_risk(time),
                 events=int(known.case.sum()),
                 metrics=metrics(at),
-                reason=None if known.informative else f"no {lacking} this time",
+                reason=_why_undefined(known),
                 calibration=[
                     CalibrationGroup(number, group.rows.size, group.predicted, risk)
                     for number, (group, risk) in enumerate(grouped(at, "calibration"), 1)
@@ -209,10 +210,16 @@ class Judge:
                 ],
             )
 
-        outcome = observed.outcome
         horizons = [horizon(at, time) for at, time in self.horizons.items()]
-        events = int((outcome.status == EVENT).sum())
-        return Report(len(outcome), events, metrics(ALL_TIME), horizons)
+        return Report(len(outcome), outcome.events, metrics(ALL_TIME), horizons)
+
+
+def _why_undefined(known: KnownStatus) -> str | None:
+    if known.informative:
+        return None
+    if known.risk:
+        return "no control: no one is followed past this time"
+    return "no case: no event by this time"
 
 
 def measure(

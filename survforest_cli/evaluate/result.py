@@ -9,7 +9,7 @@ from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.report import HorizonReport, measure
 from survforest_cli.evaluate.risk_groups import IncidenceCurve, groups_between
-from survforest_cli.kernels.types import COMPETING, Array
+from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
@@ -22,7 +22,7 @@ class Evaluation(NamedTuple):
 
     sample: str  # test, out-of-bag, cross-validated, recalibration or scored
     overall: Results
-    groups: dict[str, Results]  # by value of `by`
+    groups: dict[str, Results]  # by value of `options.grouped_by`
     options: EvaluateOptions
     outcome: Outcome
     predicted: Predictions
@@ -35,28 +35,20 @@ class Evaluation(NamedTuple):
     values: Array | None = None  # (features, rows), if there is a model
     warnings: tuple[str, ...] = ()  # that were logged on the way
 
-    @property
-    def by(self) -> str | None:
-        """The column that makes the groups."""
-        return self.options.by or self.options.folds_by
-
-    @property
-    def competing(self) -> bool:
-        """Whether there are competing events."""
-        return bool((self.outcome.status == COMPETING).any())
-
     def over_time(self) -> list[list[HorizonReport]]:
         """For a plot: the AUC and Brier score at many times, ours and then each rival's."""
         if self.predicted.risk is None:
             return []
-        return [*map(self._over_time, (self.predicted, *(r.predicted for r in self.rivals)))]
+        theirs = [rival.predicted for rival in self.rivals]
+        return [self._over_time(predicted) for predicted in (self.predicted, *theirs)]
 
     def _over_time(self, predicted: Predictions) -> list[HorizonReport]:
         if predicted.risk is None or predicted.risk_over_time is None:
             return []
         count = int(np.searchsorted(predicted.times, predicted.horizons.max(), "right"))
         picks = np.arange(count - 1, -1, -max(count // PLOTTED_TIMES, 1))
-        times, first = np.unique(np.r_[predicted.times[picks], predicted.horizons.max()], True)
+        times = np.r_[predicted.times[picks], predicted.horizons.max()]
+        times, first = np.unique(times, return_index=True)
         last = predicted.risk[:, predicted.horizons.argmax()]
         risk = np.c_[predicted.risk_over_time[:, picks], last][:, first]
         picked = Predictions(times, np.c_[predicted.ranking[:, 0], risk], risk, times, None)

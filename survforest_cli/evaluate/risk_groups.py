@@ -51,7 +51,7 @@ class Group:
         """Up to the horizon or the end of its follow-up, with the numbers at risk at `ticks`."""
         weights, own = self._weights, self.outcome
         end, risk = min(self.horizon, weights.times[-1]), weights.table.risk[: self._last + 1]
-        at_risk = [((own.start <= tick) & (tick <= own.time)).sum() for tick in ticks]
+        at_risk = [own.number_at_risk(tick) for tick in ticks]
         times = np.r_[0, weights.times[: self._last], end]
         return IncidenceCurve(times, np.r_[risk, risk[-1]], np.array(at_risk))
 

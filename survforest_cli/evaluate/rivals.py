@@ -90,6 +90,5 @@ def _times_differ(scored: Table, data: Table, roles: OutcomeRoles) -> bool:
     if not (own and name):
         return False
     ours = cells.parse_numbers(data, own).numbers
-    return not np.allclose(
-        cells.parse_numbers(scored, name).numbers, ours, SAME_TIME, equal_nan=True
-    )
+    theirs = cells.parse_numbers(scored, name).numbers
+    return not np.allclose(theirs, ours, rtol=SAME_TIME, equal_nan=True)

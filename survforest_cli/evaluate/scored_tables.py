@@ -12,7 +12,7 @@ from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
-from survforest_cli.kernels.types import COMPETING, EVENT, Array
+from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import label, parse_horizons
 from survforest_cli.survival.history import Rows
@@ -70,7 +70,7 @@ def _predictions(
 ) -> Predictions:
     """The `times` are the horizons if there is only a ranking."""
     only_risks = all(name.lower().startswith("risk") for name in columns.values())
-    if (outcome.status == COMPETING).any() and not only_risks:
+    if outcome.competing_events and not only_risks:
         raise InputError(
             "With competing events, survival does not give the risk. Use risk_T columns."
         )

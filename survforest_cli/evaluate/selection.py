@@ -32,7 +32,7 @@ from survforest_cli.survival.history import Rows
 
 FOLDS, TREES, MOST_ROWS = 3, 60, 20_000
 TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
-METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
+SUMMARY_METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 
 class Selection(NamedTuple):
@@ -62,9 +62,8 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     dropped = {f.name for f in study.features} - {f.name for f in chosen.features}
     left_out = study.left_out | {f.name: NOT_SELECTED for f in study.features if f.name in dropped}
     normal = tuple(values[kept] for values in study.also_normal)
-    return Selection(
-        dataclasses.replace(chosen, left_out=left_out, also_normal=normal), kept, reports
-    )
+    chosen = dataclasses.replace(chosen, left_out=left_out, also_normal=normal)
+    return Selection(chosen, kept, reports)
 
 
 def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
@@ -93,7 +92,7 @@ def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
 def _eliminate(
     study: Study, cohort: Cohort, quick: Settings, fewest: int, workers: Workers
 ) -> Iterator[tuple[Array, Model]]:
-    """Each set of features with its model, down to the `fewest`. Wide data takes large steps."""
+    """Each set of features with its model, down to the `fewest`."""
     kept = np.arange(len(study.features))
     while True:
         own = _narrowed(study, cohort, kept)
@@ -106,10 +105,17 @@ def _eliminate(
         inputs = model.inputs(own.cohort.values, codes, own.cohort.by_content[1])
         times, rng = np.array(model.grid.default_horizons()), np.random.default_rng(quick.seed)
         lost, _ = lost_accuracy(model, inputs, cohort.outcome, rng.permutation, times, workers)
-        share = 0.25 if kept.size > 400 else 0.5 if kept.size > 16 else 0.8
-        kept = np.sort(
-            kept[np.argsort(-lost, kind="stable")[: max(math.floor(share * kept.size), fewest)]]
-        )
+        most_important = np.argsort(-lost, kind="stable")[: max(_next_size(kept.size), fewest)]
+        kept = np.sort(kept[most_important])
+
+
+def _next_size(features: int) -> int:
+    """Wide data takes large steps, since every step is a fit."""
+    if features > 400:
+        return features // 4
+    if features > 16:
+        return features // 2
+    return math.floor(0.8 * features)
 
 
 def _cross_validate(
@@ -127,10 +133,8 @@ def _cross_validate(
             inputs = model.inputs(cohort.values[np.ix_(kept, held)])
             own = risks.setdefault(kept.size, np.empty((len(cohort), horizons.size)))
             own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
-    predicted = {
-        size: Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
-        for size, risk in risks.items()
-    }
-    return {
-        size: measure(cohort.outcome, p, workers, names=METRICS) for size, p in predicted.items()
-    }
+    reports = {}
+    for size, risk in risks.items():
+        predicted = Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
+        reports[size] = measure(cohort.outcome, predicted, workers, SUMMARY_METRICS)
+    return reports

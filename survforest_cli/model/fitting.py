@@ -52,9 +52,18 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     result = method.fit(data, asked, workers)
     if asked.replicates:
         result = add_replicates(method, data, asked, result, workers)
-    training = _training(study, asked, result)
-    parts = encoding, grid, result.fitted, fingerprint, training
-    return Model(study.roles, study.na, asked, *parts, study.landmarking), codes
+    model = Model(
+        roles=study.roles,
+        na=study.na,
+        asked=asked,
+        encoding=encoding,
+        grid=grid,
+        fitted=result.fitted,
+        fingerprint=fingerprint,
+        training=_training(study, asked, result),
+        landmarking=study.landmarking,
+    )
+    return model, codes
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:
@@ -62,13 +71,12 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
     if study.landmarking:
         every = f"{study.landmarking.spacing:.3g} {study.roles.time_unit or ''}".strip()
         remarks.insert(0, f"Features change, so the rows are landmarks, one every {every}.")
-    _, events, competing_events = np.bincount(outcome.status, minlength=3).tolist()
     used = {n: result.chosen.get(n, given) for n, given in vars(asked).items() if asked.applies(n)}
     return Training(
         rows=len(study.cohort),
         subjects=outcome.subjects if study.landmarking else study.cohort.outcome.subjects,
-        events=events,
-        competing_events=competing_events,
+        events=outcome.events,
+        competing_events=outcome.competing_events,
         effective_size=round(outcome.effective_size, 1) if study.roles.weights else None,
         table_columns=study.table_columns,
         left_out=study.left_out,

@@ -19,7 +19,7 @@ HEADS = ["This cohort", "Training data"]
 def outcome_table(evaluation: Evaluation) -> TextTable:
     """Sizes, events and follow-up. A scored table has no training data to stand beside."""
     outcome, model, unit = evaluation.outcome, evaluation.model, evaluation.time_unit
-    _, events, competing = np.bincount(outcome.status, minlength=3).tolist()
+    events, competing = outcome.events, outcome.competing_events
     columns = [_counts(len(outcome), outcome.subjects, events, competing, outcome.time.max(), unit)]
     if model:
         columns.append(_training_counts(model, unit))

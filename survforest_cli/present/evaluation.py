@@ -48,7 +48,9 @@ def evaluation_document(evaluation: Evaluation) -> Record:
 
     document = {"sample": evaluation.sample} | whole(evaluation.overall)
     groups = [{"group": name} | whole(results) for name, results in evaluation.groups.items()]
-    return document | {"by": evaluation.by, "groups": groups} if groups else document
+    return (
+        document | {"by": evaluation.options.grouped_by, "groups": groups} if groups else document
+    )
 
 
 def evaluation_table(evaluation: Evaluation) -> pa.Table:
@@ -100,7 +102,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
     _show_all(metric_tables.main_tables(evaluation))
     _show_all(metric_tables.risk_group_tables(evaluation))
     if evaluation.groups:
-        say(f"By {cell(evaluation.by)}", "bold")
+        say(f"By {cell(evaluation.options.grouped_by)}", "bold")
         _show_all(metric_tables.group_tables(evaluation))
     for comparison in evaluation.overall.comparisons:
         say(f"Against {cell(comparison.against)} ({comparison.sample})", "bold")

@@ -153,7 +153,7 @@ def _how_compared(evaluation: Evaluation, comparison: Comparison) -> str:
 
 def _subgroups(evaluation: Evaluation) -> Iterator[str]:
     if evaluation.groups:
-        yield element("h2", f"By {evaluation.by}")
+        yield element("h2", f"By {evaluation.options.grouped_by}")
         yield element("p", "Each group is judged as if alone. Small groups differ by chance.")
         yield from map(html.table, metric_tables.group_tables(evaluation))
 
@@ -167,7 +167,7 @@ def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, s
         facts["Settings"] = as_options(model.training.settings)
         if model.recalibration:
             facts["Recalibration"] = " ".join(recalibration_lines(model))
-    smoother = "Fine and Gray's" if evaluation.competing else "Cox's"
+    smoother = "Fine and Gray's" if evaluation.outcome.competing_events else "Cox's"
     facts["Methods"] = (
         "Censoring is allowed for by inverse probability weights (Graf et al. 1999). Calibration "
         f"curves are three-knot splines in {smoother} model, with follow-up ended at the horizon."

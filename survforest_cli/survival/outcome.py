@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.kernels.types import CENSORED, COMPETING, EVENT, Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,16 @@ class Outcome:
         return int(np.count_nonzero(np.bincount(self.subject)))
 
     @property
+    def events(self) -> int:
+        """The number of rows that end in the event."""
+        return int(np.count_nonzero(self.status == EVENT))
+
+    @property
+    def competing_events(self) -> int:
+        """The number of rows that end in a competing event."""
+        return int(np.count_nonzero(self.status == COMPETING))
+
+    @property
     def effective_size(self) -> float:
         """Kish's effective sample size: how many equal rows these weighted ones are worth."""
         relative = self.weight / self.weight.max()
@@ -42,6 +52,10 @@ class Outcome:
     def start(self) -> Array:
         """The entry times, which are 0 if there is no late entry."""
         return np.zeros_like(self.time) if self.entry is None else self.entry
+
+    def number_at_risk(self, time: float) -> int:
+        """The rows that are under observation at a time, as a report counts them."""
+        return int(np.count_nonzero((self.start <= time) & (time <= self.time)))
 
     def until(self, end: Any) -> "Outcome":
         """With follow-up censored at this time, which each row may have for itself."""

@@ -160,7 +160,8 @@ def _risk_groups(evaluation: Evaluation, number: int, axes: Any) -> None:
         for tick, count in zip(ticks, curve.at_risk, strict=True):
             offset = (0, -53 - 10 * line)
             axes.annotate(f"{count:,}", (tick, 0), offset, color=colour, ha="center", **below)
-    estimator = "cumulative incidence" if evaluation.competing else "1 - Kaplan-Meier"
+    competing = evaluation.outcome.competing_events
+    estimator = "cumulative incidence" if competing else "1 - Kaplan-Meier"
     axes.set(xticks=ticks, xlim=(0, 1.02 * at.time), ylim=(0, None))
     axes.set(xlabel=time_axis(evaluation.time_unit), ylabel=f"Observed risk ({estimator})")
     axes.set_title(f"By predicted risk at {_when(evaluation, at)}")
