@@ -33,14 +33,15 @@ def command_line(arguments: Sequence[str] = ()) -> Any:
     """The program, as Typer builds it. To start sooner, it has only the command being run."""
     # Completion and the man pages ask for no help, and so see every option.
     brief = bool({"-h", "--help"} & set(arguments))
-    helps = ["-h", "--help", *({FULL_HELP} & set(arguments))]
+    helps = ["-h", "--help", FULL_HELP] if FULL_HELP in arguments else ["-h", "--help"]
     app = typer.Typer(
         help=DESCRIPTION,
         no_args_is_help=True,
         context_settings={"help_option_names": helps},
     )
     app.callback()(_top_level)
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+    being_run = [name for name in COMMANDS if name in arguments[:1]]
+    for name in being_run or COMMANDS:
         function = getattr(importlib.import_module(f"survforest_cli.cli.commands.{name}"), name)
         command, epilog = _with_options(function, brief)
         app.command(name, epilog=epilog)(command)
@@ -82,8 +83,7 @@ def _with_options(function: Callable[..., None], brief: bool) -> tuple[Callable[
             raise
 
     options = [(group, *each) for group in groups.values() for each in declared(group)]
-    # The help keeps this order: what everyone needs, and then what fewer and fewer methods take.
-    options.sort(key=lambda option: (bool(own := _own_methods(*option)), -len(own)))
+    options.sort(key=lambda option: _place_in_help(_own_methods(*option)))
     spread = [_parameter(*option, brief) for option in options]
     arguments = [p for p in parameters if p.name not in groups]
     command.__signature__ = inspect.Signature(arguments + spread)  # type: ignore[attr-defined]
@@ -91,6 +91,11 @@ def _with_options(function: Callable[..., None], brief: bool) -> tuple[Callable[
     command.__doc__ = re.sub(r"(?<=\S)\n(?=\S)", " ", inspect.getdoc(function) or "")
     command.__annotations__ = {}
     return command, _methods_epilog(options) if brief else ""
+
+
+def _place_in_help(methods: tuple[str, ...]) -> tuple[bool, int]:
+    """First what everyone needs, and then what fewer and fewer methods take."""
+    return bool(methods), -len(methods)
 
 
 def _is_closed_pipe(error: OSError) -> bool:

@@ -18,10 +18,12 @@ from survforest_cli.parallel import Workers, available_cores
 from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 if TYPE_CHECKING:
+    from survforest_cli.io.table import Table
     from survforest_cli.survival.reading import Tables
 
 TABLE_HELP = "A CSV, Parquet, Stata, SAS, SPSS or Excel table; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
+PipedData = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
 RESULT_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst", ".html", ".htm")
 
@@ -120,8 +122,15 @@ def read_data(
     from survforest_cli.io.reading import read_table
     from survforest_cli.survival.reading import Tables
 
-    second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
+    second = read_if_named(visits.visits, reading, workers)
     return Tables(read_table(path, reading, workers.jobs), roles, second)
+
+
+def read_if_named(path: str | None, reading: Reading, workers: Workers) -> "Table | None":
+    """The whole table of an option such as --visits."""
+    from survforest_cli.io.reading import read_table
+
+    return read_table(path, reading, workers.jobs) if path else None
 
 
 class _HidePandas(importlib.abc.MetaPathFinder):

@@ -1,7 +1,7 @@
 """Notice where new data is unlike the training data, and say so."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ NOTABLE_SHARE = 0.1  # of a column, out of range; new data of the same kind has 
 FEWEST_NOTABLE = 10  # values; a few prove nothing
 
 
+class Drift(NamedTuple):
+    """Population stability indexes."""
+
+    features: dict[str, float]
+    risk: float
+
+
 @dataclasses.dataclass
 class RunCounts:
     """What a run of `predict` has met so far."""
@@ -36,8 +43,8 @@ class RunCounts:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
-    def drift(self, model: Model) -> tuple[dict[str, float], float] | None:
-        """The stability index of each feature, and of the risk; None if it was not watched."""
+    def drift(self, model: Model) -> Drift | None:
+        """How far the rows are from the model's normal ones; None if that was not watched."""
         if not (model.normal and np.ndim(self.groups)):
             return None
         normal, counts = model.normal.features, self.groups[:-1]
@@ -47,11 +54,11 @@ class RunCounts:
         features.pop(SO_FAR, None)
         if SINCE in features:
             at = names.index(SINCE)
-            both = (
-                np.add.reduceat(own, [0, GROUPS - 1], -1) for own in (normal[:, at], counts[at])
-            )
-            features[SINCE] = round(float(stability_index(*both)), 4)
-        return features, round(float(stability_index(model.normal.risk, self.groups[-1])), 4)
+            halves = [0, GROUPS - 1]  # the rows with a visit, and those with none
+            usual, met = (np.add.reduceat(own, halves, -1) for own in (normal[:, at], counts[at]))
+            features[SINCE] = round(float(stability_index(usual, met)), 4)
+        risk = stability_index(model.normal.risk, self.groups[-1])
+        return Drift(features, round(float(risk), 4))
 
     def enforce(self, model: Model, checks: Checks) -> None:
         """Raise if the run fails --strict or --max-drift."""
@@ -66,10 +73,9 @@ class RunCounts:
             raise InputError("--max-drift needs a model fitted by this release. Fit it again.")
         features, risk = self.drift(model) or ({}, 0)
         indexes = {quoted(name): index for name, index in features.items()} | {"the risk": risk}
-        if over := sorted(
-            (name for name in indexes if indexes[name] > most), key=indexes.__getitem__
-        ):
-            found = ", ".join(f"{name} ({indexes[name]:.2f})" for name in over[::-1][:10])
+        if over := [name for name, index in indexes.items() if index > most]:
+            worst = sorted(over, key=lambda name: indexes[name])[::-1][:10]
+            found = ", ".join(f"{name} ({indexes[name]:.2f})" for name in worst)
             raise InputError(
                 f"The rows have drifted from the training data by more than {most:g}: {found}.\n"
                 "Check how they were exported. If the population has changed, fit again."
@@ -79,15 +85,16 @@ class RunCounts:
         """As `--summary` saves it."""
         columns = {kind: by_column(self.surprises, kind) for kind in SURPRISES}
         totals = {kind: sum(counts.values()) for kind, counts in columns.items()}
-        rows = {
+        drift = self.drift(model)
+        return {
             "rows": self.rows,
             "skipped_empty_rows": self.skipped,
             "inactive_rows": self.inactive,
+            **totals,
+            "extrapolated": self.extrapolated,
+            "columns": columns,
+            "drift": drift._asdict() if drift else None,
         }
-        drift = (found := self.drift(model)) and {"features": found[0], "risk": found[1]}
-        return (
-            rows | totals | {"extrapolated": self.extrapolated, "columns": columns, "drift": drift}
-        )
 
     def announce(self, model: Model, conditional: bool) -> None:
         """A note, or a warning if an unattended job's owner should look."""
@@ -98,15 +105,14 @@ class RunCounts:
             (self.inactive, "row", "left empty, as ended or not begun"),
             (self.extrapolated, "result", "extrapolated"),
         ):
-            parts += [f"{counted(count, noun)} {what}"] if count else []
+            if count:
+                parts.append(f"{counted(count, noun)} {what}")
         unanswered = conditional and by_column(self.surprises, "empty_results")
         notable = self.skipped or unanswered or by_column(self.surprises, "unseen_levels")
-        advice = (
-            " For results past follow-up, add --extrapolate."
-            if unanswered and not self.extrapolated
-            else ""
-        )
-        (log.warning if notable else log.info)(f"{'; '.join(parts)}.{advice}")
+        message = f"{'; '.join(parts)}."
+        if unanswered and not self.extrapolated:
+            message += " For results past follow-up, add --extrapolate."
+        (log.warning if notable else log.info)(message)
         _warn_of_lost_columns(model, scored, self.surprises)
 
 
@@ -122,12 +128,13 @@ def report_surprises(model: Model, table: Table, surprises: Surprises) -> None:
 
 def _warn_of_lost_columns(model: Model, rows: int, surprises: Surprises) -> None:
     """Name the features that have lost over half of the values that they had in training."""
-    if lost := [
-        feature.name
-        for feature in model.encoding.features
-        if (filled := surprises["filled_values", feature.name]) >= FEWEST_NOTABLE
-        and 1 - filled / rows < (1 - feature.missing / model.training.rows) / 2
-    ]:
+    lost = []
+    for feature in model.encoding.features:
+        filled = surprises["filled_values", feature.name]
+        share_in_training = 1 - feature.missing / model.training.rows
+        if filled >= FEWEST_NOTABLE and 1 - filled / rows < share_in_training / 2:
+            lost.append(feature.name)
+    if lost:
         log.warning(f"Far more values are missing than in training in {listing(lost)}.")
 
 

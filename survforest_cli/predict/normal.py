@@ -20,8 +20,10 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
 
     Their risks are normal both as the model gives them, and out of bag as new rows would have.
     """
-    encoding, (order, subject) = model.encoding, study.cohort.by_content
-    outputs, rows = Outputs(model, "score", (), Workers(1), with_level=True), order[:MOST_ROWS]
+    encoding = model.encoding
+    outputs = Outputs(model, "score", (), Workers(1), with_level=True)
+    order, subject = study.cohort.by_content
+    rows = order[:MOST_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]
     censored = study.cohort.outcome.status[rows] == CENSORED
     everyone = count_features(encoding, values, codes)

@@ -77,7 +77,8 @@ def read_for(model: Model, data: Tables) -> History:
 def _roles(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles:
     """The model's roles, unless given anew. New data need not have its IDs or weights."""
     stated = {name: value for name, value in vars(given).items() if value}
-    for options, replaced in (
+    # An option that is given anew clears the model's options that would contradict it.
+    for is_given, cleared in (
         (given.event_value, {"competing": (), "censor_value": ()}),
         (given.entry or given.visit_time, {"entry": None, "visit_time": None}),
         (given.event, {"no_censoring": False}),
@@ -85,7 +86,8 @@ def _roles(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles:
         (given.time, {"start": None, "end": None, "as_of": None}),
         (given.start or given.end, {"time": None}),
     ):
-        stated = replaced | stated if options else stated
+        if is_given:
+            stated = cleared | stated
     for role in ("id", "weights"):
         name = getattr(model.roles, role)
         if name and role not in stated and header.lookup(name) is None:
@@ -110,13 +112,12 @@ def feature_table(model: Model, rows: Rows) -> Table:
 
 def view_of(model: Model, rows: Rows, workers: Workers) -> View:
     """Read the model's features from these rows."""
-    values, surprises = read_values(
-        feature_table(model, rows), model.encoding.features, workers.jobs
-    )
+    table = feature_table(model, rows)
+    values, surprises = read_values(table, model.encoding.features, workers.jobs)
     cohort = Cohort(values, rows.outcome)
-    return View(
-        rows, cohort.with_copies_grouped() if model.training.copies_grouped else cohort, surprises
-    )
+    if model.training.copies_grouped:
+        cohort = cohort.with_copies_grouped()
+    return View(rows, cohort, surprises)
 
 
 def read_test_set(
@@ -138,8 +139,11 @@ def read_test_set(
     day = history.landmark_day(landmark) if landmark else None
     # What happens after the model's last day is new to it, even for the subjects that it knows.
     later = day is not None and dates.iso(day) >= (model.roles.as_of or "never")
-    same = not asked and not (data.roles.as_of or data.roles.censor_at or history.spans)
-    bags = None if later else find_bags(model, data, workers, new_data, view if same else None)
+    # The view can serve for recognition too, if its rows were made just as in training.
+    as_trained = not (asked or data.roles.as_of or data.roles.censor_at or history.spans)
+    bags = None
+    if not later:
+        bags = find_bags(model, data, workers, new_data, view if as_trained else None)
     values, codes = view.cohort.values, view.cohort.codes(model.encoding, workers)
     if bags:
         return TestSet(view.rows, view.cohort, bags.inputs(view.rows.table, values, codes))
@@ -196,6 +200,7 @@ def as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
         return None
     finally:
         log.removeFilter(others)
-    spans = history.spans  # a model of format 1 learned from these as they are
-    as_spans = spans and not model.landmarking and len(spans.outcome) == model.training.rows
-    return view_of(model, spans if spans and as_spans else usual_rows(model, history), workers)
+    spans = history.spans
+    if spans and not model.landmarking and len(spans.outcome) == model.training.rows:
+        return view_of(model, spans, workers)  # a model of format 1 learned from these as they are
+    return view_of(model, usual_rows(model, history), workers)

@@ -36,7 +36,8 @@ class Stability:
 
         The arcsine of a probability's root is about equally steady at any level.
         """
-        own = [np.arcsin(np.sqrt(o.predict(Inputs(inputs.x), given).values)) for o in self.outputs]
+        predicted = (outputs.predict(Inputs(inputs.x), given) for outputs in self.outputs)
+        own = [np.arcsin(np.sqrt(one.values)) for one in predicted]
         mean = sum(own) / len(own)
         spread = np.sqrt(sum(np.square(one - mean) for one in own) / (len(own) - 1))
         ends = np.arcsin(np.sqrt(centre)) + np.multiply.outer([-REACH, REACH], spread)

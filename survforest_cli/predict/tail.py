@@ -34,9 +34,8 @@ def tail_of(grid: TimeGrid, at_steps: CurvesAt) -> Tail:
     first, last = grid.reference_steps[[1, 3]]
     steps = np.array([first if first < last else 0, last])
     risk, survival = at_steps(steps)
-    own, usual = (
-        np.diff(cumulative_hazard(s)) for s in (survival, grid.life_table.survival[steps])
-    )
+    own = np.diff(cumulative_hazard(survival))
+    usual = np.diff(cumulative_hazard(grid.life_table.survival[steps]))
     ratio = np.where(survival[:, :1] > 1e-9, own / usual, np.inf).clip(*RATIO_RANGE)
     lost = -np.diff(survival)
     overall = grid.events[late].sum() / failures[late].sum()

@@ -58,23 +58,32 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
 
     A row that names a rival in `against` holds ours minus theirs.
     """
-    which, records = evaluation.options.table, []
-    for group, results in [("(all)", evaluation.overall), *evaluation.groups.items()]:
-        differences = ((one.against, one.sample, one.difference) for one in results.comparisons)
-        for against, sample, report in [(None, evaluation.sample, results.report), *differences]:
-            keys: Record = {"group": group} if evaluation.groups else {}
-            keys |= {"against": against} if results.comparisons else {}
-            for row in _rows(report, sample, which.replace("-", "_")):
-                column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
-                records.append(keys | row | {column: round(estimate.value, DECIMALS)})
-                if evaluation.options.bootstrap:
-                    bounds = np.round(estimate.interval or [np.nan] * 2, DECIMALS)
-                    records[-1]["lower"], records[-1]["upper"] = bounds
+    which = evaluation.options.table
+    records = []
+    for keys, sample, report in _reports(evaluation):
+        for row in _rows(report, sample, which.replace("-", "_")):
+            column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
+            record = keys | row | {column: round(estimate.value, DECIMALS)}
+            if evaluation.options.bootstrap:
+                bounds = estimate.interval or (np.nan, np.nan)
+                record["lower"], record["upper"] = np.round(bounds, DECIMALS)
+            records.append(record)
     if not records:
         raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
     columns = {k: [record[k] for record in records] for k in records[0]}
     types = {"against": pa.string()}
     return pa.table({k: pa.array(v, types.get(k), from_pandas=True) for k, v in columns.items()})
+
+
+def _reports(evaluation: Evaluation) -> Iterator[tuple[Record, str, Report]]:
+    """Each report in the long table, with the cells that tell it apart, and its sample."""
+    for group, results in [("(all)", evaluation.overall), *evaluation.groups.items()]:
+        keys: Record = {"group": group} if evaluation.groups else {}
+        if results.comparisons:
+            keys["against"] = None
+        yield keys, evaluation.sample, results.report
+        for one in results.comparisons:
+            yield keys | {"against": one.against}, one.sample, one.difference
 
 
 def _rows(report: Report, sample: str, which: str) -> Iterator[Record]:

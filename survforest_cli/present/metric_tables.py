@@ -100,7 +100,9 @@ def risk_group_tables(evaluation: Evaluation) -> Iterator[TextTable]:
 def risk_range(low: float, high: float) -> str:
     """A risk group's name."""
     start, end = f"{100 * low:g}%", f"{100 * high:g}%"
-    return f"under {end}" if not low else f"{start} or more" if high == 1 else f"{start} to {end}"
+    if low == 0:
+        return f"under {end}"
+    return f"{start} or more" if high == 1 else f"{start} to {end}"
 
 
 def reasons(evaluation: Evaluation) -> Iterator[str]:
@@ -109,7 +111,8 @@ def reasons(evaluation: Evaluation) -> Iterator[str]:
     for where, results in [("", evaluation.overall), *groups]:
         for at in results.report.horizons:
             if at.reason:
-                yield f"At {time_text(at.time, evaluation.time_unit, True)}{where}, {at.reason}."
+                when = time_text(at.time, evaluation.time_unit, named=True)
+                yield f"At {when}{where}, {at.reason}."
 
 
 def _parts(report: Report) -> list[Report | HorizonReport]:
@@ -117,5 +120,5 @@ def _parts(report: Report) -> list[Report | HorizonReport]:
 
 
 def _titles(evaluation: Evaluation) -> list[str]:
-    times = (at.time for at in evaluation.overall.report.horizons)
-    return ["Overall", *(f"At {time_text(time, evaluation.time_unit, True)}" for time in times)]
+    unit, horizons = evaluation.time_unit, evaluation.overall.report.horizons
+    return ["Overall", *(f"At {time_text(at.time, unit, named=True)}" for at in horizons)]

@@ -78,7 +78,9 @@ class History:
         """The rows that --landmark or --given asks for, if either does."""
         if landmark and given:
             raise InputError("Horizons count from either --landmark or --given.")
-        return self._at_landmark(landmark) if landmark else self._at_given(given) if given else None
+        if landmark:
+            return self._at_landmark(landmark)
+        return self._at_given(given) if given else None
 
     def _at_landmark(self, text: str) -> Rows:
         """Those at risk at one time since their start, or on one date."""
@@ -112,10 +114,9 @@ class History:
             table, lifetimes = self.visits.table.take(kept), lifetime[self.visits.owner[kept]]
         calendar = self.calendar and self.calendar.take(lifetimes)
         moments = read_times(table, table.header.find(name, "--given"), self.roles, calendar)
-        # A complex number holds each pair, so that np.unique compares both.
-        pairs = np.unique(lifetimes + 1j * np.nan_to_num(moments, nan=-1))
-        rows = self.at(pairs.imag, pairs.real.astype(int))
-        if left := pairs.size - len(rows.outcome):
+        lifetimes, moments = distinct_moments(lifetimes, np.nan_to_num(moments, nan=-1))
+        rows = self.at(moments, lifetimes)
+        if left := moments.size - len(rows.outcome):
             log.info(f"Left out {counted(left, 'row')} not at risk at the time in {quoted(name)}.")
         return rows
 
@@ -124,6 +125,12 @@ class History:
             return self.table, None
         table, since = self.visits.known_at(self.table, self.owner, moments, self.calendar)
         return table, None if self.spans else since
+
+
+def distinct_moments(lifetimes: Array, moments: Array) -> tuple[Array, Array]:
+    """The same pairs, each only once, in order of lifetime and then of time."""
+    pairs = np.unique(lifetimes + 1j * moments)  # as complex numbers, so that both are compared
+    return pairs.real.astype(int), pairs.imag
 
 
 def is_day(landmark: str, dated: bool) -> bool:

@@ -14,7 +14,7 @@ from survforest_cli.io import cells
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.history import History, Rows
+from survforest_cli.survival.history import History, Rows, distinct_moments
 
 SO_FAR, SINCE = "(time so far)", "(time since visit)"  # the features that landmarks add
 CLOCKS = (SO_FAR, SINCE)
@@ -65,9 +65,7 @@ class Landmarking:
         if self.grain:
             moments = np.floor(moments / self.grain + 1e-6) / (1 / self.grain)
             moments = np.maximum(moments, outcome.start[lifetimes])
-        # A complex number holds each pair, so that np.unique compares both.
-        pairs = np.unique(lifetimes + 1j * moments)
-        return pairs.real.astype(int), pairs.imag
+        return distinct_moments(lifetimes, moments)
 
 
 def plan_landmarks(history: History) -> Landmarking:

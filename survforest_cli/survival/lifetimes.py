@@ -42,7 +42,8 @@ class Neighbours(NamedTuple):
 
 def as_lifetimes(rows: History) -> History:
     """From a history with the table's own rows, one in which no time at risk is counted twice."""
-    table, outcome, roles, spans = rows.table, rows.outcome, rows.roles, False
+    table, outcome, roles = rows.table, rows.outcome, rows.roles
+    spans = False
     if outcome.subjects < len(outcome):
         pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
         if _repeats_its_time(outcome, pairs):
@@ -50,9 +51,8 @@ def as_lifetimes(rows: History) -> History:
         if outcome.entry is None:
             outcome = _from_periods(table, outcome, roles, pairs)
         if spans := outcome.entry is not None:
-            outcome = _from_spans(
-                table, outcome, roles, pairs, 1 / rows.calendar.unit if rows.calendar else 1
-            )
+            day = 1 / rows.calendar.unit if rows.calendar else 1
+            outcome = _from_spans(table, outcome, roles, pairs, day)
     if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
         index = empty.argmax()
         cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
@@ -153,9 +153,8 @@ def _from_spans(
     entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
     # Starts and ends may have been rounded to different places. A whole day is never rounding.
-    joined = abs(gap) <= ROUNDING * previous_end + min(
-        np.median(outcome.time - entry) / 100, day / 2
-    )
+    rounding = min(np.median(outcome.time - entry) / 100, day / 2)
+    joined = abs(gap) <= ROUNDING * previous_end + rounding
     if (next_day := np.isclose(gap, day)).mean() >= NEARLY_ALL:
         log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
         joined |= next_day

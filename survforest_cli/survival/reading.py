@@ -79,11 +79,9 @@ def read_history(data: Tables) -> History:
     """
     table, roles, visits = data.table, locate(data.table.header, data.roles), data.visits
     if roles.visit_time:
-        clock = (visits or table).header.lookup(roles.visit_time)
         hint = "--visit-time" if visits else "--visit-time; for a second table, add --visits"
-        roles = dataclasses.replace(
-            roles, visit_time=clock or (visits or table).header.find(roles.visit_time, hint)
-        )
+        clock = (visits or table).header.find(roles.visit_time, hint)
+        roles = dataclasses.replace(roles, visit_time=clock)
     rows = _read_rows(table, settle_dates(by_label(table.header, roles), table, visits))
     rows = dataclasses.replace(rows, roles=with_codes(table.header, rows.roles))
     history = from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows)
@@ -100,7 +98,7 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
     """A history in which every row that counts is a lifetime of its own."""
     calendar, known = None, np.full(len(table), np.inf)
     if roles.time:
-        time = read_amounts(table, roles.time, "time", False)
+        time = read_amounts(table, roles.time, "time", required=False)
     else:
         calendar = read_calendar(table, roles)
         known = calendar.times(as_of_day(roles))
@@ -167,38 +165,39 @@ def _check_incomplete(
     """Refuse rows with no time or no event, unless they may be dropped without bias."""
     incomplete = no_time | no_event
     first, count = incomplete.argmax(), int(incomplete.sum())
-    noun, name = (
-        ("time", roles.time or roles.start or "")
-        if no_time[first]
-        else ("event", roles.event or "")
-    )
-    for at, level in enumerate(events.names):
-        rows = (events.code == at) & ~no_event
-        blank = (no_time & rows).sum()
-        usual = no_time[~rows].sum() / max((~rows).sum(), 1)
-        if (
-            roles.time
-            and roles.event
-            and blank >= max(FEWEST_ALIKE, (usual + EXCESS_SHARE) * rows.sum())
-            and not no_time.all()
-        ):
-            cause = (
-                f"the time is missing in {blank:,} of the {rows.sum():,} rows "
-                f"where {quoted(roles.event)} is {quoted(level)}"
-            )
-            elsewhere = _filled_just_where(table, no_time)
-            remedy = "Every row needs one: for a censored row, the time it was last seen. "
-            remedy += f"It seems to be in {quoted(elsewhere)}; merge the two. " if elsewhere else ""
-            remedy += "Dropping these rows would bias every risk."
-            raise table.error((no_time & rows).argmax(), roles.time or "", cause, remedy)
+    if roles.time and roles.event and not no_time.all():
+        _refuse_times_missing_by_event(table, roles, no_time, no_event, events)
     if no_event.sum() >= FEWEST_ALIKE and np.unique(events.code[~no_event]).size == 1:
         cause = f"the event is missing in {counted(int(no_event.sum()), 'row')}, and the rest agree"
         remedy = "If these rows are censored, fill in a value that says so, such as 0."
         raise table.error(no_event.argmax(), roles.event or "", cause, remedy)
     if not roles.drop_incomplete or incomplete.all():
+        noun = "time" if no_time[first] else "event"
+        name = (roles.time or roles.start) if no_time[first] else roles.event
         cause = f"the {noun} is missing; in all, {counted(count, 'row')} without a time or an event"
-        raise table.error(first, name, cause, "Fill them in, or add --drop-incomplete.")
+        raise table.error(first, name or "", cause, "Fill them in, or add --drop-incomplete.")
     log.warning(f"Left out {counted(count, 'row')} of {table.header.source} with no time or event.")
+
+
+def _refuse_times_missing_by_event(
+    table: Table, roles: OutcomeRoles, no_time: Array, no_event: Array, events: cells.Levels
+) -> None:
+    """Times that are blank for one value of the event are not missing by chance."""
+    for at, level in enumerate(events.names):
+        rows = (events.code == at) & ~no_event
+        blank = (no_time & rows).sum()
+        usual = no_time[~rows].sum() / max((~rows).sum(), 1)
+        if blank < max(FEWEST_ALIKE, (usual + EXCESS_SHARE) * rows.sum()):
+            continue
+        cause = (
+            f"the time is missing in {blank:,} of the {rows.sum():,} rows "
+            f"where {quoted(roles.event)} is {quoted(level)}"
+        )
+        remedy = "Every row needs one: for a censored row, the time it was last seen. "
+        if elsewhere := _filled_just_where(table, no_time):
+            remedy += f"It seems to be in {quoted(elsewhere)}; merge the two. "
+        remedy += "Dropping these rows would bias every risk."
+        raise table.error((no_time & rows).argmax(), roles.time or "", cause, remedy)
 
 
 def _filled_just_where(table: Table, blank: Array) -> str | None:

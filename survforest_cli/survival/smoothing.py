@@ -123,7 +123,8 @@ def _pieces(
     for step, (count, rest) in enumerate(zip(failures.tolist(), left.tolist(), strict=True), 1):
         held += count
         if step < failures.size and (breaks[step - 1] or min(held, rest) >= size):
-            held, ends = 0.0, [*ends, step]
+            ends.append(step)
+            held = 0.0
     rate = np.add.reduceat(failures, ends) / np.add.reduceat(exposure, ends).clip(1e-300)
     times = np.r_[edges[ends], follow_up]
     return times, np.r_[0, np.cumsum(rate * np.diff(times))]

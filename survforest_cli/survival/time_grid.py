@@ -116,7 +116,9 @@ class TimeGrid:
     def default_horizons(self) -> list[float]:
         """The quartiles of the event times, rounded up to as few digits as keep them apart."""
         quartiles = np.unique(self.edges[self.reference_steps[:3]]).tolist()
-        for digits in () if self.periods else range(2, 8):
+        if self.periods:
+            return quartiles
+        for digits in range(2, 8):
             rounded = [_rounded_up(time, digits) for time in quartiles]
             if len(set(rounded)) == len(rounded) and rounded[-1] <= self.follow_up:
                 return rounded
@@ -205,9 +207,18 @@ def _new_grid(
     )
     start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
     prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() if placed.start.any() else 0
-    counts = table.at_risk, table.events, table.competing, table.damping
     return TimeGrid(
-        times, start, follow_up, periods, thinned, binned, round(float(prior), 8), *counts
+        times=times,
+        start=start,
+        follow_up=follow_up,
+        periods=periods,
+        thinned=thinned,
+        binned=binned,
+        prior=round(float(prior), 8),
+        at_risk=table.at_risk,
+        events=table.events,
+        competing=table.competing,
+        damping=table.damping,
     )
 
 

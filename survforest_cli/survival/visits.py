@@ -47,10 +47,10 @@ class Visits:
         clock, owner = calendar if self.dated else None, owner.astype(np.int64)
         when = clock.days(moment) if clock else moment + abs(moment) * ROUNDING
         times, order, keys = self._index
-        place = (
-            np.searchsorted(keys, owner * times.size + np.searchsorted(times, when, "right")) - 1
-        )
-        first, row = np.searchsorted(keys, owner * times.size), order[place]
+        base = owner * times.size  # an owner's keys start here
+        first = np.searchsorted(keys, base)
+        place = np.searchsorted(keys, base + np.searchsorted(times, when, "right")) - 1
+        row = order[place]
         unseen = (place < first) | np.isnan(when)
         since = (when - self.time[row]) / clock.unit if clock else moment - self.time[row]
         columns = {name: table.column(name) for name in table.cells.column_names if self.joined}
@@ -58,10 +58,11 @@ class Visits:
             column, last = self._column(name)
             source = row if last is None else np.where(last[place] < first, row, order[last[place]])
             columns[name] = column.take(pa.array(source, mask=unseen))
-        source = f"{table.header.source} with {self.table.header.source}"
         labels = table.header.labels | self.table.header.labels
         header = dataclasses.replace(table.header, names=tuple(columns), labels=labels)
-        header = dataclasses.replace(header, source=source) if self.joined else header
+        if self.joined:
+            both = f"{header.source} with {self.table.header.source}"
+            header = dataclasses.replace(header, source=both)
         rows = table.rows if self.joined else self.table.rows[row]
         known = Table(header, pa.table(columns), rows, table.positions)
         return known, np.where(unseen, np.nan, since.clip(0))
@@ -79,23 +80,21 @@ class Visits:
         keys = keys[order]
         tied = np.flatnonzero(np.diff(keys) == 0)
         if (tied := np.union1d(tied, tied + 1)).size:
-            # The time of day decides, and then the other cells, so that the file's order does not.
-            rows = self.table.take(order[tied])
-            plain = [
-                cells.plain(rows, name) for name in filter(None, (self.clock, *rows.header.names))
-            ]
-            hours = dates.time_of_day(rows, self.clock) if self.clock else np.zeros(tied.size)
-            by = [
-                pa.array(keys[tied]),
-                pa.array(hours),
-                *(c for c in plain if not pa.types.is_nested(c.type)),
-            ]
-            sortable = pa.table(by, [*map(str, range(len(by)))])
-            turns = pc.sort_indices(
-                sortable, [(name, "ascending") for name in sortable.column_names]
-            )
-            order[tied] = order[tied][np.asarray(turns)]
+            order[tied] = order[tied][self._break_ties(order[tied], keys[tied])]
         return times, order, keys
+
+    def _break_ties(self, tied: Array, keys: Array) -> Array:
+        """The time of day decides, and then the other cells, so that the file's order does not."""
+        rows = self.table.take(tied)
+        hours = dates.time_of_day(rows, self.clock) if self.clock else np.zeros(tied.size)
+        by = [pa.array(keys), pa.array(hours)]
+        for name in filter(None, (self.clock, *rows.header.names)):
+            column = cells.plain(rows, name)
+            if not pa.types.is_nested(column.type):
+                by.append(column)
+        names = [str(number) for number in range(len(by))]
+        ascending = [(name, "ascending") for name in names]
+        return np.asarray(pc.sort_indices(pa.table(by, names), ascending))
 
     def _column(self, name: str) -> tuple[pa.Array, Array | None]:
         """Its cells and, if some are missing, the last filled place by each place in the index."""

@@ -1,10 +1,14 @@
 """survforest explain"""
 
-from typing import Annotated
-
-import typer
-
-from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
+from survforest_cli.cli.common import (
+    ModelPath,
+    Output,
+    PipedData,
+    Plot,
+    Running,
+    read_if_named,
+    session,
+)
 from survforest_cli.explain.options import BackgroundFile, ExplainOptions
 from survforest_cli.io.options import Reading
 from survforest_cli.survival.options import VisitsFile
@@ -12,7 +16,7 @@ from survforest_cli.survival.options import VisitsFile
 
 def explain(
     model: ModelPath,
-    data: Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)] = "-",
+    data: PipedData = "-",
     *,
     options: ExplainOptions,
     background: BackgroundFile,
@@ -32,15 +36,17 @@ def explain(
     se is their sampling error. --plot draws a waterfall for one row, or a summary of the first
     rows.
     """
-    others = visits.visits, background.background
-    with session(running, [model, data, *others], [output.output, plot.plot]) as workers:
+    inputs = [model, data, visits.visits, background.background]
+    with session(running, inputs, [output.output, plot.plot]) as workers:
         from survforest_cli.cli.output import destination
         from survforest_cli.cli.streaming import stream_explanations
         from survforest_cli.explain.contributions import RowExplainer
-        from survforest_cli.io.reading import open_table, read_table
+        from survforest_cli.io.reading import open_table
         from survforest_cli.model.storage import load
 
         fitted = load(model, workers)
         with open_table(data, reading) as source, destination(output, plot.plot) as out:
-            tables = (read_table(path, reading, workers.jobs) if path else None for path in others)
-            stream_explanations(RowExplainer(fitted, source, options, workers, *tables), out)
+            second = read_if_named(visits.visits, reading, workers)
+            typical = read_if_named(background.background, reading, workers)
+            explainer = RowExplainer(fitted, source, options, workers, second, typical)
+            stream_explanations(explainer, out)

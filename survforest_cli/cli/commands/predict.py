@@ -1,10 +1,14 @@
 """survforest predict"""
 
-from typing import Annotated
-
-import typer
-
-from survforest_cli.cli.common import TABLE_HELP, ModelPath, Output, Plot, Running, session
+from survforest_cli.cli.common import (
+    ModelPath,
+    Output,
+    PipedData,
+    Plot,
+    Running,
+    read_if_named,
+    session,
+)
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import Checks, PredictOptions
@@ -22,7 +26,7 @@ class Monitoring(Checks):
 
 def predict(
     model: ModelPath,
-    data: Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)] = "-",
+    data: PipedData = "-",
     *,
     options: PredictOptions,
     output: Output,
@@ -49,13 +53,13 @@ def predict(
     ) as workers:
         from survforest_cli.cli.output import destination
         from survforest_cli.cli.streaming import stream_predictions
-        from survforest_cli.io.reading import open_table, read_table
+        from survforest_cli.io.reading import open_table
         from survforest_cli.model.storage import load
         from survforest_cli.predict.batches import TableScorer
 
         fitted = load(model, workers)
         with open_table(data, reading) as source, destination(output, plot.plot) as out:
             watch = bool(monitoring.summary) or monitoring.max_drift is not None
-            second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
+            second = read_if_named(visits.visits, reading, workers)
             scorer = TableScorer(fitted, source, options, workers, second, watch)
             stream_predictions(scorer, out, monitoring, monitoring.summary)

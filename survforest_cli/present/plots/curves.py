@@ -18,10 +18,11 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     """One line for each row, with a guide at each horizon, or at a half for a median."""
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     options, times, name = curves.options, curves.times, NAMES.get(curves.kind, curves.kind)
-    shape = "steps-mid" if curves.kind == "hazard" else "default" if curves.sloped else "steps-post"
-    for number, (row, values) in enumerate(
-        zip(_distinct(curves.names), curves.values, strict=True)
-    ):
+    shape = "default" if curves.sloped else "steps-post"
+    if curves.kind == "hazard":
+        shape = "steps-mid"
+    for number, row in enumerate(_distinct(curves.names)):
+        values = curves.values[number]
         axes.plot(times, values, label=row, drawstyle=shape, **line_style(number))
         if curves.ranges is not None:
             step, colour = None if curves.sloped else "post", line_style(number)["color"]
