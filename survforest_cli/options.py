@@ -68,7 +68,8 @@ def _validated(group: Any) -> Any:
         value = getattr(group, field.name)
         if value is None and field.default is None:
             continue
-        name, kind = flag(field.name), value_type(field)
+        name = flag(field.name)
+        kind = value_type(field)
         value = _converted(value, kind, name)
         if rules.choices and value not in rules.choices:
             raise InputError(

@@ -72,7 +72,8 @@ class SurvivalForest:
 
         >>> cox = SurvivalForest(method="cox").fit(train[["age"]], train[["time", "event"]])
         """
-        params, names = self.get_params(), list(columns_of(X))
+        params = self.get_params()
+        names = list(columns_of(X))
         data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
         data = data._replace(table=data.table.with_na(split_list(params["na"])))
         study = read_study(data, gather(FeatureRoles, params), self._workers())
@@ -90,7 +91,8 @@ class SurvivalForest:
         >>> list(forest.predict(test, at=[3, 8]))
         ['risk_3', 'risk_8']
         """
-        data, checks = self._tables(X, None, visits, {}), gather(Checks, options)
+        data = self._tables(X, None, visits, {})
+        checks = gather(Checks, options)
         asked = options if options or plot else {"type": "score"}
         scorer = self._scorer(data, asked, watch_drift=checks.max_drift is not None)
         result = results.predictions(scorer, index_of(X, len(data.table)), plot)
@@ -128,7 +130,8 @@ class SurvivalForest:
         >>> cox = SurvivalForest(method="cox").fit(train)
         >>> metrics = forest.evaluate(test, at=5, against={"cox": cox})
         """
-        data, asked = self._tables(X, y, visits, options), results.evaluate_options(options, html)
+        data = self._tables(X, y, visits, options)
+        asked = results.evaluate_options(options, html)
         found = evaluate_model(self._model(), data, asked, self._workers(), rivals_of(against))
         return results.report(found, plot, json, html)
 
@@ -138,7 +141,8 @@ class SurvivalForest:
 
         >>> local = forest.recalibrate(test)
         """
-        data, asked = self._tables(X, y, visits, options), gather(RecalibrateOptions, options)
+        data = self._tables(X, y, visits, options)
+        asked = gather(RecalibrateOptions, options)
         change = recalibrate_model(self._model(), data, asked, self._workers())
         return from_model(change.model).set_params(jobs=self.get_params()["jobs"])
 
@@ -156,7 +160,8 @@ class SurvivalForest:
 
         >>> shares = forest.explain(test[:3], at=5)
         """
-        data, asked = self._tables(X, None, visits, {}), gather(ExplainOptions, options)
+        data = self._tables(X, None, visits, {})
+        asked = gather(ExplainOptions, options)
         return results.explanations(self._model(), data, asked, background, plot, self._workers())
 
     @takes(ImportanceOptions, OutcomeRoles)
@@ -175,7 +180,8 @@ class SurvivalForest:
         >>> forest.importance(train).feature[0]
         'age'
         """
-        data, asked = self._tables(X, y, visits, options), gather(ImportanceOptions, options)
+        data = self._tables(X, y, visits, options)
+        asked = gather(ImportanceOptions, options)
         with self._cluster(scheduler) as workers:
             found = rank_features(self._model(), data, asked, workers)
         if plot:
@@ -198,7 +204,8 @@ class SurvivalForest:
         >>> figure = forest.partial_dependence(test, "age", at=5, plot=True)
         """
         options["feature"] = [feature] if isinstance(feature, str) else feature
-        data, asked = self._tables(X, None, visits, {}), gather(DependenceOptions, options)
+        data = self._tables(X, None, visits, {})
+        asked = gather(DependenceOptions, options)
         with self._cluster(scheduler) as workers:
             found = dependence(self._model(), data, asked, workers)
         if plot:
@@ -289,7 +296,8 @@ class SurvivalForest:
         return f"SurvivalForest({', '.join(changed)})"
 
     def _remember_columns(self, names: list[str], named: bool) -> None:
-        self.n_features_in_, self.unique_times_ = len(names), self._times()
+        self.n_features_in_ = len(names)
+        self.unique_times_ = self._times()
         vars(self).pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(names, object)

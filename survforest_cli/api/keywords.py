@@ -101,8 +101,10 @@ def as_keywords(message: str) -> str:
 
 
 def _keyword(match: re.Match[str]) -> str:
-    name, following = match[1].replace("-", "_"), match[2] or ""
-    field, rest = _known.get(name), following and f" {following}"
+    name = match[1].replace("-", "_")
+    following = match[2] or ""
+    field = _known.get(name)
+    rest = following and f" {following}"
     if field is None:
         return f"{name[3:]}=False{rest}" if name.startswith("no_") else name + rest
     if value_type(field) is bool:

@@ -103,5 +103,6 @@ def evaluate_scored(
     >>> metrics = evaluate_scored(test.join(forest.predict(test, at=5)))
     """
     data = Tables(as_table(scored), gather(OutcomeRoles, options))
-    asked, rivals = evaluate_options(options, html), rivals_of(against)
+    asked = evaluate_options(options, html)
+    rivals = rivals_of(against)
     return report(evaluation.evaluate_scored(data, asked, Workers(), rivals), plot, json, html)

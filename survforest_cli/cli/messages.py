@@ -36,7 +36,8 @@ def _wrapped(text: str) -> str:
 
 def start_logging(quiet: bool) -> None:
     """Send the log to standard error. If `quiet`, only its warnings and errors."""
-    log.handlers, log.propagate = [_Handler()], False
+    log.handlers = [_Handler()]
+    log.propagate = False
     log.setLevel(logging.WARNING if quiet else logging.INFO)
 
 

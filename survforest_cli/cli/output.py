@@ -48,7 +48,8 @@ class Destination(NamedTuple):
 @contextlib.contextmanager
 def destination(output: Output, plot: str | None = None) -> Iterator[Destination]:
     """Files are opened before the work starts, and take their places only if all of it succeeds."""
-    form, to_file = format_of(output.output, output.json), output.output not in (None, "-")
+    form = format_of(output.output, output.json)
+    to_file = output.output not in (None, "-")
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(replacing(output.output or "")) if to_file else sys.stdout.buffer
         terminal = not (to_file or output.json) and sys.stdout.isatty()

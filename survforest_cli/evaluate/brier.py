@@ -42,11 +42,14 @@ class OverTime:
     @functools.cached_property
     def _errors(self) -> list[tuple[Array, Array]]:
         """By time, the squared errors of the rows that have ended and of the rest, in order."""
-        outcome, risks = self.outcome.take(self._order), self.predicted.risk_over_time
+        outcome = self.outcome.take(self._order)
+        risks = self.predicted.risk_over_time
         assert risks is not None
-        case, errors = outcome.status == EVENT, []
+        case = outcome.status == EVENT
+        errors = []
         for time, column in zip(self.predicted.times, risks.T, strict=True):
-            risk, ended = column[self._order], np.searchsorted(outcome.time, time, "right")
+            risk = column[self._order]
+            ended = np.searchsorted(outcome.time, time, "right")
             rest = np.square(risk[ended:])
             if outcome.entry is not None and ended < risk.size:
                 rest *= outcome.entry[ended:] < outcome.time[ended]  # at risk at the next time
@@ -55,16 +58,19 @@ class OverTime:
 
     def scores(self, weights: CensoringWeights, count: int) -> Array:
         """(count, 2): the score and the null score at each of the first times."""
-        times, risks = self.predicted.times[:count], self.predicted.risk_over_time
+        times = self.predicted.times[:count]
+        risks = self.predicted.risk_over_time
         assert risks is not None
         table = weights.table
-        weight, failed = weights.outcome.weight[self._order], weights.failure_weight[self._order]
+        weight = weights.outcome.weight[self._order]
+        failed = weights.failure_weight[self._order]
         steps = np.searchsorted(weights.times, times, "right")
-        followed, none = np.append(table.at_risk, 0)[steps], 1e-9 * weight.max()
-        share = table.survival[steps] / np.maximum(followed, none)
+        followed = np.append(table.at_risk, 0)[steps]
+        negligible = 1e-9 * weight.max()
+        share = table.survival[steps] / np.maximum(followed, negligible)
         scores = np.c_[np.empty(count), table.risk[steps] * (1 - table.risk[steps])]
         for at, (ended, rest) in enumerate(self._errors[:count]):
-            if followed[at] > none:
+            if followed[at] > negligible:
                 split = ended.size
                 scores[at, 0] = failed[:split] @ ended + share[at] * (weight[split:] @ rest)
             else:  # the end of follow-up has its own rules
@@ -73,7 +79,8 @@ class OverTime:
 
     def integrated(self, weights: CensoringWeights) -> tuple[float, float]:
         """The mean from 0 to the last horizon, each score holding until the next; and scaled."""
-        times, last = self.predicted.times, self.predicted.horizons.max()
+        times = self.predicted.times
+        last = self.predicted.horizons.max()
         count = int(np.searchsorted(times, last))
         if count == 0:
             return np.nan, np.nan

@@ -15,7 +15,8 @@ THRESHOLDS = np.arange(1, 100) / 100
 MOST_ITERATIONS = 50
 LOG_HAZARD_RANGE = (-17, 3)  # beyond it, a fitted risk rounds to 0 or 1
 KNOTS = 3
-CURVE_POINTS, CURVE_RANGE = 50, (0.01, 0.99)  # the quantiles of risk between which it is given
+CURVE_POINTS = 50
+CURVE_RANGE = (0.01, 0.99)  # the quantiles of risk between which the smooth curve is given
 # A bootstrap round starts from the whole sample's answer, and stops once its next step would be
 # lost in the noise of resampling. These are for the slope's step, and for the gain in chi-square.
 ROUGH_STEP, ROUGH_GAIN = 5e-3, 0.05
@@ -74,7 +75,8 @@ class Risks:
         own, case, weight = self._cloglog[rows], known.case[rows], known.weight[rows]
         if np.ptp(own) < 1e-6:
             return np.nan
-        centre, first = self._cloglog.mean(), self._line is None
+        centre = self._cloglog.mean()
+        first = self._line is None
         x = np.array([np.ones(own.size), own - centre])
         line = np.array([centre, 1]) if self._line is None else self._line
         for _ in range(MOST_ITERATIONS):  # Fisher scoring
@@ -98,7 +100,8 @@ class Risks:
         This follows Austin, Harrell and van Klaveren (2020). Follow-up ends at the horizon, so
         that a model is not blamed for hazards that cross later.
         """
-        x, at_points = self._spline[0].take(sets.rows, axis=1), self._spline[1]
+        x = self._spline[0].take(sets.rows, axis=1)
+        at_points = self._spline[1]
         first = self._slopes is None
         slopes = fit_cox(sets, x, self._slopes, EXACT if first else ROUGH_GAIN).slope
         if first:

@@ -31,14 +31,16 @@ class Sweep:
     def __init__(self, rows: Array, key: Array, weight: Array, query_key: Array) -> None:
         counts = np.flatnonzero(weight)  # a bootstrap round leaves a third of the rows out
         order = counts[np.argsort(_narrow(key[counts]), kind="stable")]
-        self.rows, self.weight = rows[order], weight[order].astype(float)
+        self.rows = rows[order]
+        self.weight = weight[order].astype(float)
         self.met = np.searchsorted(key[order], query_key)
         self.total = np.r_[0, np.cumsum(self.weight)][self.met]
 
     def tally(self, rank: Array, queries: Array) -> Tally:
         """`queries` are the rows of the events."""
         tree, tied = np.zeros((2, rank.max() + 2))
-        lower, queue = np.empty(queries.size), Queue(rank[self.rows], self.weight)
+        lower = np.empty(queries.size)
+        queue = Queue(rank[self.rows], self.weight)
         weigh_lower_ranks(queue, self.met, rank[queries], tree, tied, lower)
         return Tally(lower, self.total)
 
@@ -57,7 +59,8 @@ class Pairs:
         events = np.flatnonzero((outcome.status == EVENT) & (outcome.weight > 0))
         self.events = events[np.argsort(_narrow(-weights.step[events]), kind="stable")]
         self.step, self.weight = weights.step[self.events], outcome.weight[self.events]
-        rows, late = np.arange(len(outcome)), np.flatnonzero(weights.entry)
+        rows = np.arange(len(outcome))
+        late = np.flatnonzero(weights.entry)
         # Keys run backward in time. A late entrant is taken out again at its entry. Doubling the
         # steps lets a row censored at an event's time count as outlasting it.
         exits = 2 * weights.step + (ties_outlast & ~weights.failed)
@@ -75,7 +78,8 @@ class Pairs:
 
     def harrell_and_uno(self, rank: Array) -> tuple[float, float]:
         """Harrell's C weighs all pairs alike. Uno's weighs each by 1 / G(t-)^2 at its event."""
-        weights, later = self.weights, self.outlasting.tally(rank, self.events)
+        weights = self.weights
+        later = self.outlasting.tally(rank, self.events)
         harrell = _ratio(self.weight, later, 1, self._competing(rank, weights.outcome.weight))
         jump = weights.jump[self.step - 1]
         competing = self._competing(rank, weights.failure_weight)
@@ -92,7 +96,8 @@ class Pairs:
 
     def incident_auc(self, rank: Array) -> Array:
         """By distinct time: the AUC of its events against those who outlast it."""
-        later, times = self.outlasting.tally(rank, self.events), self.weights.times.size
+        later = self.outlasting.tally(rank, self.events)
+        times = self.weights.times.size
         lower, total = (np.bincount(self.step - 1, self.weight * sums, times) for sums in later)
         return lower / np.where(total > 1e-9, total, np.nan)
 

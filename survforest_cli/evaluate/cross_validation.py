@@ -55,7 +55,8 @@ def deal_folds(
 
 def _at_random(lifetimes: Outcome, training: View, folds: int, seed: int) -> Array:
     # Rows that are copies count as one subject in training, so they share a fold.
-    subject, unit = training.rows.outcome.subject, np.arange(lifetimes.subject.max() + 1)
+    subject = training.rows.outcome.subject
+    unit = np.arange(lifetimes.subject.max() + 1)
     _, first, which = np.unique(
         training.cohort.outcome.subject, return_index=True, return_inverse=True
     )
@@ -126,7 +127,8 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
         asked = dataclasses.replace(asked, intervals=",".join(map(label, model.grid.edges)))
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
-        cohort, features = training.cohort.take(kept), model.encoding.features
+        cohort = training.cohort.take(kept)
+        features = model.encoding.features
         study = Study(cohort, model.roles, features, landmarking=model.landmarking)
         chosen = np.arange(len(features))
         if asked.select:
@@ -138,7 +140,8 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
 
 
 def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
-    original, workers = without_recalibration(model), folds.workers
+    original = without_recalibration(model)
+    workers = folds.workers
     learning, judged = (
         read_test_set(original, folds.data, workers, folds.new_data, rows=own).inputs
         for own in (training.rows, rows)

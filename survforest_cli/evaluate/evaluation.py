@@ -35,8 +35,9 @@ from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, locate
 from survforest_cli.survival.time_grid import TimeGrid
 
-# The times over which the Brier score is integrated. A large table gets fewer, to bound memory.
-MOST_TIMES, FEWEST_TIMES, MOST_CELLS = 100, 20, 50_000_000
+MOST_TIMES = 100  # over which the Brier score is integrated
+MOST_CELLS = 50_000_000  # rows times those times; a large table gets fewer, to bound memory
+FEWEST_TIMES = 20
 
 
 class _Task(NamedTuple):
@@ -179,7 +180,8 @@ def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | Non
 
 
 def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
-    rows, data = task.rows._replace(table=task.rows.table.with_na(model.na)), task.data
+    rows = task.rows._replace(table=task.rows.table.with_na(model.na))
+    data = task.data
     if not (model.roles.visit_time or data.roles.visit_time):  # the visits are for another model
         data = data._replace(visits=None)
     horizons_for(model.grid, [*map(label, task.horizons)], conditional=rows.so_far is not None)

@@ -37,7 +37,8 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
 
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:
-    rows, subject = cohort.some_subjects(MOST_ROWS), cohort.by_content[1]
+    rows = cohort.some_subjects(MOST_ROWS)
+    subject = cohort.by_content[1]
     inputs = model.inputs(cohort.values, codes, subject).take(rows)
     horizons = np.array(model.grid.default_horizons())
     predicted = predict(model, inputs, horizons, np.empty(0), workers)

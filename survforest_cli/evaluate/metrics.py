@@ -19,7 +19,8 @@ class Observed:
     """What happened, in the forms that the metrics need. All models are judged against one."""
 
     def __init__(self, outcome: Outcome) -> None:
-        self.outcome, self.weights = outcome, CensoringWeights(outcome)
+        self.outcome = outcome
+        self.weights = CensoringWeights(outcome)
         self.pairs = Pairs(self.weights)
         self.known_at = cache(self.weights.known_at)
         self.risk_sets = cache(partial(RiskSets, self.weights, EVENT, subdistribution=True))
@@ -29,7 +30,9 @@ class Overall:
     """What the metrics over all follow-up are computed from."""
 
     def __init__(self, observed: Observed, errors: brier.OverTime) -> None:
-        self.observed, self.errors, self.rank = observed, errors, errors.predicted.ranks[0]
+        self.observed = observed
+        self.errors = errors
+        self.rank = errors.predicted.ranks[0]
         self.periods: Any = errors.predicted.periods
         self.concordances = cache(partial(observed.pairs.harrell_and_uno, self.rank))
         self.integrated = cache(partial(errors.integrated, observed.weights))

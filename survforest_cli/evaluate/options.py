@@ -10,7 +10,8 @@ from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import given_option, horizons_option, new_data_option
 
-MOST_FOLDS, MOST_CUTS = 100, 9
+MOST_FOLDS = 100
+MOST_CUTS = 9
 PAGE_ROUNDS = 200  # of the bootstrap; a page with no intervals would mislead its reader
 
 

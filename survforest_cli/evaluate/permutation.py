@@ -20,7 +20,9 @@ from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
-BLOCK_CELLS, BLOCK_ROWS, FEWEST_BLOCKS = 1 << 22, 1024, 4
+BLOCK_CELLS = 1 << 22  # totals that one task holds, for all its rows and altered features
+BLOCK_ROWS = 1024
+FEWEST_BLOCKS = 4  # so that even a small table is shared among threads
 
 
 class Experiment(NamedTuple):
@@ -49,7 +51,8 @@ def lost_accuracy(
     grid, encoding = model.grid, model.encoding
     _, first_seen, which = np.unique(outcome.subject, return_index=True, return_inverse=True)
     order = np.argsort(first_seen[which], kind="stable")
-    inputs, subject = inputs.take(order), first_seen[which][order]
+    inputs = inputs.take(order)
+    subject = first_seen[which][order]
     predictor = model.fitted.predictor(grid, grid.steps_for(times), workers)
     scoring = _scoring_weights(outcome.take(order), times)
     experiment = Experiment(
@@ -81,7 +84,8 @@ def _blocks(subject: Array, cells_per_row: int) -> list[slice]:
 
 def _extra_loss(experiment: Experiment, rows: slice) -> Array:
     """(2, features): the sum over subjects of the added loss, and that of its square."""
-    inputs, other = experiment.inputs.take(rows), experiment.altered[rows]
+    inputs = experiment.inputs.take(rows)
+    other = experiment.altered[rows]
     both = experiment.predictor.altered(inputs, other, experiment.encoding)
     own, altered = (Forecast(experiment.grid, at).at(experiment.times).risk for at in both)
     case, weight = experiment.case[rows, None], experiment.weight[rows, None]

@@ -47,7 +47,8 @@ def recalibrate_model(
     model: Model, data: Tables, options: RecalibrateOptions, workers: Workers
 ) -> Change:
     """Fit the baseline and slope to these rows. The horizons are only for the reports."""
-    horizons, original = horizons_for(model.grid, options.at).times, without_recalibration(model)
+    horizons = horizons_for(model.grid, options.at).times
+    original = without_recalibration(model)
     if model.recalibration:
         log.info("The model's earlier recalibration is replaced.")
     test_set = read_test_set(original, data, workers, options.new_data)

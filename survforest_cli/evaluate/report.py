@@ -226,5 +226,6 @@ def measure(
     outcome: Outcome, predicted: Predictions, workers: Workers, names: Collection[str] = LABELS
 ) -> Report:
     """The metrics of these `names`, with no intervals."""
-    judge, observed = Judge(outcome, predicted, names), Observed(outcome)
+    judge = Judge(outcome, predicted, names)
+    observed = Observed(outcome)
     return judge.report(observed, judge.figures(observed, workers), {})

@@ -57,6 +57,7 @@ class Evaluation(NamedTuple):
     def incidence(self, horizon: int, ticks: Array) -> list[IncidenceCurve]:
         """For a plot: the curve of each risk group, at the horizon of this number."""
         assert self.predicted.risk is not None
-        risk, time = self.predicted.risk[:, horizon], self.predicted.horizons[horizon]
+        risk = self.predicted.risk[:, horizon]
+        time = self.predicted.horizons[horizon]
         groups = groups_between(self.outcome, risk, time, np.array(self.options.cuts))
         return [group.curve(ticks) for group in groups]

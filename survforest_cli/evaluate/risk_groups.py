@@ -30,7 +30,8 @@ class Group:
         self.outcome = own = outcome.take(rows)
         self._weights = weights = CensoringWeights(own)
         known = weights.known_at(horizon)
-        self.predicted, self.events = expected_risk(own, known, risk[rows]), int(known.case.sum())
+        self.predicted = expected_risk(own, known, risk[rows])
+        self.events = int(known.case.sum())
         self._last = weights.step_at(horizon)
         reached = (own.time > horizon) | ((own.time == horizon) & (own.status == CENSORED))
         self._followed = reached & (weights.entry <= self._last)
@@ -40,7 +41,9 @@ class Group:
 
         It is NaN if the group's follow-up ends before the horizon.
         """
-        weights, own, last = self._weights, weight[self.rows], self._last
+        weights = self._weights
+        own = weight[self.rows]
+        last = self._last
         table = life_table(
             weights.entry, weights.step, self.outcome.status, own, weights.times.size
         )
@@ -50,7 +53,8 @@ class Group:
     def curve(self, ticks: Array) -> IncidenceCurve:
         """Up to the horizon or the end of its follow-up, with the numbers at risk at `ticks`."""
         weights, own = self._weights, self.outcome
-        end, risk = min(self.horizon, weights.times[-1]), weights.table.risk[: self._last + 1]
+        end = min(self.horizon, weights.times[-1])
+        risk = weights.table.risk[: self._last + 1]
         at_risk = [own.number_at_risk(tick) for tick in ticks]
         times = np.r_[0, weights.times[: self._last], end]
         return IncidenceCurve(times, np.r_[risk, risk[-1]], np.array(at_risk))

@@ -79,7 +79,8 @@ def _predictions(
     if not columns:
         alike = np.broadcast_to(score[:, None], (score.size, 1 + times.size))
         return Predictions(times, alike, None, times, None)
-    times, order = np.array(list(columns)), np.argsort(list(columns))
+    times = np.array(list(columns))
+    order = np.argsort(list(columns))
     ranked = np.vstack([score, risk.T]).T
     return Predictions(times, ranked, ranked[:, 1:], times[order], risk[:, order])
 
@@ -92,7 +93,8 @@ def _event_time_quartiles(outcome: Outcome) -> Array:
 
 def _scored_columns(table: Table, at: Sequence[str]) -> dict[float, str]:
     """The name of the column for each horizon. Risk is preferred to survival."""
-    source, found = table.header.source, {}
+    source = table.header.source
+    found = {}
     for match in filter(None, map(SCORED_COLUMN.fullmatch, table.header.names)):
         if float(match[2]) not in found or match[1].lower() == "risk":
             found[float(match[2])] = match[0]

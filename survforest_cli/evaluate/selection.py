@@ -30,7 +30,9 @@ from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.recognition import feature_table
 from survforest_cli.survival.history import Rows
 
-FOLDS, TREES, MOST_ROWS = 3, 60, 20_000
+FOLDS = 3
+TREES = 60  # in each of the elimination's fits
+MOST_ROWS = 20_000  # that those are fitted to
 TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
 SUMMARY_METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
@@ -45,10 +47,14 @@ class Selection(NamedTuple):
 
 def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> Selection:
     """Keep as many features as --select asks. If `measured`, also cross-validate every size."""
-    cohort, count = study.cohort, len(study.features)
+    cohort = study.cohort
+    count = len(study.features)
     wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
-    rows, subject = cohort.some_subjects(MOST_ROWS), cohort.by_content[1]
-    cohort, quick, reports = cohort.take(rows), _quick(asked), {}
+    rows = cohort.some_subjects(MOST_ROWS)
+    subject = cohort.by_content[1]
+    cohort = cohort.take(rows)
+    quick = _quick(asked)
+    reports = {}
     if measured or asked.select == "auto":
         grid = METHODS[asked.method].load().time_grid(cohort.outcome, asked)
         horizons = np.array(grid.default_horizons())
@@ -68,7 +74,8 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
 
 def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
     """The model as if it had every feature that it chose from, so that it can choose again."""
-    table, own = feature_table(model, rows), model.encoding.features
+    table = feature_table(model, rows)
+    own = model.encoding.features
     names = tuple(name for name, why in model.training.left_out.items() if why == NOT_SELECTED)
     if names:
         own += select_features(table, FeatureRoles(names), (), rows.outcome, workers).features
@@ -103,7 +110,8 @@ def _eliminate(
         if reason := model.training.why_none_held_out:
             raise InputError(f"--select needs rows out of bag, and {reason}.")
         inputs = model.inputs(own.cohort.values, codes, own.cohort.by_content[1])
-        times, rng = np.array(model.grid.default_horizons()), np.random.default_rng(quick.seed)
+        times = np.array(model.grid.default_horizons())
+        rng = np.random.default_rng(quick.seed)
         lost, _ = lost_accuracy(model, inputs, cohort.outcome, rng.permutation, times, workers)
         most_important = np.argsort(-lost, kind="stable")[: max(_next_size(kept.size), fewest)]
         kept = np.sort(kept[most_important])

@@ -36,7 +36,8 @@ def _quartiles(table: Table, name: str) -> tuple[list[str], Array] | None:
     if pa.types.is_dictionary(kind) or not (cells.is_text(kind) or cells.is_numeric(kind)):
         return None
     parsed = cells.parse_numbers(table, name)
-    values, present = parsed.numbers, parsed.numbers[~np.isnan(parsed.numbers)]
+    values = parsed.numbers
+    present = parsed.numbers[~np.isnan(parsed.numbers)]
     if parsed.strays.size or np.unique(present).size <= FEW_VALUES:
         return None
     log.info(f"{quoted(name)} has many values, so it is cut at its quartiles.")

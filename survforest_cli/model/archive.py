@@ -26,7 +26,8 @@ def write(file: IO[bytes], manifest: Manifest, arrays: Mapping[str, Array], jobs
     remedy = "Use fewer --trees or a larger --min-leaf."
     limits.check(size, limits.MODEL_BYTES, "bytes of model", remedy)
     # Largest first, so that threads finish together.
-    named, index = sorted(arrays.items(), key=lambda item: -item[1].nbytes), {}
+    named = sorted(arrays.items(), key=lambda item: -item[1].nbytes)
+    index = {}
     with zipfile.ZipFile(file, "w") as archive:
         for name, entry, packed in stream(_packed, named, jobs):
             archive.writestr(zipfile.ZipInfo(name), packed)
@@ -78,7 +79,8 @@ def read_arrays(
 
     def read(name: str) -> Array:
         entry = index[name]
-        kind, size = np.dtype(entry["type"]), math.prod(entry["shape"])
+        kind = np.dtype(entry["type"])
+        size = math.prod(entry["shape"])
         packed = archive.read(entry.get("member", name))
         raw = pa.Codec("zstd").decompress(packed, size * kind.itemsize)
         planes = np.frombuffer(raw, np.uint8).reshape(kind.itemsize, size)

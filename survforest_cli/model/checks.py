@@ -52,7 +52,8 @@ def _check_encoding(encoding: Encoding) -> None:
 
 
 def _check_grid(grid: TimeGrid) -> None:
-    times, counts = grid.times, (grid.at_risk, grid.events, grid.competing, grid.damping)
+    times = grid.times
+    counts = (grid.at_risk, grid.events, grid.competing, grid.damping)
     require(times.ndim == 1 and 0 < times.size <= limits.TIME_POINTS, "times")
     require(0 <= grid.start <= times[0] and (np.diff(times) > 0).all(), "the order of times")
     require(all(array.shape == times.shape and within(array, 0) for array in counts), "counts")

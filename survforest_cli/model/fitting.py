@@ -21,7 +21,9 @@ from survforest_cli.survival.residuals import null_residuals
 
 def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
-    cohort, outcome, method = study.cohort, study.cohort.outcome, METHODS[asked.method].load()
+    cohort = study.cohort
+    outcome = study.cohort.outcome
+    method = METHODS[asked.method].load()
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
     scaled = dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean())
@@ -67,7 +69,8 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:
-    outcome, remarks = study.lifetimes or study.cohort.outcome, list(result.remarks)
+    outcome = study.lifetimes or study.cohort.outcome
+    remarks = list(result.remarks)
     if study.landmarking:
         every = f"{study.landmarking.spacing:.3g} {study.roles.time_unit or ''}".strip()
         remarks.insert(0, f"Features change, so the rows are landmarks, one every {every}.")

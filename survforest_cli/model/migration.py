@@ -8,15 +8,18 @@ from survforest_cli.model.archive import Manifest
 def from_version_1(old: Manifest) -> Manifest:
     """Version 1 had one forest or Cox model, one sketch of its rows, and no time of first entry."""
     settings, training = old["settings"], old["training"]
-    fitted, path = _fitted(settings), "fitted"
+    fitted = _fitted(settings)
+    path = "fitted"
     if any(old["calibration"].values()):
         fitted = {"kind": "recalibrated", "fields": old["calibration"], "parts": [fitted]}
         path = "fitted.0"
-    groups, arrays = {"steps": "bins", "timeline": "grid", "trees": path, "cox": path}, {}
+    groups = {"steps": "bins", "timeline": "grid", "trees": path, "cox": path}
+    arrays = {}
     for member, entry in old["arrays"].items():
         group, name = member.replace("rivals", "competing").split(".")
         arrays[f"{groups.get(group, group)}.{name}"] = entry | {"member": member}
-    fingerprint, asked = training.pop("fingerprint"), Settings(**old["asked"])
+    fingerprint = training.pop("fingerprint")
+    asked = Settings(**old["asked"])
     fingerprint |= {"outcomes": "", "chances": [fingerprint.pop("chance")]}
     fingerprint["sketch_sizes"] = old["arrays"]["fingerprint.sketch"]["shape"]
     bags = settings["sampling"], settings["sample_fraction"], settings["resample"]

@@ -122,7 +122,8 @@ class Moments:
 
     def _is_active(self, table: Table, calendar: Calendar) -> Array:
         """A row with no start is kept, so that its empty result is counted as a fault."""
-        roles, day = self.roles, as_of_day(self.roles)
+        roles = self.roles
+        day = as_of_day(self.roles)
         end = np.full(len(table), np.inf)
         if table.header.lookup(roles.end or ""):
             end = read_ends(table, roles, calendar)

@@ -47,7 +47,8 @@ class RunCounts:
         """How far the rows are from the model's normal ones; None if that was not watched."""
         if not (model.normal and np.ndim(self.groups)):
             return None
-        normal, counts = model.normal.features, self.groups[:-1]
+        normal = model.normal.features
+        counts = self.groups[:-1]
         names = [feature.name for feature in model.encoding.features]
         features = dict(zip(names, stability_index(normal, counts).round(4).tolist(), strict=True))
         # Everyone's tenure and last visit move with the calendar. Only a lack of visits is a fault.

@@ -28,7 +28,8 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
     censored = study.cohort.outcome.status[rows] == CENSORED
     everyone = count_features(encoding, values, codes)
     features = [everyone, count_features(encoding, values[:, censored], codes[censored])]
-    inputs, levels = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS]), []
+    inputs = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS])
+    levels = []
     out_of_bag = inputs._replace(subject=subject[rows[:RISK_ROWS]])
     for own in (inputs,) if model.training.why_none_held_out else (inputs, out_of_bag):
         level = outputs.predict(own).level

@@ -144,7 +144,8 @@ def read_test_set(
     bags = None
     if not later:
         bags = find_bags(model, data, workers, new_data, view if as_trained else None)
-    values, codes = view.cohort.values, view.cohort.codes(model.encoding, workers)
+    values = view.cohort.values
+    codes = view.cohort.codes(model.encoding, workers)
     if bags:
         return TestSet(view.rows, view.cohort, bags.inputs(view.rows.table, values, codes))
     report_surprises(model, view.rows.table, view.surprises)

@@ -25,7 +25,8 @@ class Tail(NamedTuple):
 
 def tail_of(grid: TimeGrid, at_steps: CurvesAt) -> Tail:
     """For the rows of these curves, which must be known at step 0 and the reference steps."""
-    failures, widths = grid.events + grid.competing, np.diff(np.r_[grid.start, grid.times])
+    failures = grid.events + grid.competing
+    widths = np.diff(np.r_[grid.start, grid.times])
     from_end = np.cumsum(failures[::-1])[::-1]
     late = from_end - failures < max(LATE_SHARE * from_end[0], FEWEST_EVENTS)
     # Those who fail within a period are at risk for about half of it.

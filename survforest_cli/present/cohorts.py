@@ -65,7 +65,8 @@ def feature_table(evaluation: Evaluation) -> TextTable:
     """Each feature's distribution and missing values. Indented rows belong to the one above."""
     model, values = evaluation.model, evaluation.values
     assert model is not None and values is not None
-    features, sizes = model.encoding.features, (values.shape[1], model.training.rows)
+    features = model.encoding.features
+    sizes = (values.shape[1], model.training.rows)
     rows: list[list[str]] = []
     for at, here in enumerate(profile(features, values)):
         feature, own = features[at], values[at]

@@ -10,7 +10,9 @@ from survforest_cli.parallel import slices
 from survforest_cli.present.terminal import bar, cell, say, show
 from survforest_cli.present.times import deadline
 
-MOST_SHOWN, MOST_FEATURES, BAR_WIDTH = 6, 15, 12
+MOST_SHOWN = 6  # explanations, on the terminal
+MOST_FEATURES = 15  # in each
+BAR_WIDTH = 12  # characters
 
 
 class Story(NamedTuple):

@@ -73,7 +73,8 @@ def plots(drawings: Iterable[Callable[[Any], None]], size: tuple[float, float]) 
     """Each drawing as a picture of its own, so that they rearrange to fit the screen."""
     images = []
     for drawing in drawings:
-        file, titles = io.BytesIO(), list[str]()
+        file = io.BytesIO()
+        titles = list[str]()
         save_figure(functools.partial(_drawn, drawing, size, titles), file, "svg")
         source = f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
         images.append(f'<img alt="{html.escape(titles[0])}" src="{source}">')

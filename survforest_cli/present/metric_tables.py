@@ -48,7 +48,8 @@ def figure_text(figure: Any, signed: bool = False) -> str:
 
 def side_by_side(corner: str, columns: Sequence[tuple[str, Mapping[str, Any]]]) -> TextTable:
     """One row for each figure, and one column for each heading with its figures."""
-    labels, names = LABELS | COUNTS, columns[0][1]
+    labels = LABELS | COUNTS
+    names = columns[0][1]
     rows = [[labels[k], *(figure_text(own.get(k)) for _, own in columns)] for k in names]
     return TextTable([corner, *(head for head, _ in columns)], rows)
 

@@ -73,7 +73,8 @@ def _findings(evaluation: Evaluation) -> Iterator[str]:
     if not usable:
         return
     time, number = max(usable)
-    metrics, when = horizons[number].metrics, time_text(time, evaluation.time_unit, named=True)
+    metrics = horizons[number].metrics
+    when = time_text(time, evaluation.time_unit, named=True)
     yield f"Discrimination: the AUC at {when} is {figure_text(metrics['auc'])}; 0.5 is chance."
     if "observed_risk" in metrics:
         yield (
@@ -159,7 +160,8 @@ def _subgroups(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, str]:
-    facts, options = dict(provenance), evaluation.options
+    facts = dict(provenance)
+    options = evaluation.options
     if model := evaluation.model:
         features = counted(len(model.encoding.features), "feature")
         facts["Model"] = f"{model.asked.method}, with {features}"

@@ -49,7 +49,9 @@ def show(
 
     Each part repeats the first column if the rows are `keyed` by it, and otherwise numbers them.
     """
-    console, rows, left = rich.get_console(), list(rows), set(text_columns)
+    console = rich.get_console()
+    rows = list(rows)
+    left = set(text_columns)
     widths = [max(map(len, column)) + COLUMN_GAP for column in zip(heads, *rows, strict=True)]
     if not keyed and sum(min(width, WIDEST_COLUMN) for width in widths) > console.width:
         numbered = ([str(number), *row] for number, row in enumerate(rows, 1))

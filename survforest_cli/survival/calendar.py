@@ -82,7 +82,8 @@ def read_ends(table: Table, roles: OutcomeRoles, calendar: Calendar) -> Array:
     name = table.header.find(roles.end or "", "--end")
     end = np.nan_to_num(dates.read_days(table, name, roles.date_format), nan=np.inf)
     if (wrong := (end < calendar.origin) & (end <= as_of_day(roles))).any():
-        at, remedy = wrong.argmax(), "Correct it. If it stands for no end, name it in --na."
+        at = wrong.argmax()
+        remedy = "Correct it. If it stands for no end, name it in --na."
         cause = (
             f"the end, {dates.iso(end[at])}, is before the start, {dates.iso(calendar.origin[at])}"
         )

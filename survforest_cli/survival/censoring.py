@@ -75,7 +75,8 @@ class CensoringWeights:
 
     def known_at(self, horizon: float) -> KnownStatus:
         """Each row's status and weight at a horizon."""
-        outcome, step = self.outcome, self.step_at(horizon)
+        outcome = self.outcome
+        step = self.step_at(horizon)
         ended, entered = self.step <= step, self.entry <= step
         free = outcome.weight * (~ended & entered)
         if not free.any():  # those censored on a study's last day were event-free through it

@@ -59,7 +59,8 @@ def _completed(
     table: Table, found: cells.Levels, roles: OutcomeRoles, keys: dict[str, str]
 ) -> OutcomeRoles:
     """Fill in which values are events and which are censoring, where only one reading exists."""
-    name, counts = roles.event or "", np.bincount(found.code)
+    name = roles.event or ""
+    counts = np.bincount(found.code)
     tally = sorted(zip(found.names, counts.tolist(), strict=True))
     shown = ", ".join(f"{quoted(level)} ({count:,})" for level, count in tally[:10])
     about = f"{table.header.source}: column {quoted(name)} has the values {shown}"

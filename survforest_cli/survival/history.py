@@ -68,7 +68,8 @@ class History:
         at_risk = (start <= moments) & (moments < end)
         if not at_risk.any():
             raise InputError(f"No one in {self.table.header.source} is followed past that time.")
-        own, moments = self.take(lifetimes[at_risk]), moments[at_risk]
+        own = self.take(lifetimes[at_risk])
+        moments = moments[at_risk]
         # Rounding lets 0.3 less 0.1 reach the horizon 0.2.
         ahead = (own.outcome.time - moments).round(10)
         table, since = own._known(moments)
@@ -106,12 +107,14 @@ class History:
 
     def _at_given(self, name: str) -> Rows:
         """Each row at its own time or date. Each visit or start-stop row may have another."""
-        table, lifetimes = self.table, np.arange(len(self.outcome))
+        table = self.table
+        lifetimes = np.arange(len(self.outcome))
         if self.visits and not self.visits.joined:
             lifetime = np.full(self.visits.owner.max() + 1, -1)
             lifetime[self.owner] = lifetimes
             kept = np.flatnonzero(lifetime[self.visits.owner] >= 0)
-            table, lifetimes = self.visits.table.take(kept), lifetime[self.visits.owner[kept]]
+            table = self.visits.table.take(kept)
+            lifetimes = lifetime[self.visits.owner[kept]]
         calendar = self.calendar and self.calendar.take(lifetimes)
         moments = read_times(table, table.header.find(name, "--given"), self.roles, calendar)
         lifetimes, moments = distinct_moments(lifetimes, np.nan_to_num(moments, nan=-1))

@@ -18,7 +18,9 @@ from survforest_cli.survival.history import History, Rows, distinct_moments
 
 SO_FAR, SINCE = "(time so far)", "(time since visit)"  # the features that landmarks add
 CLOCKS = (SO_FAR, SINCE)
-PER_LIFETIME, MOST_ROWS, MOST_FIRST_ROWS = 6, 100_000, 20_000
+PER_LIFETIME = 6  # landmarks, on average
+MOST_ROWS = 100_000  # a larger study has fewer for each lifetime
+MOST_FIRST_ROWS = 20_000  # further landmarks, on entry
 # The latest landmarks have little follow-up ahead, so past this quantile they count as one time.
 LATE = 0.9
 
@@ -53,7 +55,8 @@ class Landmarking:
 
         It comes from the ID, which neither the order of the rows nor later data can change.
         """
-        ids, outcome = cells.levels(history.table, history.roles.id or ""), history.outcome
+        ids = cells.levels(history.table, history.roles.id or "")
+        outcome = history.outcome
         hashes = mix(np.array([zlib.crc32(name.encode()) for name in ids.names], np.uint64))
         phase, chosen = (mix(hashes + np.uint64(k))[ids.code] / 2.0**64 for k in (1, 2))
         counts = np.ceil((outcome.time - outcome.start) / self.spacing - phase).astype(int)
@@ -61,7 +64,8 @@ class Landmarking:
         number = np.arange(lifetimes.size) - (np.cumsum(counts) - counts)[lifetimes]
         moments = outcome.start[lifetimes] + (number + phase[lifetimes]) * self.spacing
         first = np.flatnonzero(chosen < self.first_share)
-        lifetimes, moments = np.r_[first, lifetimes], np.r_[outcome.start[first], moments]
+        lifetimes = np.r_[first, lifetimes]
+        moments = np.r_[outcome.start[first], moments]
         if self.grain:
             moments = np.floor(moments / self.grain + 1e-6) / (1 / self.grain)
             moments = np.maximum(moments, outcome.start[lifetimes])

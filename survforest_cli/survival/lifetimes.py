@@ -69,7 +69,8 @@ def _joined(spans: History) -> History:
     begins |= outcome.start[order] > np.roll(outcome.time[order], 1)
     run = np.empty_like(order)
     run[order] = np.cumsum(begins) - 1
-    runs, last = spans.take(order[begins]), outcome.take(order[np.roll(begins, -1)])
+    runs = spans.take(order[begins])
+    last = outcome.take(order[np.roll(begins, -1)])
     return dataclasses.replace(
         runs,
         outcome=_entering(last, runs.outcome.start),
@@ -116,7 +117,8 @@ def _from_periods(
     table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours
 ) -> Outcome:
     """Give entry times to rows that are periods 1, 2, 3 and so on of their subject."""
-    entry, width = np.zeros(len(outcome)), outcome.time.min()
+    entry = np.zeros(len(outcome))
+    width = outcome.time.min()
     entry[pairs.later] = outcome.time[pairs.earlier]
     # Months may be written as rounded years, and a few rows may be absent.
     if width > 0 and (abs(outcome.time - entry - width) < width / 4).mean() >= NEARLY_ALL:
@@ -150,7 +152,8 @@ def _from_spans(
     table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours, day: float
 ) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
-    entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
+    entry = outcome.start.copy()
+    previous_end = outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
     # Starts and ends may have been rounded to different places. A whole day is never rounding.
     rounding = min(np.median(outcome.time - entry) / 100, day / 2)
@@ -184,9 +187,12 @@ def from_visits(rows: History) -> History:
 
     Had it failed before then, it would not be in the table.
     """
-    table, outcome, visits = rows.table, rows.outcome, read_visits(rows.table, rows.roles)
+    table = rows.table
+    outcome = rows.outcome
+    visits = read_visits(rows.table, rows.roles)
     time = rows.calendar.times(visits.time) if rows.calendar and visits.dated else visits.time
-    pairs, name = Neighbours.of(outcome.subject, time, outcome.status), visits.clock or ""
+    pairs = Neighbours.of(outcome.subject, time, outcome.status)
+    name = visits.clock or ""
     if (wrong := outcome.time[pairs.earlier] != outcome.time[pairs.later]).any():
         cause = f"this subject has another outcome in row {table.rows[pairs.earlier[wrong][0]]}"
         remedy = "Give a subject one row for each visit, and its one outcome on all of them."

@@ -33,13 +33,16 @@ class RiskSets:
         events = np.flatnonzero((status == cause) & (step <= weights.step_at(horizon)))
         self.events = events[np.argsort(step[events])]
         tied = np.bincount(step[self.events], minlength=weights.times.size + 1)
-        steps, passed = np.flatnonzero(tied), np.cumsum(tied > 0)
+        steps = np.flatnonzero(tied)
+        passed = np.cumsum(tied > 0)
         # By row: how many event times had passed when it left, and when it entered.
         self.exit, self.entry = passed[step], passed[weights.entry[self.rows]]
-        self.late, self.count = np.flatnonzero(self.entry), steps.size
+        self.late = np.flatnonzero(self.entry)
+        self.count = steps.size
         self.damping = weights.table.damping[steps - 1]
         # By event: its time, the share of its ties that have gone, and their mean weight.
-        self.at, tied = self.exit[self.events] - 1, tied[steps]
+        self.at = self.exit[self.events] - 1
+        tied = tied[steps]
         self.gone = (np.arange(events.size) - (np.cumsum(tied) - tied)[self.at]) / tied[self.at]
         self.mean_weight = (np.bincount(self.at, self.weight[self.events]) / tied)[self.at]
         self.has_ties = bool(self.gone.any())
@@ -99,7 +102,9 @@ def fit_cox(
     """`x` is (columns, `sets.rows`), centred and scaled. Columns may depend on each other."""
     slope = np.zeros(len(x)) if start is None else start
     observed = x[:, sets.events] @ sets.weight[sets.events]
-    best, move, information = -np.inf, np.zeros(len(x)), np.zeros((len(x), len(x)))
+    best = -np.inf
+    move = np.zeros(len(x))
+    information = np.zeros((len(x), len(x)))
     for _ in range(MOST_ITERATIONS if x.size and sets.count else 0):
         mass = sets.weight * hazard_ratio(slope @ x)
         at_risk = sets.sums(mass)
@@ -114,7 +119,8 @@ def fit_cox(
         means = np.array([sets.sums(column * mass) for column in x]) / at_risk
         information = expected @ x.T - (means * sets.mean_weight) @ means.T
         score = observed - expected.sum(1)
-        best, move = likelihood, np.linalg.lstsq(information, score, 1e-11)[0]
+        best = likelihood
+        move = np.linalg.lstsq(information, score, 1e-11)[0]
         slope = slope + move
         if move @ score < tolerance:
             break

@@ -77,7 +77,9 @@ def read_history(data: Tables) -> History:
 
     A row does not count if it is incomplete, starts after --as-of, or only repeats an outcome.
     """
-    table, roles, visits = data.table, locate(data.table.header, data.roles), data.visits
+    table = data.table
+    roles = locate(data.table.header, data.roles)
+    visits = data.visits
     if roles.visit_time:
         hint = "--visit-time" if visits else "--visit-time; for a second table, add --visits"
         clock = (visits or table).header.find(roles.visit_time, hint)
@@ -89,14 +91,16 @@ def read_history(data: Tables) -> History:
         history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
         if len(history.outcome) == 0:
             raise InputError(f"No one is at risk before --censor-at {roles.censor_at:g}.")
-        cut, whole = history.outcome.until(roles.censor_at), history.hindsight or history.outcome
+        cut = history.outcome.until(roles.censor_at)
+        whole = history.hindsight or history.outcome
         history = dataclasses.replace(history, outcome=cut, hindsight=whole)
     return with_visits(history, visits.with_na(table.header.na)) if visits else history
 
 
 def _read_rows(table: Table, roles: OutcomeRoles) -> History:
     """A history in which every row that counts is a lifetime of its own."""
-    calendar, known = None, np.full(len(table), np.inf)
+    calendar = None
+    known = np.full(len(table), np.inf)
     if roles.time:
         time = read_amounts(table, roles.time, "time", required=False)
     else:
@@ -110,7 +114,8 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
         log.info(f"Left out {counted(int(later.sum()), 'row')} that start after {roles.as_of}.")
         return _read_rows(table.take(np.flatnonzero(~later)), roles)
     events = _read_events(table, roles, time)
-    no_time, no_event = np.isnan(time), missing_events(events, roles) & ~(time > known)
+    no_time = np.isnan(time)
+    no_event = missing_events(events, roles) & ~(time > known)
     if (incomplete := no_time | no_event).any():
         _check_incomplete(table, roles, no_time, no_event, events)
         return _read_rows(table.take(np.flatnonzero(~incomplete)), roles)
@@ -149,7 +154,8 @@ def _status(
     """Each row's status, and the roles with every event value. An open row needs no value."""
     if not roles.event:
         return np.full(len(table), EVENT, np.uint8), roles
-    status, rows = np.zeros(len(table), np.uint8), np.flatnonzero(~missing_events(events, roles))
+    status = np.zeros(len(table), np.uint8)
+    rows = np.flatnonzero(~missing_events(events, roles))
     if rows.size < len(table):
         table, events = table.take(rows), cells.levels(table.take(rows), roles.event)
     status[rows], roles = read_status(table, events, roles)
@@ -164,7 +170,8 @@ def _check_incomplete(
 ) -> None:
     """Refuse rows with no time or no event, unless they may be dropped without bias."""
     incomplete = no_time | no_event
-    first, count = incomplete.argmax(), int(incomplete.sum())
+    first = incomplete.argmax()
+    count = int(incomplete.sum())
     if roles.time and roles.event and not no_time.all():
         _refuse_times_missing_by_event(table, roles, no_time, no_event, events)
     if no_event.sum() >= FEWEST_ALIKE and np.unique(events.code[~no_event]).size == 1:
@@ -202,7 +209,8 @@ def _refuse_times_missing_by_event(
 
 def _filled_just_where(table: Table, blank: Array) -> str | None:
     """The column that is filled in the blank rows, and is most often empty in the others."""
-    best, fewest = None, NEARLY_ALL * (~blank).sum()
+    best = None
+    fewest = NEARLY_ALL * (~blank).sum()
     for name in table.header.names[:1000]:  # only for a hint, so a wide table is cut short
         kind = table.column(name).type
         if cells.is_text(kind) or cells.is_numeric(kind):

@@ -30,7 +30,8 @@ class Smoother:
 
     def __init__(self, edges: Array, follow_up: float, table: LifeTable, thinned: bool) -> None:
         """`edges` are the start of follow-up, and then the time at which each step ends."""
-        self.edges, failures = edges, table.events + table.competing
+        self.edges = edges
+        failures = table.events + table.competing
         exposure = table.at_risk * np.diff(edges)
         jump, lull = _unusual_steps(failures, exposure)
         self.jumps = np.flatnonzero(jump) + 1
@@ -75,7 +76,8 @@ class Smoother:
         """
         (first, last), (start, end) = steps, times
         opening, closing = self.window(first)
-        steady, jumped = hazard_by(closing) - hazard_by(opening), np.zeros(1)
+        steady = hazard_by(closing) - hazard_by(opening)
+        jumped = np.zeros(1)
         for step in self.jumps[self.jumps <= np.where(first > opening, last, closing).max()]:
             size = np.diff(hazard_by(np.array([step - 1, step])))
             steady = steady - size * ((opening < step) & (step <= closing))
@@ -117,7 +119,9 @@ def _pieces(
     edges: Array, follow_up: float, failures: Array, exposure: Array, lull: Array, enough: float
 ) -> tuple[Array, Array]:
     """Times and cumulative hazards, between which the hazard is constant."""
-    size, held, ends = min(PIECE_EVENTS, enough / 2), 0.0, [0]
+    size = min(PIECE_EVENTS, enough / 2)
+    held = 0.0
+    ends = [0]
     left = failures.sum() - np.cumsum(failures)
     breaks = (lull | np.r_[lull[1:], False]).tolist()
     for step, (count, rest) in enumerate(zip(failures.tolist(), left.tolist(), strict=True), 1):

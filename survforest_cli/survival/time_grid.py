@@ -134,12 +134,14 @@ def _rounded_up(time: float, digits: int) -> float:
 
 def event_time_grid(outcome: Outcome, points: int | None, if_many: int = TIME_POINTS) -> TimeGrid:
     """The distinct event times, or `if_many` of them. The user's `points` set both limits."""
-    most, thinned = points or TIME_POINTS, points or if_many
+    most = points or TIME_POINTS
+    thinned = points or if_many
     times, repeats = np.unique(outcome.time[outcome.status != CENSORED], return_counts=True)
     if times.size <= most:
         return _new_grid(outcome, times)
     # Points are spaced by events and by lost survival, so the sparse tail keeps its steps.
-    survival, counts = _new_grid(outcome, times).life_table.survival, np.cumsum(repeats)
+    survival = _new_grid(outcome, times).life_table.survival
+    counts = np.cumsum(repeats)
     progress = counts / counts[-1] + (1 - survival[1:]) / (1 - survival[-1])
     targets = np.linspace(0, progress[-1], thinned + 1)[1:]
     return _new_grid(outcome, times[np.unique(np.searchsorted(progress, targets))], thinned=True)
@@ -201,10 +203,8 @@ def _new_grid(
     if not outcome.weight[placed.status == EVENT].any():
         raise InputError("There are no events within the intervals. Extend --intervals.")
     table = life_table(placed.start, placed.time, placed.status, outcome.weight, times.size)
-    first, follow_up = (
-        float(outcome.start.min()),
-        float(times[-1] if binned else outcome.time.max()),
-    )
+    first = float(outcome.start.min())
+    follow_up = float(times[-1] if binned else outcome.time.max())
     start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
     prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() if placed.start.any() else 0
     return TimeGrid(
@@ -231,7 +231,8 @@ def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outco
     nearest = binned or (thinned and outcome.entry is not None)
     marks = (np.r_[0, times[:-1]] + times) / 2 if nearest else times
     failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
-    step, entry = np.empty(len(outcome), np.int64), None
+    step = np.empty(len(outcome), np.int64)
+    entry = None
     step[failed] = _search(times, outcome.time[failed], "left") + 1
     step[~failed] = _search(marks, outcome.time[~failed], "right")
     if outcome.entry is not None:
@@ -241,6 +242,7 @@ def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outco
 
 def _search(marks: Array, times: Array, side: Literal["left", "right"]) -> Array:
     """As `searchsorted`. Sorting the times first costs less than the search then saves."""
-    order, found = np.argsort(times), np.empty(times.size, np.int64)
+    order = np.argsort(times)
+    found = np.empty(times.size, np.int64)
     found[order] = np.searchsorted(marks, times[order], side)
     return found

@@ -33,7 +33,8 @@ class Visits:
 
     def owners(self, table: Table, name: str) -> Array:
         """The owner of each ID in a column, or NO_OWNER if it has no visit."""
-        found, numbers = cells.levels(table, name), self.names or {}
+        found = cells.levels(table, name)
+        numbers = self.names or {}
         return np.array([numbers.get(level, NO_OWNER) for level in found.names], int)[found.code]
 
     def known_at(
@@ -44,7 +45,8 @@ class Visits:
         A value that a visit lacks is carried forward from the last one that has it. Before the
         first visit, all are missing.
         """
-        clock, owner = calendar if self.dated else None, owner.astype(np.int64)
+        clock = calendar if self.dated else None
+        owner = owner.astype(np.int64)
         when = clock.days(moment) if clock else moment + abs(moment) * ROUNDING
         times, order, keys = self._index
         base = owner * times.size  # an owner's keys start here
@@ -99,7 +101,8 @@ class Visits:
     def _column(self, name: str) -> tuple[pa.Array, Array | None]:
         """Its cells and, if some are missing, the last filled place by each place in the index."""
         if name not in self._columns:
-            column, filled = self.table.column(name), None
+            column = self.table.column(name)
+            filled = None
             if self.names is not None and cells.is_plain(column.type):
                 filled, numbers = _filled(self.table, name)
                 # A second table may have another decimal mark than the one that it is joined to.
@@ -128,10 +131,8 @@ def read_visits(table: Table, roles: OutcomeRoles, first: tuple[str, ...] | None
     """Index a table by --id and --visit-time. `first` names the columns of a table to join to."""
     if not (roles.id and roles.visit_time):
         raise InputError("Visits need --id and --visit-time, to say whose they are and of when.")
-    key, clock = (
-        table.header.find(roles.id, "--id"),
-        table.header.find(roles.visit_time, "--visit-time"),
-    )
+    key = table.header.find(roles.id, "--id")
+    clock = table.header.find(roles.visit_time, "--visit-time")
     dated = dates.is_dated(table, clock, roles.date_format)
     if dated and not roles.start:
         raise table.error(0, clock, "visits have dates", "Give the outcome as --start and --end.")

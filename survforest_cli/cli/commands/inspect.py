@@ -31,5 +31,6 @@ def give_summary(model: "Model", output: Output, brief: bool = False) -> None:
     from survforest_cli.present.summary import show_summary, summary_document, summary_table
 
     with destination(output) as out:
-        table, document = summary_table(model), summary_document(model)
+        table = summary_table(model)
+        document = summary_document(model)
         out.deliver(table, document, lambda: show_summary(model, brief))

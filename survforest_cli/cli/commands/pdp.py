@@ -52,5 +52,6 @@ def pdp(
             tables = read_data(data, OutcomeRoles(), visits, reading, workers)
             results = dependence(fitted, tables, options, workers)
             out.draw(lambda: dependence_figure(results, fitted.roles.time_unit))
-            table, as_typed = dependence_table(results, options.ice), ("value", "by_value", "time")
+            table = dependence_table(results, options.ice)
+            as_typed = ("value", "by_value", "time")
             out.deliver(table, None, lambda: show_table(table, as_typed))

@@ -17,7 +17,8 @@ from survforest_cli.present.times import time_axis, time_text
 MOST_HORIZONS = 4
 PANEL_SIZE = (4.3, 4.0)  # inches
 FEWEST_CASES = 5  # an AUC from fewer would swamp the scale
-HISTOGRAM_BINS, HISTOGRAM_SHARE = 50, 0.13  # the latter is of the axis above it
+HISTOGRAM_BINS = 50
+HISTOGRAM_SHARE = 0.13  # its height, as a share of the axis above it
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 BAND: dict[str, Any] = {"color": COLOURS[0], "alpha": 0.15, "linewidth": 0}
 
@@ -38,7 +39,8 @@ def accuracy_panels(evaluation: Evaluation) -> Panels:
     horizons = evaluation.overall.report.horizons
     usable = [number for number, at in enumerate(horizons) if at.calibration]
     picks = np.linspace(0, len(usable) - 1, min(len(usable), MOST_HORIZONS)).round()
-    shown, curves = [usable[int(pick)] for pick in picks], evaluation.over_time()
+    shown = [usable[int(pick)] for pick in picks]
+    curves = evaluation.over_time()
     grouped = shown if evaluation.options.cuts else []
     return Panels(
         [partial(_calibration, evaluation, number) for number in shown],
@@ -92,7 +94,8 @@ def _when(evaluation: Evaluation, at: HorizonReport) -> str:
 
 
 def _calibration(evaluation: Evaluation, number: int, axes: Any) -> None:
-    models, top = _models(evaluation, number), 0.001
+    models = _models(evaluation, number)
+    top = 0.001
     for at, style in models:
         if at.smooth_calibration:
             predicted, observed = zip(*at.smooth_calibration, strict=True)
@@ -126,7 +129,8 @@ def _net_benefit(evaluation: Evaluation, number: int, axes: Any) -> None:
     models = _models(evaluation, number)
     ours = models[0][0]
     thresholds, _, everyone = zip(*ours.net_benefit, strict=True)
-    top, reach = ours.metrics["observed_risk"].value, 0.05
+    top = ours.metrics["observed_risk"].value
+    reach = 0.05
     for at, style in models:
         if at.net_benefit:
             value, low, high = _columns([row.model for row in at.net_benefit])

@@ -29,7 +29,8 @@ def contributions_figure(table: pa.Table, unit: str | None, after: str | None) -
 
 def _waterfall(story: Story) -> Any:
     names, values, effects = zip(*story.effects[::-1], strict=True)
-    points, places = 100 * np.array(effects), range(len(names))
+    points = 100 * np.array(effects)
+    places = range(len(names))
     figure, (axes,) = panels(1, 1, 7.5, 1.5 + 0.32 * len(names))
     starts = 100 * story.baseline + np.cumsum(points) - points
     bars = axes.barh(places, points, 0.7, starts, color=np.where(points > 0, RAISES, LOWERS))

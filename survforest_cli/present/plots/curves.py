@@ -17,7 +17,9 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "linestyle": ":"}
 def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     """One line for each row, with a guide at each horizon, or at a half for a median."""
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
-    options, times, name = curves.options, curves.times, NAMES.get(curves.kind, curves.kind)
+    options = curves.options
+    times = curves.times
+    name = NAMES.get(curves.kind, curves.kind)
     shape = "default" if curves.sloped else "steps-post"
     if curves.kind == "hazard":
         shape = "steps-mid"
@@ -25,7 +27,8 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
         values = curves.values[number]
         axes.plot(times, values, label=row, drawstyle=shape, **line_style(number))
         if curves.ranges is not None:
-            step, colour = None if curves.sloped else "post", line_style(number)["color"]
+            step = None if curves.sloped else "post"
+            colour = line_style(number)["color"]
             axes.fill_between(
                 times, *curves.ranges[:, number], step=step, color=colour, alpha=0.15, lw=0
             )

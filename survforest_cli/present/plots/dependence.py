@@ -10,12 +10,17 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.present.plots import GREY, line_style, panels, shortened
 from survforest_cli.present.times import time_text
 
-MOST_PANELS, MOST_HORIZONS, MOST_LINES, MOST_POINTS, MOST_TICKS = 24, 4, 100, 2000, 500
+MOST_PANELS = 24
+MOST_HORIZONS = 4
+MOST_LINES = 100  # of single rows, with --ice
+MOST_POINTS = 2000  # the same, with --observed
+MOST_TICKS = 500  # in the rug
 
 
 def dependence_figure(results: list[Dependence], unit: str | None) -> Any:
     """One panel for each feature, or for each feature and horizon."""
-    first, times = results[0], results[0].times
+    first = results[0]
+    times = results[0].times
     picks = np.unique(np.linspace(0, times.size - 1, min(times.size, MOST_HORIZONS)).astype(int))
     # Horizons share a panel, unless its colours are needed for something else.
     apart = len(first.grids) > 1 or first.individual is not None
@@ -44,7 +49,8 @@ def dependence_figure(results: list[Dependence], unit: str | None) -> Any:
 
 
 def _curves(axes: Any, result: Dependence, horizons: list[int], unit: str | None) -> None:
-    grid, times = result.grids[0], result.times
+    grid = result.grids[0]
+    times = result.times
     summary = result.summary.reshape(grid.values.size, -1, 4, times.size)
     series = [
         (f"At {time_text(times[at], unit, named=True)}", summary[:, 0, :, at]) for at in horizons
@@ -58,7 +64,8 @@ def _curves(axes: Any, result: Dependence, horizons: list[int], unit: str | None
     if result.individual is not None and not crossed:
         _individuals(axes, result, result.individual[..., horizons[0]], x, order)
     for number, (name, numbers) in enumerate(series):
-        (mean, low, _, high), style = numbers[order].T, line_style(number)
+        (mean, low, _, high) = numbers[order].T
+        style = line_style(number)
         if numeric:
             axes.plot(x, mean, label=name, marker="o" if x.size < 8 else None, **style)
             if not crossed and result.individual is None:
@@ -77,7 +84,8 @@ def _individuals(axes: Any, result: Dependence, risk: Array, x: Array, order: Ar
         stride = -(-risk.shape[1] // MOST_LINES)
         axes.plot(x, risk[order, ::stride], color=GREY, alpha=0.25, linewidth=0.6)
         return
-    grid, own = result.grids[0], result.own_values[0]
+    grid = result.grids[0]
+    own = result.own_values[0]
     if grid.feature.kind != "number":
         own = np.where(grid.nearest(own) < 0, np.nan, grid.nearest(own))
     axes.plot(own[:MOST_POINTS], risk[0, :MOST_POINTS], ".", color=GREY, alpha=0.3, markersize=3)
