@@ -192,8 +192,8 @@ def test_notes_name_keywords(caplog, monkeypatch):
 
 def test_a_page_has_intervals_as_the_commands_does():
     scored = cohort(60).rename(columns={"age": "score"})
-    assert "200 resamples" in evaluate_scored(scored, at=5, html=True)
-    assert "resamples" not in evaluate_scored(scored, at=5, html=True, bootstrap=0)
+    assert "95% intervals" in evaluate_scored(scored, at=5, html=True)
+    assert "95% intervals" not in evaluate_scored(scored, at=5, html=True, bootstrap=0)
 
 
 def test_the_time_unit_and_the_threads_are_not_forgotten():
