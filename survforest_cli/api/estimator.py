@@ -8,8 +8,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from survforest_cli.api import curves, results
+from survforest_cli.api.inputs import rivals_of, source_of, tables_of
 from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
-from survforest_cli.api.results import figure_of, rivals_of, tables_of
+from survforest_cli.api.results import figure_of
 from survforest_cli.cluster import connect
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
@@ -24,7 +25,6 @@ from survforest_cli.features.study import read_study
 from survforest_cli.io.atomic import replacing
 from survforest_cli.io.frames import columns_of, has_names, index_of
 from survforest_cli.io.options import Reading
-from survforest_cli.io.table import Source
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model import storage
@@ -72,7 +72,8 @@ class SurvivalForest:
 
         >>> cox = SurvivalForest(method="cox").fit(train[["age"]], train[["time", "event"]])
         """
-        params, names = self.get_params(), list(columns_of(X))
+        params = self.get_params()
+        names = list(columns_of(X))
         data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
         data = data._replace(table=data.table.with_na(split_list(params["na"])))
         study = read_study(data, gather(FeatureRoles, params), self._workers())
@@ -90,7 +91,8 @@ class SurvivalForest:
         >>> list(forest.predict(test, at=[3, 8]))
         ['risk_3', 'risk_8']
         """
-        data, checks = self._tables(X, None, visits, {}), gather(Checks, options)
+        data = self._tables(X, None, visits, {})
+        checks = gather(Checks, options)
         asked = options if options or plot else {"type": "score"}
         scorer = self._scorer(data, asked, watch_drift=checks.max_drift is not None)
         result = results.predictions(scorer, index_of(X, len(data.table)), plot)
@@ -128,7 +130,8 @@ class SurvivalForest:
         >>> cox = SurvivalForest(method="cox").fit(train)
         >>> metrics = forest.evaluate(test, at=5, against={"cox": cox})
         """
-        data, asked = self._tables(X, y, visits, options), gather(EvaluateOptions, options)
+        data = self._tables(X, y, visits, options)
+        asked = results.evaluate_options(options, html)
         found = evaluate_model(self._model(), data, asked, self._workers(), rivals_of(against))
         return results.report(found, plot, json, html)
 
@@ -138,8 +141,10 @@ class SurvivalForest:
 
         >>> local = forest.recalibrate(test)
         """
-        data, asked = self._tables(X, y, visits, options), gather(RecalibrateOptions, options)
-        return from_model(recalibrate_model(self._model(), data, asked, self._workers()).model)
+        data = self._tables(X, y, visits, options)
+        asked = gather(RecalibrateOptions, options)
+        change = recalibrate_model(self._model(), data, asked, self._workers())
+        return from_model(change.model).set_params(jobs=self.get_params()["jobs"])
 
     @takes(ExplainOptions)
     def explain(
@@ -155,7 +160,8 @@ class SurvivalForest:
 
         >>> shares = forest.explain(test[:3], at=5)
         """
-        data, asked = self._tables(X, None, visits, {}), gather(ExplainOptions, options)
+        data = self._tables(X, None, visits, {})
+        asked = gather(ExplainOptions, options)
         return results.explanations(self._model(), data, asked, background, plot, self._workers())
 
     @takes(ImportanceOptions, OutcomeRoles)
@@ -174,7 +180,8 @@ class SurvivalForest:
         >>> forest.importance(train).feature[0]
         'age'
         """
-        data, asked = self._tables(X, y, visits, options), gather(ImportanceOptions, options)
+        data = self._tables(X, y, visits, options)
+        asked = gather(ImportanceOptions, options)
         with self._cluster(scheduler) as workers:
             found = rank_features(self._model(), data, asked, workers)
         if plot:
@@ -197,11 +204,12 @@ class SurvivalForest:
         >>> figure = forest.partial_dependence(test, "age", at=5, plot=True)
         """
         options["feature"] = [feature] if isinstance(feature, str) else feature
-        data, asked = self._tables(X, None, visits, {}), gather(DependenceOptions, options)
+        data = self._tables(X, None, visits, {})
+        asked = gather(DependenceOptions, options)
         with self._cluster(scheduler) as workers:
             found = dependence(self._model(), data, asked, workers)
         if plot:
-            return figure_of(lambda: dependence_figure(found))
+            return figure_of(lambda: dependence_figure(found, self._model().roles.time_unit))
         return dependence_table(found, asked.ice).to_pandas()
 
     def summary(self) -> dict[str, Any]:
@@ -288,7 +296,8 @@ class SurvivalForest:
         return f"SurvivalForest({', '.join(changed)})"
 
     def _remember_columns(self, names: list[str], named: bool) -> None:
-        self.n_features_in_, self.unique_times_ = len(names), self._times()
+        self.n_features_in_ = len(names)
+        self.unique_times_ = self._times()
         vars(self).pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(names, object)
@@ -319,19 +328,16 @@ class SurvivalForest:
                 f"X has {width} features, but SurvivalForest is expecting {self.n_features_in_} "
                 "features as input."
             )
-        known: dict[str, Any] = {"time": own.time, "event": own.event}
-        known |= {"no_censoring": own.no_censoring and not has_names(y)}
-        return tables_of(
-            X, y, visits, gather(OutcomeRoles, options if y is None else known | options)
-        )
+        if y is not None:  # its columns are named as the model's were
+            no_censoring = own.no_censoring and not has_names(y)
+            options = {"time": own.time, "event": own.event, "no_censoring": no_censoring} | options
+        return tables_of(X, y, visits, gather(OutcomeRoles, options))
 
     def _scorer(
         self, data: Tables, options: dict[str, Any], watch_drift: bool = False
     ) -> TableScorer:
-        source, asked = (
-            Source(data.table.header, data.table.pieces),
-            gather(PredictOptions, options),
-        )
+        source = source_of(data)
+        asked = gather(PredictOptions, options)
         return TableScorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
 
 
@@ -348,8 +354,10 @@ def load(path: str | Path) -> SurvivalForest:
 def from_model(model: Model) -> SurvivalForest:
     """A fitted SurvivalForest round a model. Its input columns are the model's features."""
     params: dict[str, Any] = vars(model.asked) | vars(model.roles) | {"na": model.na}
-    forest = SurvivalForest(**{k: value for k, value in params.items() if value != DEFAULTS[k]})
-    forest.model_, names = model, [feature.name for feature in model.encoding.features]
+    changed = {name: value for name, value in params.items() if value != DEFAULTS[name]}
+    forest = SurvivalForest(**changed)
+    forest.model_ = model
+    names = [feature.name for feature in model.encoding.features]
     places = [f"x{place}" for place in range(model.training.table_columns or len(names))]
     by_place = set(names) <= set(places)  # it was fitted to an array
     forest._remember_columns(places if by_place else names, not by_place)

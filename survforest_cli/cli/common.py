@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.abc
-import importlib.util
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,16 +18,29 @@ from survforest_cli.parallel import Workers, available_cores
 from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 if TYPE_CHECKING:
+    from survforest_cli.io.table import Table
     from survforest_cli.survival.reading import Tables
 
 TABLE_HELP = "A CSV, Parquet, Stata, SAS, SPSS or Excel table; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP)]
+PipedData = Annotated[str, typer.Argument(metavar="DATA", help=TABLE_HELP, show_default=False)]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit.")]
+RESULT_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".gz", ".zst", ".html", ".htm")
 
 
 def output_option(help: str, metavar: str) -> Any:
     """-o"""
     return option(None, help, metavar, flags=("--output", "-o"))
+
+
+def check_model_path(path: str) -> None:
+    """Other commands' -o names a result, so a user may mistake it here and overwrite a table."""
+    if path == "-":
+        raise InputError("The summary goes to standard output, so the model needs a file.")
+    if Path(path).suffix.lower() in RESULT_SUFFIXES:
+        raise InputError(
+            f"-o names the model here, and {path} looks like a table or a page. Use .sforest."
+        )
 
 
 @option_group
@@ -48,13 +60,13 @@ class Plot:
     plot: str | None = option(None, "Also draw the result, as PNG, SVG or PDF.", "FILE")
 
     def __post_init__(self) -> None:
-        if self.plot and Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        if not self.plot:
+            return
+        if Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot {self.plot} must end in .png, .svg or .pdf.")
-        if self.plot and importlib.util.find_spec("matplotlib") is None:
-            raise InputError(
-                "--plot needs matplotlib. Install survforest with its 'plot' extra "
-                "(survforest[plot]), or run: pip install matplotlib"
-            )
+        from survforest_cli.present.plots import require_matplotlib
+
+        require_matplotlib("--plot")
 
 
 @option_group
@@ -94,7 +106,8 @@ def session(
     messages.start_logging(running.quiet)
     _import_arrow_without_pandas()
     with contextlib.ExitStack() as stack:
-        progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
+        progress = stack.enter_context(messages.progress_bar(running.quiet))
+        client = None
         if scheduler:
             from survforest_cli.cluster import connect
 
@@ -109,8 +122,15 @@ def read_data(
     from survforest_cli.io.reading import read_table
     from survforest_cli.survival.reading import Tables
 
-    second = read_table(visits.visits, reading, workers.jobs) if visits.visits else None
+    second = read_if_named(visits.visits, reading, workers)
     return Tables(read_table(path, reading, workers.jobs), roles, second)
+
+
+def read_if_named(path: str | None, reading: Reading, workers: Workers) -> "Table | None":
+    """The whole table of an option such as --visits."""
+    from survforest_cli.io.reading import read_table
+
+    return read_table(path, reading, workers.jobs) if path else None
 
 
 class _HidePandas(importlib.abc.MetaPathFinder):

@@ -55,8 +55,11 @@ def deal_folds(
 
 def _at_random(lifetimes: Outcome, training: View, folds: int, seed: int) -> Array:
     # Rows that are copies count as one subject in training, so they share a fold.
-    subject, unit = training.rows.outcome.subject, np.arange(lifetimes.subject.max() + 1)
-    _, first, which = np.unique(training.cohort.outcome.subject, True, True)
+    subject = training.rows.outcome.subject
+    unit = np.arange(lifetimes.subject.max() + 1)
+    _, first, which = np.unique(
+        training.cohort.outcome.subject, return_index=True, return_inverse=True
+    )
     unit[subject] = subject[first][which]
     used, place = np.unique(unit[lifetimes.subject], return_inverse=True)
     if folds > used.size:
@@ -93,8 +96,10 @@ def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Arra
     """
     workers, grid, so_far = folds.workers, model.grid, rows.so_far
     training = view_of(model, usual_rows(model, folds.history), workers)
-    learning_fold, judged_fold = (folds.fold[own.outcome.subject] for own in (training.rows, rows))
-    without = (_recalibrating if model.recalibration else _refitting)(folds, model, training, rows)
+    learning_fold = folds.fold[training.rows.outcome.subject]
+    judged_fold = folds.fold[rows.outcome.subject]
+    prepare = _recalibrating if model.recalibration else _refitting
+    without = prepare(folds, model, training, rows)
     results = np.empty((judged_fold.size, 1 + times.size), order="F")
     all_times = np.r_[times, grid.edges[grid.reference_steps]]
     for number in np.unique(judged_fold):
@@ -122,7 +127,8 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
         asked = dataclasses.replace(asked, intervals=",".join(map(label, model.grid.edges)))
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
-        cohort, features = training.cohort.take(kept), model.encoding.features
+        cohort = training.cohort.take(kept)
+        features = model.encoding.features
         study = Study(cohort, model.roles, features, landmarking=model.landmarking)
         chosen = np.arange(len(features))
         if asked.select:
@@ -134,7 +140,8 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
 
 
 def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
-    original, workers = without_recalibration(model), folds.workers
+    original = without_recalibration(model)
+    workers = folds.workers
     learning, judged = (
         read_test_set(original, folds.data, workers, folds.new_data, rows=own).inputs
         for own in (training.rows, rows)

@@ -1,14 +1,17 @@
 """The options of `evaluate` and `recalibrate`."""
 
+import dataclasses
 import itertools
 import math
+from typing import Self
 
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import given_option, horizons_option, new_data_option
 
-MOST_FOLDS, MOST_CUTS = 100, 9
+MOST_FOLDS = 100
+MOST_CUTS = 9
 PAGE_ROUNDS = 200  # of the bootstrap; a page with no intervals would mislead its reader
 
 
@@ -77,6 +80,20 @@ class EvaluateOptions:
             return [*map(float, self.risk_groups)]
         except ValueError:
             return [math.nan]
+
+    @property
+    def cross_validated(self) -> bool:
+        """Whether the model is to be refitted without each fold."""
+        return bool(self.folds or self.folds_by)
+
+    @property
+    def grouped_by(self) -> str | None:
+        """The column whose values each get a report of their own."""
+        return self.by or self.folds_by
+
+    def for_page(self) -> Self:
+        """With intervals, unless --bootstrap says otherwise."""
+        return dataclasses.replace(self, bootstrap=PAGE_ROUNDS) if self.bootstrap is None else self
 
 
 @option_group

@@ -30,9 +30,11 @@ from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.recognition import feature_table
 from survforest_cli.survival.history import Rows
 
-FOLDS, TREES, MOST_ROWS = 3, 60, 20_000
+FOLDS = 3
+TREES = 60  # in each of the elimination's fits
+MOST_ROWS = 20_000  # that those are fitted to
 TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
-METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
+SUMMARY_METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
 
 
 class Selection(NamedTuple):
@@ -45,10 +47,14 @@ class Selection(NamedTuple):
 
 def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> Selection:
     """Keep as many features as --select asks. If `measured`, also cross-validate every size."""
-    cohort, count = study.cohort, len(study.features)
+    cohort = study.cohort
+    count = len(study.features)
     wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
-    rows, subject = cohort.some_subjects(MOST_ROWS), cohort.by_content[1]
-    cohort, quick, reports = cohort.take(rows), _quick(asked), {}
+    rows = cohort.some_subjects(MOST_ROWS)
+    subject = cohort.by_content[1]
+    cohort = cohort.take(rows)
+    quick = _quick(asked)
+    reports = {}
     if measured or asked.select == "auto":
         grid = METHODS[asked.method].load().time_grid(cohort.outcome, asked)
         horizons = np.array(grid.default_horizons())
@@ -62,14 +68,14 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     dropped = {f.name for f in study.features} - {f.name for f in chosen.features}
     left_out = study.left_out | {f.name: NOT_SELECTED for f in study.features if f.name in dropped}
     normal = tuple(values[kept] for values in study.also_normal)
-    return Selection(
-        dataclasses.replace(chosen, left_out=left_out, also_normal=normal), kept, reports
-    )
+    chosen = dataclasses.replace(chosen, left_out=left_out, also_normal=normal)
+    return Selection(chosen, kept, reports)
 
 
 def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
     """The model as if it had every feature that it chose from, so that it can choose again."""
-    table, own = feature_table(model, rows), model.encoding.features
+    table = feature_table(model, rows)
+    own = model.encoding.features
     names = tuple(name for name, why in model.training.left_out.items() if why == NOT_SELECTED)
     if names:
         own += select_features(table, FeatureRoles(names), (), rows.outcome, workers).features
@@ -93,7 +99,7 @@ def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
 def _eliminate(
     study: Study, cohort: Cohort, quick: Settings, fewest: int, workers: Workers
 ) -> Iterator[tuple[Array, Model]]:
-    """Each set of features with its model, down to the `fewest`. Wide data takes large steps."""
+    """Each set of features with its model, down to the `fewest`."""
     kept = np.arange(len(study.features))
     while True:
         own = _narrowed(study, cohort, kept)
@@ -104,12 +110,20 @@ def _eliminate(
         if reason := model.training.why_none_held_out:
             raise InputError(f"--select needs rows out of bag, and {reason}.")
         inputs = model.inputs(own.cohort.values, codes, own.cohort.by_content[1])
-        times, rng = np.array(model.grid.default_horizons()), np.random.default_rng(quick.seed)
+        times = np.array(model.grid.default_horizons())
+        rng = np.random.default_rng(quick.seed)
         lost, _ = lost_accuracy(model, inputs, cohort.outcome, rng.permutation, times, workers)
-        share = 0.25 if kept.size > 400 else 0.5 if kept.size > 16 else 0.8
-        kept = np.sort(
-            kept[np.argsort(-lost, kind="stable")[: max(math.floor(share * kept.size), fewest)]]
-        )
+        most_important = np.argsort(-lost, kind="stable")[: max(_next_size(kept.size), fewest)]
+        kept = np.sort(kept[most_important])
+
+
+def _next_size(features: int) -> int:
+    """Wide data takes large steps, since every step is a fit."""
+    if features > 400:
+        return features // 4
+    if features > 16:
+        return features // 2
+    return math.floor(0.8 * features)
 
 
 def _cross_validate(
@@ -127,10 +141,8 @@ def _cross_validate(
             inputs = model.inputs(cohort.values[np.ix_(kept, held)])
             own = risks.setdefault(kept.size, np.empty((len(cohort), horizons.size)))
             own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
-    predicted = {
-        size: Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
-        for size, risk in risks.items()
-    }
-    return {
-        size: measure(cohort.outcome, p, workers, names=METRICS) for size, p in predicted.items()
-    }
+    reports = {}
+    for size, risk in risks.items():
+        predicted = Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
+        reports[size] = measure(cohort.outcome, predicted, workers, SUMMARY_METRICS)
+    return reports

@@ -20,13 +20,16 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
 
     Their risks are normal both as the model gives them, and out of bag as new rows would have.
     """
-    encoding, (order, subject) = model.encoding, study.cohort.by_content
-    outputs, rows = Outputs(model, "score", (), Workers(1), with_level=True), order[:MOST_ROWS]
+    encoding = model.encoding
+    outputs = Outputs(model, "score", (), Workers(1), with_level=True)
+    order, subject = study.cohort.by_content
+    rows = order[:MOST_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]
     censored = study.cohort.outcome.status[rows] == CENSORED
     everyone = count_features(encoding, values, codes)
     features = [everyone, count_features(encoding, values[:, censored], codes[censored])]
-    inputs, levels = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS]), []
+    inputs = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS])
+    levels = []
     out_of_bag = inputs._replace(subject=subject[rows[:RISK_ROWS]])
     for own in (inputs,) if model.training.why_none_held_out else (inputs, out_of_bag):
         level = outputs.predict(own).level

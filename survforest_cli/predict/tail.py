@@ -25,7 +25,8 @@ class Tail(NamedTuple):
 
 def tail_of(grid: TimeGrid, at_steps: CurvesAt) -> Tail:
     """For the rows of these curves, which must be known at step 0 and the reference steps."""
-    failures, widths = grid.events + grid.competing, np.diff(np.r_[grid.start, grid.times])
+    failures = grid.events + grid.competing
+    widths = np.diff(np.r_[grid.start, grid.times])
     from_end = np.cumsum(failures[::-1])[::-1]
     late = from_end - failures < max(LATE_SHARE * from_end[0], FEWEST_EVENTS)
     # Those who fail within a period are at risk for about half of it.
@@ -34,9 +35,8 @@ def tail_of(grid: TimeGrid, at_steps: CurvesAt) -> Tail:
     first, last = grid.reference_steps[[1, 3]]
     steps = np.array([first if first < last else 0, last])
     risk, survival = at_steps(steps)
-    own, usual = (
-        np.diff(cumulative_hazard(s)) for s in (survival, grid.life_table.survival[steps])
-    )
+    own = np.diff(cumulative_hazard(survival))
+    usual = np.diff(cumulative_hazard(grid.life_table.survival[steps]))
     ratio = np.where(survival[:, :1] > 1e-9, own / usual, np.inf).clip(*RATIO_RANGE)
     lost = -np.diff(survival)
     overall = grid.events[late].sum() / failures[late].sum()

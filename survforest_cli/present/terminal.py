@@ -26,6 +26,12 @@ def cell(value: Any, decimals: int | None = None) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def bar(length: float) -> str:
+    """A bar of so many characters, in a form that the terminal can show."""
+    mark = "█" if rich.get_console().encoding.startswith("utf") else "#"
+    return mark * round(length)
+
+
 def say(text: str, style: str = "") -> None:
     """Print a line, with no markup."""
     rich.get_console().print(
@@ -43,7 +49,9 @@ def show(
 
     Each part repeats the first column if the rows are `keyed` by it, and otherwise numbers them.
     """
-    console, rows, left = rich.get_console(), list(rows), set(text_columns)
+    console = rich.get_console()
+    rows = list(rows)
+    left = set(text_columns)
     widths = [max(map(len, column)) + COLUMN_GAP for column in zip(heads, *rows, strict=True)]
     if not keyed and sum(min(width, WIDEST_COLUMN) for width in widths) > console.width:
         numbered = ([str(number), *row] for number, row in enumerate(rows, 1))

@@ -68,7 +68,8 @@ class History:
         at_risk = (start <= moments) & (moments < end)
         if not at_risk.any():
             raise InputError(f"No one in {self.table.header.source} is followed past that time.")
-        own, moments = self.take(lifetimes[at_risk]), moments[at_risk]
+        own = self.take(lifetimes[at_risk])
+        moments = moments[at_risk]
         # Rounding lets 0.3 less 0.1 reach the horizon 0.2.
         ahead = (own.outcome.time - moments).round(10)
         table, since = own._known(moments)
@@ -78,7 +79,9 @@ class History:
         """The rows that --landmark or --given asks for, if either does."""
         if landmark and given:
             raise InputError("Horizons count from either --landmark or --given.")
-        return self._at_landmark(landmark) if landmark else self._at_given(given) if given else None
+        if landmark:
+            return self._at_landmark(landmark)
+        return self._at_given(given) if given else None
 
     def _at_landmark(self, text: str) -> Rows:
         """Those at risk at one time since their start, or on one date."""
@@ -94,7 +97,7 @@ class History:
 
     def landmark_day(self, text: str) -> int | None:
         """The day that --landmark names, or None if it is a time."""
-        if re.match(cells.NUMBER, text) and not (self.calendar and re.fullmatch(r"\d{8}", text)):
+        if not is_day(text, dated=bool(self.calendar)):
             return None
         if not self.calendar:
             raise InputError(
@@ -104,18 +107,19 @@ class History:
 
     def _at_given(self, name: str) -> Rows:
         """Each row at its own time or date. Each visit or start-stop row may have another."""
-        table, lifetimes = self.table, np.arange(len(self.outcome))
+        table = self.table
+        lifetimes = np.arange(len(self.outcome))
         if self.visits and not self.visits.joined:
             lifetime = np.full(self.visits.owner.max() + 1, -1)
             lifetime[self.owner] = lifetimes
             kept = np.flatnonzero(lifetime[self.visits.owner] >= 0)
-            table, lifetimes = self.visits.table.take(kept), lifetime[self.visits.owner[kept]]
+            table = self.visits.table.take(kept)
+            lifetimes = lifetime[self.visits.owner[kept]]
         calendar = self.calendar and self.calendar.take(lifetimes)
         moments = read_times(table, table.header.find(name, "--given"), self.roles, calendar)
-        # A complex number holds each pair, so that np.unique compares both.
-        pairs = np.unique(lifetimes + 1j * np.nan_to_num(moments, nan=-1))
-        rows = self.at(pairs.imag, pairs.real.astype(int))
-        if left := pairs.size - len(rows.outcome):
+        lifetimes, moments = distinct_moments(lifetimes, np.nan_to_num(moments, nan=-1))
+        rows = self.at(moments, lifetimes)
+        if left := moments.size - len(rows.outcome):
             log.info(f"Left out {counted(left, 'row')} not at risk at the time in {quoted(name)}.")
         return rows
 
@@ -124,6 +128,19 @@ class History:
             return self.table, None
         table, since = self.visits.known_at(self.table, self.owner, moments, self.calendar)
         return table, None if self.spans else since
+
+
+def distinct_moments(lifetimes: Array, moments: Array) -> tuple[Array, Array]:
+    """The same pairs, each only once, in order of lifetime and then of time."""
+    pairs = np.unique(lifetimes + 1j * moments)  # as complex numbers, so that both are compared
+    return pairs.real.astype(int), pairs.imag
+
+
+def is_day(landmark: str, dated: bool) -> bool:
+    """Whether --landmark is a date and not a time. In a `dated` study, 20260630 is one."""
+    if dated and re.fullmatch(r"\d{8}", landmark):
+        return True
+    return not re.match(cells.NUMBER, landmark)
 
 
 def read_times(table: Table, name: str, roles: OutcomeRoles, calendar: Calendar | None) -> Array:

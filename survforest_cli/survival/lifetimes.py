@@ -42,7 +42,8 @@ class Neighbours(NamedTuple):
 
 def as_lifetimes(rows: History) -> History:
     """From a history with the table's own rows, one in which no time at risk is counted twice."""
-    table, outcome, roles, spans = rows.table, rows.outcome, rows.roles, False
+    table, outcome, roles = rows.table, rows.outcome, rows.roles
+    spans = False
     if outcome.subjects < len(outcome):
         pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
         if _repeats_its_time(outcome, pairs):
@@ -50,9 +51,8 @@ def as_lifetimes(rows: History) -> History:
         if outcome.entry is None:
             outcome = _from_periods(table, outcome, roles, pairs)
         if spans := outcome.entry is not None:
-            outcome = _from_spans(
-                table, outcome, roles, pairs, 1 / rows.calendar.unit if rows.calendar else 1
-            )
+            day = 1 / rows.calendar.unit if rows.calendar else 1
+            outcome = _from_spans(table, outcome, roles, pairs, day)
     if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
         index = empty.argmax()
         cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
@@ -69,7 +69,8 @@ def _joined(spans: History) -> History:
     begins |= outcome.start[order] > np.roll(outcome.time[order], 1)
     run = np.empty_like(order)
     run[order] = np.cumsum(begins) - 1
-    runs, last = spans.take(order[begins]), outcome.take(order[np.roll(begins, -1)])
+    runs = spans.take(order[begins])
+    last = outcome.take(order[np.roll(begins, -1)])
     return dataclasses.replace(
         runs,
         outcome=_entering(last, runs.outcome.start),
@@ -116,7 +117,8 @@ def _from_periods(
     table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours
 ) -> Outcome:
     """Give entry times to rows that are periods 1, 2, 3 and so on of their subject."""
-    entry, width = np.zeros(len(outcome)), outcome.time.min()
+    entry = np.zeros(len(outcome))
+    width = outcome.time.min()
     entry[pairs.later] = outcome.time[pairs.earlier]
     # Months may be written as rounded years, and a few rows may be absent.
     if width > 0 and (abs(outcome.time - entry - width) < width / 4).mean() >= NEARLY_ALL:
@@ -150,12 +152,12 @@ def _from_spans(
     table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours, day: float
 ) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
-    entry, previous_end = outcome.start.copy(), outcome.time[pairs.earlier]
+    entry = outcome.start.copy()
+    previous_end = outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
     # Starts and ends may have been rounded to different places. A whole day is never rounding.
-    joined = abs(gap) <= ROUNDING * previous_end + min(
-        np.median(outcome.time - entry) / 100, day / 2
-    )
+    rounding = min(np.median(outcome.time - entry) / 100, day / 2)
+    joined = abs(gap) <= ROUNDING * previous_end + rounding
     if (next_day := np.isclose(gap, day)).mean() >= NEARLY_ALL:
         log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
         joined |= next_day
@@ -185,9 +187,12 @@ def from_visits(rows: History) -> History:
 
     Had it failed before then, it would not be in the table.
     """
-    table, outcome, visits = rows.table, rows.outcome, read_visits(rows.table, rows.roles)
+    table = rows.table
+    outcome = rows.outcome
+    visits = read_visits(rows.table, rows.roles)
     time = rows.calendar.times(visits.time) if rows.calendar and visits.dated else visits.time
-    pairs, name = Neighbours.of(outcome.subject, time, outcome.status), visits.clock or ""
+    pairs = Neighbours.of(outcome.subject, time, outcome.status)
+    name = visits.clock or ""
     if (wrong := outcome.time[pairs.earlier] != outcome.time[pairs.later]).any():
         cause = f"this subject has another outcome in row {table.rows[pairs.earlier[wrong][0]]}"
         remedy = "Give a subject one row for each visit, and its one outcome on all of them."

@@ -97,6 +97,12 @@ class TimeGrid:
         share = (times - self.edges[before]) / np.where(width > 0, width, np.inf)
         return before, after, np.maximum(share, 0)
 
+    def observed_risk(self, time: float) -> float:
+        """The training sample's risk by a time. Within an interval it rises evenly."""
+        before, after, share = self.steps_around(np.array(time))
+        risk = self.life_table.risk
+        return float(risk[before] + share * (risk[after] - risk[before]))
+
     def steps_for(self, times: Array) -> Array:
         """The steps at which a curve must be known, to be read at these times."""
         steps = np.union1d(*self.steps_around(times)[:2])
@@ -110,7 +116,9 @@ class TimeGrid:
     def default_horizons(self) -> list[float]:
         """The quartiles of the event times, rounded up to as few digits as keep them apart."""
         quartiles = np.unique(self.edges[self.reference_steps[:3]]).tolist()
-        for digits in () if self.periods else range(2, 8):
+        if self.periods:
+            return quartiles
+        for digits in range(2, 8):
             rounded = [_rounded_up(time, digits) for time in quartiles]
             if len(set(rounded)) == len(rounded) and rounded[-1] <= self.follow_up:
                 return rounded
@@ -126,12 +134,14 @@ def _rounded_up(time: float, digits: int) -> float:
 
 def event_time_grid(outcome: Outcome, points: int | None, if_many: int = TIME_POINTS) -> TimeGrid:
     """The distinct event times, or `if_many` of them. The user's `points` set both limits."""
-    most, thinned = points or TIME_POINTS, points or if_many
+    most = points or TIME_POINTS
+    thinned = points or if_many
     times, repeats = np.unique(outcome.time[outcome.status != CENSORED], return_counts=True)
     if times.size <= most:
         return _new_grid(outcome, times)
     # Points are spaced by events and by lost survival, so the sparse tail keeps its steps.
-    survival, counts = _new_grid(outcome, times).life_table.survival, np.cumsum(repeats)
+    survival = _new_grid(outcome, times).life_table.survival
+    counts = np.cumsum(repeats)
     progress = counts / counts[-1] + (1 - survival[1:]) / (1 - survival[-1])
     targets = np.linspace(0, progress[-1], thinned + 1)[1:]
     return _new_grid(outcome, times[np.unique(np.searchsorted(progress, targets))], thinned=True)
@@ -193,15 +203,22 @@ def _new_grid(
     if not outcome.weight[placed.status == EVENT].any():
         raise InputError("There are no events within the intervals. Extend --intervals.")
     table = life_table(placed.start, placed.time, placed.status, outcome.weight, times.size)
-    first, follow_up = (
-        float(outcome.start.min()),
-        float(times[-1] if binned else outcome.time.max()),
-    )
+    first = float(outcome.start.min())
+    follow_up = float(times[-1] if binned else outcome.time.max())
     start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
     prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() if placed.start.any() else 0
-    counts = table.at_risk, table.events, table.competing, table.damping
     return TimeGrid(
-        times, start, follow_up, periods, thinned, binned, round(float(prior), 8), *counts
+        times=times,
+        start=start,
+        follow_up=follow_up,
+        periods=periods,
+        thinned=thinned,
+        binned=binned,
+        prior=round(float(prior), 8),
+        at_risk=table.at_risk,
+        events=table.events,
+        competing=table.competing,
+        damping=table.damping,
     )
 
 
@@ -214,7 +231,8 @@ def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outco
     nearest = binned or (thinned and outcome.entry is not None)
     marks = (np.r_[0, times[:-1]] + times) / 2 if nearest else times
     failed = (outcome.status != CENSORED) & (outcome.time <= times[-1])
-    step, entry = np.empty(len(outcome), np.int64), None
+    step = np.empty(len(outcome), np.int64)
+    entry = None
     step[failed] = _search(times, outcome.time[failed], "left") + 1
     step[~failed] = _search(marks, outcome.time[~failed], "right")
     if outcome.entry is not None:
@@ -224,6 +242,7 @@ def _place(outcome: Outcome, times: Array, thinned: bool, binned: bool) -> Outco
 
 def _search(marks: Array, times: Array, side: Literal["left", "right"]) -> Array:
     """As `searchsorted`. Sorting the times first costs less than the search then saves."""
-    order, found = np.argsort(times), np.empty(times.size, np.int64)
+    order = np.argsort(times)
+    found = np.empty(times.size, np.int64)
     found[order] = np.searchsorted(marks, times[order], side)
     return found
