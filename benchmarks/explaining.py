@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import simulate
-from harness import HERE, ours, print_head, print_row
-from speed import HORIZONS, in_scratch_folder, save, table
+from harness import HERE, Timing, ours, print_head, print_row, record, task
+from speed import HORIZONS, in_scratch_folder, model, peer, save, table
 
 from survforest_cli import SurvivalForest
 
@@ -29,11 +29,11 @@ def shapley():
     print_head("Against exact enumeration, 10 features", "Data", "Mean error / mean contribution")
     for name in ("B", "rules", "additive"):
         data = draw(name, 3000, 1, columns=10)[0]
-        model, x = SurvivalForest().fit(data), data.filter(like="x")
-        model.save("m.sforest")
+        forest, x = SurvivalForest().fit(data), data.filter(like="x")
+        forest.save("m.sforest")
         save("back", x[:12]), save("new", x[12:22])
         ours(f"explain m.sforest new.csv --at {AT} --background back.csv -o shares.csv", 1)
-        truth = np.ravel([exact(model, row, x[:12], AT) for row in x[12:22].to_numpy()])
+        truth = np.ravel([exact(forest, row, x[:12], AT) for row in x[12:22].to_numpy()])
         error = abs(pd.read_csv("shares.csv").contribution - truth).mean()
         print_row(name, f"{error / abs(truth).mean():.1%}")
 
@@ -72,16 +72,17 @@ def selection():
 
 
 def speed():
-    print_head("Whole commands", "Job", "Seconds", "MB")
-    for job, line in (
-        ("fit 10,000 rows", f"fit {table(10_000)} -o m.sforest"),
-        ("the same with --replicates 30", f"fit {table(10_000)} --replicates 30"),
-        ("predict 100,000 rows", f"predict m.sforest {table(100_000)} {HORIZONS}"),
-        ("explain 1,000 rows", f"explain m.sforest {table(1000)} --at 5"),
-        ("--select 5 of 100, 2,000 rows", f"fit {save('wide', five_of_a_hundred(1))} --select 5"),
-    ):
-        timing = ours(line)
-        print_row(job, timing.seconds, f"{timing.megabytes:.0f}")
+    """Rows of timings.csv. shap explains five rows, and its time is scaled to ours."""
+    record("fit 10,000 rows, --replicates 30", ours(f"fit {table(10_000)} --replicates 30"))
+    theirs = peer("shap", table(1000), task("explain", table(5), [5], "explain")).get("explain")
+    for rows in (1, 10_000, 100_000):
+        peers = {"shap": {"fit": Timing(theirs.seconds * rows / 5)}} if theirs else {}
+        record(f"explain {rows:,} rows", ours(f"explain {model()} {table(rows)} {HORIZONS}"), peers)
+    data = save("hundred", five_of_a_hundred(1))
+    peers = {"aorsf orsf_vs": peer("aorsf-vs", data, task("select", data, [5], "select"))}
+    record(
+        "--select 5 of 100 features, 2,000 rows", ours(f"fit {data} --select 5"), peers, "select"
+    )
 
 
 if __name__ == "__main__":

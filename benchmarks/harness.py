@@ -4,6 +4,7 @@ R peers need Rscript on PATH. Python peers run in PEER_PYTHON, or in this Python
 """
 
 import contextlib
+import csv
 import json
 import os
 import resource
@@ -24,7 +25,7 @@ from survforest_cli.parallel import available_cores
 
 HERE = Path(__file__).parent
 SURVFOREST = str(Path(sys.executable).with_name("survforest"))
-PYTHON_PEERS = ("rftvc", "sksurv", "lightgbm", "lightgbm-8", "hazardous")
+PYTHON_PEERS = ("rftvc", "sksurv", "shap", "lightgbm", "lightgbm-8", "hazardous")
 # A forked child inherits our peak memory, so a small process does the forking.
 MEASURE = (
     "import os,subprocess,sys,time;t=time.perf_counter();"
@@ -50,9 +51,20 @@ def measure(command, repeats=3, **keywords):
     return min(timings)
 
 
-def ours(line, repeats=3, **keywords):
+def ours(line, repeats=3, program=SURVFOREST, **keywords):
     """A whole command: start, read, work, write."""
-    return measure([SURVFOREST, *line.split(), "-q"], repeats, **keywords)
+    return measure([program, *line.split(), "-q"], repeats, **keywords)
+
+
+def record(job, own, peers=None, call="fit"):
+    """Print a row of timings.csv for each peer that ran. `peers` has each one's timings by call."""
+    ran = {peer: timings[call] for peer, timings in (peers or {}).items() if call in timings}
+    for peer, theirs in ran.items() or [("", Timing(np.nan))]:
+        figures = [f"{own.seconds:.2f}", f"{own.megabytes:.0f}", peer, f"{theirs.seconds:.2f}"]
+        figures += [f"{theirs.megabytes:.0f}", "" if theirs.finished else "yes"]
+        cells = ("" if figure == "nan" else figure for figure in figures)
+        csv.writer(sys.stdout, lineterminator="\n").writerow([job, *cells])
+    sys.stdout.flush()
 
 
 def run_peer(peer, jobs, limit=np.inf):

@@ -21,10 +21,11 @@ in_blocks <- function(predict) function(m, d, at) {  # for those whose memory gr
 
 pdp_grid <- function(d) unique(quantile(d[[task$feature]], seq(0.05, 0.95, length.out = 20), type = 1))
 
-aorsf <- function(control, ...) list(
-  fit = function(d) aorsf::orsf(d, time + event ~ ., control = control(), importance = "none", n_thread = threads, ...),
+aorsf <- function(control, importance = "none", ...) list(
+  fit = function(d) aorsf::orsf(d, time + event ~ ., control = control(), importance = importance, n_thread = threads, ...),
   predict = function(m, d, at) predict(m, d, pred_horizon = at, n_thread = threads, boundary_checks = FALSE),
   own_importance = function(m, d, at) aorsf::orsf_vi_permute(m, n_thread = threads),
+  select = function(m, d, at) aorsf::orsf_vs(m, n_predictor_min = 5),
   pdp = function(m, d, at) aorsf::orsf_pd_new(m, setNames(list(pdp_grid(d)), task$feature), d,
                                               pred_horizon = at, n_thread = threads, boundary_checks = FALSE)
 )
@@ -43,6 +44,7 @@ peers <- list(
   "aorsf-by-50" = list(fit = function(d) for (batch in 1:10) {  # 500 trees at once need over 23 GB at 100,000 rows
     aorsf(function() NULL, n_tree = 50, oobag_pred_type = "none")$fit(d)
   }),
+  "aorsf-vs" = aorsf(function() NULL, "anova"),  # its default importance, and its quickest
   "aorsf-net" = aorsf(function() aorsf::orsf_control_survival(method = "net")),
   grf = grf(15),
   rfsrc = list(
@@ -131,10 +133,11 @@ read <- function(path, like = NULL) {
   }
   d
 }
-package <- c("aorsf-net" = "aorsf", "aorsf-by-50" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
+package <- c("aorsf-vs" = "aorsf", "aorsf-net" = "aorsf", "aorsf-by-50" = "aorsf", rfsrc = "randomForestSRC", cforest = "party", coxnet = "glmnet")[request$peer]
 suppressMessages(library(if (is.na(package)) request$peer else package, character.only = TRUE))
 fit <- function(name, d) { d <- peer$prepare(d); timed(name, peer$fit(d)) }
 run <- function(task) {
+  if (task$call == "read") return(is.null(timed(task$name, fread(task$data, data.table = FALSE, nThread = threads))))
   if (task$call == "fit") return(is.null(fit(task$name, read(task$data))))
   new <- read(task$data, train)
   if (task$call == "evaluate") suppressMessages({library(prodlim); loadNamespace("riskRegression")})

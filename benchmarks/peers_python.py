@@ -57,6 +57,25 @@ class Sksurv:
         self.joblib.Parallel(self.threads, "threading")(map(self.joblib.delayed(path), range(6)))
 
 
+class Shap:
+    """The permutation explainer as it comes, on a forest of 100 trees with leaves of 15."""
+
+    def __init__(self, threads):
+        import shap
+        from sksurv.ensemble import RandomSurvivalForest
+
+        self.package = shap
+        self.model = RandomSurvivalForest(min_samples_leaf=15, n_jobs=threads)
+
+    def fit(self, x, data):
+        self.model.fit(x, np.rec.fromarrays([data.event > 0, data.time]))
+        self.explainer = self.package.PermutationExplainer(self.model.predict, x[:100])
+        self.explainer(x[:1], silent=True)  # which compiles its own kernels
+
+    def explain(self, x, at):
+        self.explainer(x, silent=True)
+
+
 class Lightgbm:
     """A discrete hazard model on person-period rows, stopped early on a fifth of the subjects."""
 
@@ -107,6 +126,7 @@ class SurvivalBoost:
 
 
 PEERS = {"rftvc": Rftvc, "sksurv": Sksurv, "lightgbm": Lightgbm, "hazardous": SurvivalBoost}
+PEERS["shap"] = Shap
 PEERS["lightgbm-8"] = lambda threads: Lightgbm(threads, leaves=8, rate=0.12)
 
 
@@ -136,6 +156,10 @@ def predict_with(peer, x, column, values, at):
 
 
 def run(peer, task, train):
+    if task["call"] == "read":
+        with timed(task["name"]):
+            pd.read_csv(task["data"])
+        return
     data, at = pd.read_csv(task["data"]), np.array(task["at"])
     columns = features(data, data if task["call"] == "fit" else train)
     x = np.array(columns, float)
@@ -147,6 +171,8 @@ def run(peer, task, train):
                 risk = peer.predict(x, at)
             case "evaluate":
                 peer.evaluate(x, data, at)
+            case "explain":
+                peer.explain(x, at)
             case "importance":
                 for column in range(x.shape[1]):
                     predict_with(peer, x, column, np.random.permutation(x[:, column]), at)

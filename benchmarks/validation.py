@@ -1,20 +1,19 @@
-"""Time a paired bootstrap of two models, against riskRegression::Score on the same resampling.
+"""Time comparisons of two models. Usage: validation.py [PART ...]. Prints rows of timings.csv.
 
-Usage: python validation.py [ROWS [ROUNDS]]   (needs Rscript with riskRegression on PATH)
-
-Both are given fixed predictions at three horizons. Score gives AUC and Brier contrasts alone, and
-its time leaves out starting R and reading the table. Ours is the whole command, with every metric.
+`bootstrap` needs Rscript with riskRegression on PATH. Both sides are given fixed predictions at
+three horizons. Score gives AUC and Brier contrasts alone, and its time leaves out starting R and
+reading the table. Ours is the whole command, with every metric.
 """
 
 import json
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import SURVFOREST, Timing, ours, record
+from speed import in_scratch_folder, model, table
 
 HORIZONS = (2, 5, 8)
 # Score's own split.method refits the models, so fixed predictions are resampled around it.
@@ -34,7 +33,7 @@ cat(seconds, sprintf("%.10f", c(whole, diff(apply(drawn, 1, quantile, c(0.025, 0
 """
 
 
-def write_tables(folder, rows):
+def write_tables(rows):
     rng = np.random.default_rng(0)
     log_rate = rng.normal(size=rows) - 2.5
     failure, end = rng.exponential(np.exp(-log_rate)), rng.uniform(0, 20, rows)
@@ -42,38 +41,36 @@ def write_tables(folder, rows):
     for name, noise in (("ours", 0.3), ("theirs", 0.6)):
         rate = np.exp(log_rate + noise * rng.normal(size=rows))
         risks = {f"risk_{at}": -np.expm1(-rate * at) for at in HORIZONS}
-        pd.DataFrame(outcome | risks).to_csv(folder / f"{name}.csv", index=False)
+        pd.DataFrame(outcome | risks).to_csv(f"{name}.csv", index=False)
 
 
-def main(rows=10_000, rounds=500):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_tables(folder, rows)
-
-        def run(*command):
-            started = time.perf_counter()
-            words = [*map(str, command)]
-            done = subprocess.run(words, cwd=folder, check=True, stdout=subprocess.PIPE, text=True)
-            return time.perf_counter() - started, done.stdout
-
-        line = "-m survforest_cli evaluate ours.csv --against theirs.csv --json -q"
-        ours = (sys.executable, *line.split())
-        run(*ours)  # compiles any kernel that is not cached
-        one_thread, _ = run(*ours, "--bootstrap", rounds, "--jobs", 1)
-        all_cores, document = run(*ours, "--bootstrap", rounds)
-        (folder / "score.R").write_text(SCORE)
-        seconds, *figures = map(float, run("Rscript", "score.R", rounds, *HORIZONS)[1].split())
-    print(f"{rounds} rounds on {rows:,} rows. Score: {seconds:.1f} s")
-    for label, own in (("one thread", one_thread), ("all cores", all_cores)):
-        print(f"survforest, {label}: {own:.1f} s, {seconds / own:.1f}x")
+def bootstrap(rows=10_000, rounds=500):
+    """The two sides' differences and widths go to standard error."""
+    write_tables(rows)
+    line = f"evaluate ours.csv --against theirs.csv --json --bootstrap {rounds}"
+    document = subprocess.check_output([SURVFOREST, *line.split(), "-q"])
+    Path("score.R").write_text(SCORE)
+    printed = subprocess.check_output(["Rscript", "score.R", *map(str, (rounds, *HORIZONS))])
+    seconds, *figures = map(float, printed.split())
+    peers = {"riskRegression": {"fit": Timing(seconds)}}
+    record(f"{rounds} bootstrap rounds, two models, {rows:,} rows", ours(line), peers)
     horizons = json.loads(document)["comparisons"][0]["horizons"]
     found = [
         (m, at["time"], at[m], np.ptp(at[f"{m}_ci"])) for m in ("auc", "brier") for at in horizons
     ]
-    table = pd.DataFrame(found, columns=["metric", "time", "difference", "width"])
-    table["Score's difference"], table["Score's width"] = np.reshape(figures, (2, -1))
-    print(table.round(6).to_string(index=False))
+    both = pd.DataFrame(found, columns=["metric", "time", "difference", "width"])
+    both["Score's difference"], both["Score's width"] = np.reshape(figures, (2, -1))
+    print(both.round(6).to_string(index=False), file=sys.stderr)
+
+
+def growth():
+    line = f"evaluate {model()} {{}} --against {model('--method cox')}"
+    for rows in (100_000, 1_000_000):
+        record(f"evaluate --against, {rows:,} rows", ours(line.format(table(rows))))
+    for rows in (5000, 50_000):
+        page = ours(f"{line.format(table(rows))} -o report.html")
+        record(f"evaluate --against -o report.html, {rows:,} rows", page)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    in_scratch_folder({"bootstrap": bootstrap, "growth": growth})

@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 import pandas as pd
-from harness import HERE, Timing, halves, measure, ours, print_head, print_row, run_peer
-from speed import COLUMNS, compare, in_scratch_folder
+from harness import HERE, Timing, halves, measure, ours, print_head, print_row, record, run_peer
+from speed import in_scratch_folder
 
 from survforest_cli import SurvivalForest, evaluate_scored
 
@@ -76,14 +76,15 @@ def landmark_rows(customers, usage, spacing=180):
     )
 
 
-def speed():
-    customers, usage = SIMULATE["subscribers"](200_000, 1, pace=0.3)
+def speed(count):
+    """Rows of timings.csv, for so many simulated subscribers with 25 visits each."""
+    customers, usage = SIMULATE["subscribers"](count, 1, pace=0.3)
     usage = usage.drop(columns="level")
-    between = usage.sample(5_000_000 - len(usage), random_state=0)
+    between = usage.sample(25 * count - len(usage), random_state=0)
     usage = pd.concat([usage, between.assign(seen=between.seen + pd.Timedelta("1D"))])
     customers.to_csv("c.csv", index=False)
     usage.sample(frac=1, random_state=0).to_csv("u.csv", index=False)
-    print_head("200,000 simulated subscribers with 5,000,000 visits", *COLUMNS)
+    job = f"{count:,} subscribers with {25 * count:,} visits"
     began = time.perf_counter()
     tables = (
         pd.read_csv("c.csv", parse_dates=["joined", "left"]),
@@ -99,7 +100,7 @@ def speed():
         }
     }
     roles = f"--id customer --start joined --end left --as-of {LAST} --visit-time seen"
-    compare("fit", ours(f"fit c.csv --visits u.csv {roles}"), peers)
+    record(f"fit {job}", ours(f"fit c.csv --visits u.csv {roles}"), peers)
     ready = customers.merge(usage.drop_duplicates("customer").drop(columns="seen"))
     ready.to_csv("ready.csv", index=False)
     reading = "from survforest_cli.io.reading import *; read_table('u.csv', Reading(), 2)"
@@ -110,8 +111,14 @@ def speed():
     scoring = ours(
         f"predict c.sforest c.csv --visits u.csv --as-of {LAST} --at 30,90 --extrapolate"
     )
-    compare("predict", scoring, {"reading the visits, and a plain predict": {"fit": Timing(plain)}})
+    record(
+        f"predict {job}",
+        scoring,
+        {"reading the visits, and a plain predict": {"fit": Timing(plain)}},
+    )
 
 
 if __name__ == "__main__":
-    in_scratch_folder({"backtest": backtest, "pbcseq": pbcseq, "speed": speed})
+    in_scratch_folder(
+        {"backtest": backtest, "pbcseq": pbcseq, "speed": lambda: [*map(speed, (20_000, 200_000))]}
+    )

@@ -1,5 +1,6 @@
 """Predicted curves."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ class Curves(NamedTuple):
 CurvesAt = Callable[[Array], Curves]
 
 
-class Scaled(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Scaled:
     """A `CurvesAt` of one cause, with each row's hazard multiplied by its own factor."""
 
     inner: CurvesAt

@@ -1,7 +1,7 @@
 """Make, join, measure and check the flat arrays that hold trees."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -30,6 +30,11 @@ def empty_trees(sizes: dict[str, int]) -> Trees:
     """Room for so many trees, nodes, terms and tallies."""
     layout = TREE_LAYOUT.items()
     return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
+
+
+def trees_from(**lists: Sequence[float]) -> Trees:
+    """Trees that are written out by hand. An array that is not given is empty."""
+    return Trees(*(np.array(lists.get(name, ()), kind) for name, kind in ARRAY_TYPES.items()))
 
 
 def first_trees(trees: Trees, count: int) -> Trees:

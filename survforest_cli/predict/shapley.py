@@ -133,7 +133,10 @@ class Shapley:
 
 def _typical(model: Model, rows: int) -> Array:
     if not model.normal:
-        raise InputError("This model is too old to know its typical rows. Add --background.")
+        raise InputError(
+            "This model is too old to know its typical rows. Refit it, or use explain with "
+            "--background."
+        )
     return typical_values(model.encoding, model.normal, rows)
 
 

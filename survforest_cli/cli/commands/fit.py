@@ -1,5 +1,6 @@
 """survforest fit"""
 
+import contextlib
 from pathlib import Path
 
 from survforest_cli.cli.common import (
@@ -70,12 +71,14 @@ def fit(
             from survforest_cli.cli.commands.inspect import give_summary
             from survforest_cli.evaluate.fit_and_measure import fit_and_measure
             from survforest_cli.features.study import read_study
+            from survforest_cli.methods.rehearsal import rehearsing
             from survforest_cli.model.storage import save
 
             study = read_study(tables, choice, workers)
             del tables
             pyarrow.default_memory_pool().release_unused()
-            model = fit_and_measure(study, settings, workers)
+            with rehearsing(workers) if settings.applies("trees") else contextlib.nullcontext():
+                model = fit_and_measure(study, settings, workers)
             save(model, file, workers)
     give_summary(model, Output(json=output.json), brief=True)
     log.info(f"Saved {path}")

@@ -62,6 +62,13 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return folder() / f"{code.co_name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
+def awaits(kernel: Any) -> bool:
+    """Whether there is a cache, and it has no form of this kernel yet."""
+    with contextlib.suppress(OSError):
+        return not any(folder().glob(f"{kernel.__name__}-*"))
+    return False
+
+
 @functools.cache
 def source_digest() -> str:
     """A hash of all the kernels' sources."""

@@ -1,8 +1,8 @@
-"""Compile a helper only as far as its callers need, which halves the time of a first run.
+"""Compile a helper only as far as its callers need, which shortens a first run by a quarter.
 
 Numba optimises every function and makes machine code for it, and then does both again in each
 caller, at every level of nesting. A helper is never called from Python, so here it is left as
-plain LLVM code, to be optimised once inside its kernel. Like the cache, this uses Numba's internals.
+plain LLVM code, to be optimised once inside its kernel. This uses Numba's internals.
 """
 
 from typing import Any

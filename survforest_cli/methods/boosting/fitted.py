@@ -126,7 +126,7 @@ class TreeSums:
         totals = np.empty((len(inputs.x), self.periods))
         for rows, trees in self._usable_trees(group, inputs):
             columns, own = inputs.x[rows].T.copy(), summing.new_totals(rows.size, self.periods)
-            table = summing.new_table(self.shape.nodes, *own.shape, "u1")
+            table = summing.new_table(self.shape.nodes, rows.size, own.shape[1], "u1")
             sweep(trees, self.increments, columns, table, own)
             totals[rows] = own[:, : self.periods]
         return self._mean(totals, inputs)

@@ -53,11 +53,12 @@ class Periods:
     def log_ratios(self, curves_at: CurvesAt) -> Array:
         """(causes, rows, periods): the log of these curves' hazard over the sample's."""
         # Scaling the hazards is far cheaper than scaling the curves.
-        inner, factor = curves_at if isinstance(curves_at, Scaled) else (curves_at, np.ones(1))
-        curves = inner(self.knots)
-        rows = curves.risk.shape[:-1]
-        factors, logs = np.full(rows, factor).ravel(), np.empty((self.causes, *rows, self.count))
-        fill_log_ratios(*map(_by_row, curves), factors, self.hazard, _by_row(logs, self.causes))
+        scaled = curves_at if isinstance(curves_at, Scaled) else Scaled(curves_at, np.ones(1))
+        risk, survival = scaled.inner(self.knots)
+        factor = np.full(risk.shape[:-1], scaled.factor)
+        logs = np.empty((self.causes, *factor.shape, self.count))
+        filled = _by_row(logs, self.causes)
+        fill_log_ratios(_by_row(risk), _by_row(survival), factor.ravel(), self.hazard, filled)
         return logs
 
     def curves(self, logs: Array) -> CurvesAt:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.kernels.boosting.multipliers import Exposure, spent
-from survforest_cli.kernels.types import TREE_LAYOUT, Array, Sample, Trees
+from survforest_cli.kernels.types import Array, Sample, Trees
 from survforest_cli.methods.boosting.periods import Periods
+from survforest_cli.methods.trees import trees_from
 
 RARE = 0.02  # of the rows
 CERTAIN, UNFINISHED = 25.0, 3.0  # chi-squares: against the whole sample, and against the model
@@ -119,17 +120,15 @@ def _deviance(observed: float, expected: float) -> float:
 
 def _stump(effect: Effect, rise: float, periods: int) -> Trees:
     steps = [step for step in (effect.periods.start, effect.periods.stop) if step < periods]
-    arrays: dict[str, list[float]] = {
-        "node_start": [0, 3],
-        "left": [2, 0, 0],
-        "threshold": [effect.threshold, -1, -1],
-        "term_start": [0, 1, 1, 1],
-        "column": [effect.column],
-        "coefficient": [1],
-        "tally_start": [0, 0, effect.right * len(steps), len(steps)],
-        "step": [*steps],
-        "at_risk": [0] * len(steps),
-        "events": [rise, -rise][: len(steps)],
-        "competing": [],
-    }
-    return Trees(*(np.array(arrays[name], kind) for name, (kind, _) in TREE_LAYOUT.items()))
+    return trees_from(
+        node_start=[0, 3],
+        left=[2, 0, 0],
+        threshold=[effect.threshold, -1, -1],
+        term_start=[0, 1, 1, 1],
+        column=[effect.column],
+        coefficient=[1],
+        tally_start=[0, 0, effect.right * len(steps), len(steps)],
+        step=steps,
+        at_risk=[0] * len(steps),
+        events=[rise, -rise][: len(steps)],
+    )

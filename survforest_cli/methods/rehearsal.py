@@ -1,0 +1,72 @@
+"""On a machine's first fit, compile the later kernels on a second core.
+
+Numba compiles one kernel at a time in a process, and the grower takes as long as all the rest. So
+another process corrects a made-up forest meanwhile, and leaves those kernels in the cache.
+"""
+
+import contextlib
+import gc
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from survforest_cli.kernels.growing import grow_trees
+from survforest_cli.kernels.runtime.cache import awaits
+from survforest_cli.kernels.runtime.lanes import LANES
+from survforest_cli.kernels.types import Bagging, Sample
+from survforest_cli.methods.boosting.fitting import correct
+from survforest_cli.methods.forest.fitted import Forest
+from survforest_cli.methods.interface import Result
+from survforest_cli.methods.trees import trees_from
+from survforest_cli.parallel import Workers
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.time_grid import event_time_grid
+
+ROWS = 250
+
+
+@contextlib.contextmanager
+def rehearsing(workers: Workers) -> Iterator[None]:
+    """Run `rehearse` beside a fit that has yet to compile the grower, and never wait for it."""
+    if workers.jobs == 1 or not awaits(grow_trees):
+        yield
+        return
+    # -P keeps the working folder off the import path.
+    command, nothing = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def rehearse() -> Result:
+    """Correct a forest of one leaf, on rows whose first column tells their time."""
+    time, events = np.arange(1.0, ROWS + 1), np.ones(ROWS, "u1")
+    outcome = Outcome(time, events, np.ones(ROWS), np.arange(ROWS, dtype="u4"))
+    grid, x = event_time_grid(outcome, None), np.zeros((ROWS, LANES), "i1")
+    x[:, 0] = time // 2
+    sample = Sample(
+        x=x,
+        step=time.astype("u2"),
+        entry=np.zeros(ROWS, "u2"),
+        status=events,
+        weight=np.ones(ROWS, "f4"),
+        subject=outcome.subject,
+        columns=1,
+        steps=len(grid),
+        causes=1,
+        delayed=False,
+    )
+    leaf = trees_from(
+        node_start=[0, 1], left=[0], threshold=[-1], term_start=[0, 0], tally_start=[0, 0]
+    )
+    forest = Forest(leaf, Bagging(0, 0.5, False), "survival")
+    return correct(Result(forest, {}), sample, grid, 0, Workers(1))
+
+
+if __name__ == "__main__":
+    gc.disable()  # compiling otherwise sets off hundreds of collections
+    rehearse()
