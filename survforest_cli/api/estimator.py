@@ -32,6 +32,7 @@ from survforest_cli.model.model import Model
 from survforest_cli.options import split_list
 from survforest_cli.parallel import Workers, available_cores
 from survforest_cli.predict.batches import TableScorer
+from survforest_cli.predict.monitoring import limits_drift
 from survforest_cli.predict.options import Checks, PredictOptions
 from survforest_cli.present.dependence import dependence_table
 from survforest_cli.present.importance import importance_table
@@ -94,7 +95,7 @@ class SurvivalForest:
         data = self._tables(X, None, visits, {})
         checks = gather(Checks, options)
         asked = options if options or plot else {"type": "score"}
-        scorer = self._scorer(data, asked, watch_drift=checks.max_drift is not None)
+        scorer = self._scorer(data, asked, watch_drift=limits_drift(self._model(), checks))
         result = results.predictions(scorer, index_of(X, len(data.table)), plot)
         scorer.counts.enforce(scorer.model, checks)
         return result if options or plot else result["score"]

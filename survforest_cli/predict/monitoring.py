@@ -70,8 +70,6 @@ class RunCounts:
             self._refuse_drift(model, checks.max_drift)
 
     def _refuse_drift(self, model: Model, most: float) -> None:
-        if not model.normal:
-            raise InputError("--max-drift needs a model fitted by this release. Fit it again.")
         features, risk = self.drift(model) or ({}, 0)
         indexes = {quoted(name): index for name, index in features.items()} | {"the risk": risk}
         if over := [name for name, index in indexes.items() if index > most]:
@@ -150,3 +148,10 @@ def check_time_scale(grid: TimeGrid, outcome: Outcome, source: str) -> None:
                 f"The median event time is {own:g} in {source}, and was {usual:g} in training. "
                 "If the time scales differ, as days and years do, convert the times first."
             )
+
+
+def limits_drift(model: Model, checks: Checks) -> bool:
+    """Whether --max-drift applies. A model that cannot know is refused before any row is scored."""
+    if checks.max_drift is not None and not model.normal:
+        raise InputError("--max-drift needs a model fitted by 0.2.0 or later. Fit it again.")
+    return checks.max_drift is not None

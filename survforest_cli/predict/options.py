@@ -35,7 +35,9 @@ class MomentOptions:
     """Prediction"""
 
     given: str | None = given_option()
-    as_of: str | None = as_of_option("Horizons count from here, and ended rows are left empty.")
+    as_of: str | None = as_of_option(
+        "Horizons count from here, and rows that have ended get no risk."
+    )
     date_format: str | None = date_format_option()
     extrapolate: bool = option(False, "Past follow-up, go on at a constant hazard.")
 
@@ -60,7 +62,9 @@ class PredictOptions(MomentOptions):
         low=0,
         high=100,
     )
-    stability: bool = option(False, "Add the 95% range of each result over training samples.")
+    stability: bool = option(
+        False, "Add the 95% range of a risk or survival over training samples."
+    )
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
 
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 
 from survforest_cli import SurvivalForest, load
+from survforest_cli.predict import shapley
 
 
 def simulated(rows, columns, effect, seed=0):
@@ -52,6 +53,27 @@ def test_contributions_are_near_the_exact_ones_and_know_their_error(sf):
     assert np.square(error).mean() / np.square(found.se).mean() == pytest.approx(1.2, abs=0.8)
 
 
+@pytest.mark.parametrize("competing", [{}, {"event_value": 1, "competing": 2}])
+def test_sketches_of_many_features_add_up_and_near_the_whole_models(monkeypatch, competing):
+    frame = simulated(900, 14, lambda d: d.x0 + (d.x1 > 0.5))
+    if competing:
+        frame["event"] *= 1 + (frame.index % 4 == 0)
+    model = SurvivalForest(trees=130, **competing).fit(frame)
+    new, asked = frame[20:26], {"at": 5, "background": frame[1:9]}
+    assert model.summary()["boosting"]["trees"] > 0
+    quick, slow = (model.explain(new, rounds=rounds, **asked) for rounds in (1, 16))
+    totals = quick.groupby("row").contribution.sum() + quick.baseline[0]
+    assert totals.tolist() == pytest.approx(model.predict(new, at=5).risk_5.tolist(), abs=2e-7)
+    assert (
+        model.explain(new[5:], **asked).contribution.tolist() == quick.contribution[-14:].tolist()
+    )
+    monkeypatch.setattr(shapley, "FEW_FEATURES", 14)
+    whole = model.explain(new, rounds=4, **asked).contribution
+    error, least = ((found.contribution - whole).abs().mean() for found in (quick, slow))
+    assert least < 0.6 * error < 0.2 * whole.abs().mean()
+    assert 0.5 < error / quick.se.mean() < 1.5
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_contributions_add_up_to_the_risk_alone_or_in_a_batch(sf, method):
     frame = cohort(300).assign(event=lambda d: d.event * (1 + (d.index % 4 == 0)))
@@ -71,6 +93,16 @@ def test_contributions_add_up_to_the_risk_alone_or_in_a_batch(sf, method):
     numbers = ["contribution", "se", "baseline"]
     assert np.array_equal(found[found.id == alone.id[0]][numbers], alone[numbers])
     assert set(alone.query("feature == 'stage'").value) == {frame.stage[2]}
+
+
+def test_an_unused_column_gets_nothing_from_sketches():
+    frame = simulated(500, 14, lambda d: 2 * d.x0)
+    model = SurvivalForest(method="rsf", trees=128, max_depth=1, mtry=7).fit(frame)
+    encoding, used = model.model_.encoding, model.model_.fitted.trees.column
+    names = {encoding.features[at].name for at in encoding.bins.source[used]}
+    found = model.explain(frame[:20], at=5)
+    assert 1 < len(names) < 14
+    assert set(found.feature[found.contribution != 0]) <= names
 
 
 def test_an_unused_column_gets_nothing_and_reasons_are_the_largest_shares(sf, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.kernels.boosting import histograms, multipliers, rounds
+from survforest_cli.kernels.boosting import histograms, multipliers, ratios, rounds
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.methods.boosting.fitted import FOLDS, TreeSums
 from survforest_cli.methods.trees import empty_trees, first_trees
@@ -130,3 +130,22 @@ def test_boosting_one_flag_converges_to_the_cloglog_regression(r):
         rounds.boost(booster, 0.5, empty_trees(sizes), np.zeros(11))
     found = np.log([fatal[~d.left][0], fatal[d.left][0]])
     assert found == pytest.approx(np.cumsum(r["cloglog"]), abs=0.03)
+
+
+@pytest.mark.parametrize("causes", [1, 2])
+def test_log_ratios_and_hazards_follow_their_formulas(causes):
+    rng = np.random.default_rng(causes)
+    own, whole = rng.exponential(0.1, (causes, 9, 5)), rng.exponential(0.1, (causes, 5))
+    own[:, 0, 2] = 0  # a period in which no leaf has an event
+    survival = np.exp(-np.insert(own.sum(0).cumsum(1), 0, 0, axis=1))
+    rises = -np.diff(survival) * own[0] / own.sum(0).clip(1e-300)
+    risk, factor = np.insert(rises.cumsum(1), 0, 0, axis=1), rng.uniform(0.5, 2, 9)
+    risk[8] = survival[8] = np.nan  # a row that is in every bag
+    logs, hazards, passed = np.empty(own.shape), np.empty(own.shape), np.empty(survival.shape)
+    ratios.fill_log_ratios(risk, survival, factor, whole, logs)
+    cushioned = (own * factor[:, None] + ratios.CUSHION * whole[:, None]) / (1 + ratios.CUSHION)
+    cushioned[:, 8] = np.nan
+    np.testing.assert_allclose(logs, np.log(cushioned / whole[:, None]), atol=1e-9)
+    ratios.fill_hazards(logs, whole, hazards, passed)
+    np.testing.assert_allclose(hazards, cushioned, atol=1e-9)
+    np.testing.assert_allclose(passed[:, 1:], cushioned.sum(0).cumsum(1), atol=1e-9)

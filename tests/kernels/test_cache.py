@@ -1,6 +1,15 @@
-"""Compiled code is never stale."""
+"""Compiled code is never stale, and none is compiled in vain."""
 
+from helpers import cohort
+
+from survforest_cli import SurvivalForest
+from survforest_cli.kernels.aggregation import fill_curves, fill_increments
+from survforest_cli.kernels.boosting.ratios import fill_hazards, fill_log_ratios
+from survforest_cli.kernels.boosting.rounds import boost
+from survforest_cli.kernels.boosting.sweeping import sweep
 from survforest_cli.kernels.runtime.jit import kernel
+from survforest_cli.kernels.summing import sum_leaves
+from survforest_cli.methods.rehearsal import rehearse
 
 
 def test_kernels_with_one_name_or_new_code_get_their_own_cache_files(tmp_path):
@@ -10,3 +19,12 @@ def test_kernels_with_one_name_or_new_code_get_their_own_cache_files(tmp_path):
         return kernel(space["same"])()
 
     assert [compiled("a.py", 1), compiled("b.py", 2), compiled("a.py", 3)] == [1, 2, 3]
+
+
+def test_a_rehearsal_needs_no_kernel_that_a_fit_does_not():
+    """It would otherwise compile for types that no real fit has, and save no time."""
+    SurvivalForest(trees=100).fit(cohort(600).drop(columns="id"))
+    kernels = boost, sweep, sum_leaves, fill_increments, fill_curves, fill_log_ratios, fill_hazards
+    before = [list(function.signatures) for function in kernels]
+    assert rehearse().fitted.kind == "boosted"
+    assert [function.signatures for function in kernels] == before

@@ -15,7 +15,7 @@ from survforest_cli.kernels.workspace import NONE_ALIKE
 from survforest_cli.methods.discrete import Discrete
 from survforest_cli.methods.forest.growing import Batch, grow_batch
 from survforest_cli.methods.rsf import Rsf
-from survforest_cli.methods.trees import join
+from survforest_cli.methods.trees import check_trees, join, some_trees
 from survforest_cli.parallel import Workers
 
 ALL = np.array([2, 5, 9])  # some steps
@@ -80,6 +80,33 @@ def test_curves_equal_the_formulas(aggregate, columns):
     curves = model.fitted.predictor(model.grid, steps, Workers(1)).curves(Inputs(x))(steps)
     expected = [slow_survival(model, row) for row in x]
     assert curves.survival[:, 1:] == pytest.approx(np.array(expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("columns", [3, 40])
+@pytest.mark.parametrize("method", ["oblique", "boosted"])
+def test_a_table_of_leaves_gives_what_one_row_at_a_time_does(method, columns):
+    """Many rows use the table, and one does not. Eleven trees leave a part of it unfilled."""
+    frame = noise(400, columns).assign(time=lambda d: d.time + 9 * (d.x0 > 0))
+    params = {"trees": 11, "tune": False} if method == "oblique" else {}
+    model = SurvivalForest(method=method, **params).fit(frame).model_
+    x = encoded(model, noise(1100, columns, seed=1))
+    predictor = model.fitted.predictor(model.grid, ALL, Workers(1))
+    for subject in (NEW_SUBJECTS, np.arange(len(x), dtype="u4")):
+        inputs, rows = Inputs(x, subject), np.arange(0, len(x), 57)
+        together = predictor.curves(inputs)(ALL).risk[rows]
+        alone = [predictor.curves(inputs.take([row]))(ALL).risk[0] for row in rows]
+        assert np.unique(together[:, -1]).size > 1
+        np.testing.assert_array_equal(together, alone)
+
+
+def test_some_trees_are_a_forest_of_their_own():
+    model = SurvivalForest(trees=9, tune=False).fit(noise(200, 4)).model_
+    whole, row = model.fitted.trees, encoded(model, noise(1, 4, seed=1))[0]
+    part = some_trees(whole, 3, 7)
+    check_trees(part, 4, most_leaves=1)
+    for tree in range(4):
+        (own,), (same,) = slow_leaves(part, tree, row), slow_leaves(whole, 3 + tree, row)
+        np.testing.assert_array_equal(tallies(part, own), tallies(whole, same))
 
 
 @pytest.mark.parametrize("wide", [False, True])

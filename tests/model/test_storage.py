@@ -137,3 +137,9 @@ def test_a_model_can_be_recalibrated_after_the_fact_and_again(path):
     after = load(path).predict(NEW.assign(site="a"), at=5, type="cumhaz")
     alive = before.cumhaz_5 < 5  # three times a larger one leaves no survival to take the log of
     assert after.cumhaz_5[alive].tolist() == pytest.approx([*3 * before.cumhaz_5[alive]], abs=1e-5)
+
+
+def test_drift_limits_on_a_version_1_model_are_refused_before_any_output(sf):
+    NEW.assign(site="a").to_csv("new.csv", index=False)
+    done = sf(f"predict {SAVED / 'cox.sforest'} new.csv --max-drift 1", status=2)
+    assert not done.out and "Fit it again" in done.err

@@ -56,10 +56,11 @@ def predict(
         from survforest_cli.io.reading import open_table
         from survforest_cli.model.storage import load
         from survforest_cli.predict.batches import TableScorer
+        from survforest_cli.predict.monitoring import limits_drift
 
         fitted = load(model, workers)
         with open_table(data, reading) as source, destination(output, plot.plot) as out:
-            watch = bool(monitoring.summary) or monitoring.max_drift is not None
+            watch = limits_drift(fitted, monitoring) or bool(monitoring.summary)
             second = read_if_named(visits.visits, reading, workers)
             scorer = TableScorer(fitted, source, options, workers, second, watch)
             stream_predictions(scorer, out, monitoring, monitoring.summary)
