@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from survforest_cli.api import InputError, SurvivalForest, evaluate_scored, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]
 
 

@@ -39,7 +39,7 @@ class Settings:
 
     method: str = option("oblique", "The kind of model.", choices=tuple(METHODS))
     trees: int | None = _count(
-        "The number of trees. Default: 500, or fewer if tuned on over 30,000 rows.",
+        "The number of trees. Default: 500, or fewer if tuned on over 4,000 rows.",
         1,
         limits.TREES,
         None,
