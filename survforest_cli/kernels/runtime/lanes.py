@@ -41,6 +41,11 @@ def _pick(builder: Any, vector: Any, positions: Any) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), None)
+    return _pick(builder, builder.insert_element(empty, value, INT32(0)), [0] * LANES)
+
+
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     """Read 32 items of an int8 or float32 array, as floats."""
@@ -78,8 +83,7 @@ def repeat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(FLOATS, None), arguments[0], INT32(0))
-        return _pick(builder, first, [0] * LANES)
+        return _repeated(builder, arguments[0])
 
     return lanes(types.float32), generate
 
@@ -126,6 +130,21 @@ def dot(typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any)
         return builder.call(add_up, [builder.mul(*factors)])
 
     return types.int32(left, types.intp, right, types.intp), generate
+
+
+@intrinsic
+def copy_until(typing: Any, text: Any, source: Any, target: Any, one: Any, other: Any) -> Any:
+    """Copy 32 bytes within an array, and count those before the first `one` or `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, source, target, *marks = arguments
+        vector = builder.load(_address(context, builder, text, array, source), align=1)
+        builder.store(vector, _address(context, builder, text, array, target), align=1)
+        found = (builder.icmp_unsigned("==", vector, _repeated(builder, mark)) for mark in marks)
+        bits = builder.bitcast(builder.or_(*found), INT32)
+        return builder.cttz(bits, cgutils.false_bit)
+
+    return types.int32(text, types.intp, types.intp, types.uint8, types.uint8), generate
 
 
 @intrinsic
