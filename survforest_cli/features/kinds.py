@@ -13,7 +13,7 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.leaks.search import ENOUGH_TO_JUDGE, is_row_number
 from survforest_cli.features.options import FeatureRoles
-from survforest_cli.features.values import Feature, column_parts, read_booleans
+from survforest_cli.features.values import Feature, column_parts, count_by_column, read_booleans
 from survforest_cli.io import cells
 from survforest_cli.io.stacking import fill_plain_numbers
 from survforest_cli.io.table import Table
@@ -71,10 +71,7 @@ def select_features(
     values = np.zeros((len(names), len(table)))
     asked = {*named, *categorical}
 
-    def judge(part: slice) -> list[Verdict]:
-        return _judge_columns(table, names[part], asked, categorical, values[part])
-
-    verdicts = [v for part in workers.each(judge, column_parts(*values.shape)) for v in part]
+    verdicts = _judge_columns(table, names, asked, categorical, values, workers)
     for at, verdict in enumerate(verdicts):
         if _counts_rows(verdict, values[at], outcome) and names[at] not in asked:
             verdicts[at] = "a row number or identifier"
@@ -112,7 +109,12 @@ def _reason_in_name(table: Table, name: str) -> str | None:
 
 
 def _judge_columns(
-    table: Table, names: list[str], asked: set[str], categorical: set[str], values: Array
+    table: Table,
+    names: list[str],
+    asked: set[str],
+    categorical: set[str],
+    values: Array,
+    workers: Workers,
 ) -> list[Verdict]:
     """Also fills in the columns' values."""
     verdicts: list[Verdict | None] = [
@@ -120,13 +122,18 @@ def _judge_columns(
     ]
     unsettled = {at: name for at, name in enumerate(names) if verdicts[at] is None}
     numeric = {at: name for at, name in unsettled.items() if name not in categorical}
-    done = fill_plain_numbers(table, numeric, values, cells.ZERO_WORDS)
-    for at, name in unsettled.items():
-        if at not in done:
-            verdicts[at] = _judge(table, name, name in asked, name in categorical, values[at])
-    ranges = np.isnan(values).sum(1), np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
-    facts = zip(names, values, *(column.tolist() for column in ranges), strict=True)
-    return [verdict or _judge_numbers(*own) for verdict, own in zip(verdicts, facts, strict=True)]
+    done = fill_plain_numbers(table, numeric, values, workers, cells.ZERO_WORDS)
+
+    def judge(part: slice) -> list[Verdict]:
+        for at, name in enumerate(names[part], part.start):
+            if at in unsettled and at not in done:
+                verdicts[at] = _judge(table, name, name in asked, name in categorical, values[at])
+        own = values[part]
+        ranges = count_by_column(np.isnan(own)), np.fmin.reduce(own, 1), np.fmax.reduce(own, 1)
+        facts = zip(names[part], own, *(column.tolist() for column in ranges), strict=True)
+        return [v or _judge_numbers(*fact) for v, fact in zip(verdicts[part], facts, strict=True)]
+
+    return [v for part in workers.each(judge, column_parts(*values.shape)) for v in part]
 
 
 def _judge(

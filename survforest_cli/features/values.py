@@ -117,34 +117,41 @@ def read_values(
     Each feature's kind comes from the model, never from the rows at hand.
     """
     values, names = np.empty((len(features), len(table))), feature_columns(table.header, features)
+    workers = Workers(jobs)
+    numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
+    done = fill_plain_numbers(table, numeric, values, workers)
+    missing, unseen = np.zeros((2, len(features)), int)
 
-    def fill(part: slice) -> Array:
-        return _fill_values(table, features[part], names[part], values[part])
+    def fill(part: slice) -> None:
+        for at in sorted(set(range(part.start, part.stop)) - done):
+            feature = features[at]
+            if feature.kind == "category":
+                values[at], missing[at], unseen[at] = _read_category(table, names[at], feature)
+            else:
+                read = read_booleans if feature.kind == "boolean" else cells.numbers
+                values[at] = read(table, names[at])
 
-    parts = column_parts(*values.shape) if jobs > 1 else [slice(None)]
-    counts = np.hstack(Workers(jobs).each(fill, parts))
-    found = zip(*counts.nonzero(), strict=True)
-    surprises = {(SURPRISES[k], features[at].name): int(counts[k, at]) for k, at in found}
-    surprises = {key: count for key, count in surprises.items() if key[1] not in CLOCKS}
+    workers.each(fill, column_parts(*values.shape))
+    missing[list(numeric)] = count_by_column(np.isnan(values))[list(numeric)]
+    counts = missing, unseen, _count_out_of_range(features, values)
+    surprises = {
+        (kind, features[at].name): int(own[at])
+        for kind, own in zip(SURPRISES, counts, strict=False)
+        for at in np.flatnonzero(own).tolist()
+        if features[at].name not in CLOCKS
+    }
     return values, Surprises(surprises)
 
 
-def _fill_values(
-    table: Table, features: Sequence[Feature], names: list[str], values: Array
-) -> Array:
-    """Returns the count of each kind of surprise in each feature."""
-    numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
-    done = fill_plain_numbers(table, numeric, values)
-    missing, unseen = np.zeros((2, len(features)), int)
-    for at, feature in enumerate(features):
-        if feature.kind == "category":
-            values[at], missing[at], unseen[at] = _read_category(table, names[at], feature)
-        elif at not in done:
-            read = read_booleans if feature.kind == "boolean" else cells.numbers
-            values[at] = read(table, names[at])
-    missing[list(numeric)] = np.isnan(values).sum(1)[list(numeric)]
-    low, high = np.array([(feature.low, feature.high) for feature in features]).T[..., None]
-    return np.array([missing, unseen, ((values < low) | (values > high)).sum(1)])
+def count_by_column(flags: Array) -> Array:
+    """How many are set in each row of (columns, rows). Several times faster than a plain sum."""
+    return np.bitwise_count(np.packbits(flags, axis=1)).sum(1, dtype=int)
+
+
+def _count_out_of_range(features: Sequence[Feature], values: Array) -> Array:
+    low = np.array([feature.low for feature in features])[:, None]
+    high = np.array([feature.high for feature in features])[:, None]
+    return count_by_column((values < low) | (values > high))
 
 
 def _read_category(table: Table, name: str, feature: Feature) -> tuple[Array, int, int]:

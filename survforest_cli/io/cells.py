@@ -26,6 +26,7 @@ DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
 )
+FIRST_CELLS = 32  # on which text that is not numbers usually fails
 DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
 # Such as 1,234, whose mark could be either kind; GROUPED is such as 1,234,567.8
@@ -144,8 +145,13 @@ def to_floats(column: Any, na: tuple[str, ...]) -> Array:
     """Cast to float64, with NaN for numeric codes in `na`. Arrow raises on other text."""
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
-    column[:32].cast(pa.float64(), safe=False)  # pyarrow would word an error for every stray cell
-    numbers = np.asarray(column.cast(pa.float64(), safe=False))
+    # Arrow words an error for every stray cell, so it is quicker to fail on a few.
+    column[:FIRST_CELLS].cast(pa.float64(), safe=False)
+    return without_codes(np.asarray(column.cast(pa.float64(), safe=False)), na)
+
+
+def without_codes(numbers: Array, na: tuple[str, ...]) -> Array:
+    """The numbers with NaN for each that `na` names, such as -99."""
     codes = [float(word) for word in na if re.match(NUMBER, word)]
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 

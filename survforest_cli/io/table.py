@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, quoted
+from survforest_cli.io.csv.grid import Grid, join
 from survforest_cli.kernels.types import Array
 
 MOST_COMMAS = 3  # in a column's name, if it is to be found in a comma-separated option
@@ -30,6 +31,8 @@ class Header:
 
     def __post_init__(self) -> None:
         limits.check(len(self.names), limits.COLUMNS, f"columns in {self.source}")
+        if len(self._exact) == len(self.names):
+            return
         seen: set[str] = set()
         for name in self.names:
             if name in seen:
@@ -40,6 +43,10 @@ class Header:
             seen.add(name)
 
     @functools.cached_property
+    def _exact(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    @functools.cached_property
     def _spellings(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
         for name in self.names:
@@ -48,9 +55,9 @@ class Header:
 
     def lookup(self, name: str) -> str | None:
         """The column of this name, in another letter case if need be; None if there is none."""
-        matches = self._spellings.get(name.strip().casefold(), [])
-        if name in matches:
+        if name in self._exact:
             return name
+        matches = self._spellings.get(name.strip().casefold(), [])
         if len(matches) > 1:
             raise InputError(
                 f"{self.source}: {quoted(name)} could be any of {listing(matches)}. Rename one."
@@ -95,7 +102,7 @@ class Table:
     """Some rows of a table, with their places in the file for messages and outputs."""
 
     header: Header
-    cells: pa.Table
+    cells: pa.Table | Grid
     rows: Array  # each row's number in its file; in CSV, the line on which it starts
     positions: Array  # each row's place after the header, from 1
     skipped: int = 0  # how many rows of nothing but separators were left out
@@ -106,6 +113,16 @@ class Table:
     def column(self, name: str) -> pa.ChunkedArray:
         """The cells of the column with exactly this name."""
         return self.cells.column(name)
+
+    def to_arrow(self) -> pa.Table:
+        """All the cells, column by column."""
+        return self.cells.to_arrow() if isinstance(self.cells, Grid) else self.cells
+
+    def with_column(self, name: str, column: Any) -> "Table":
+        """The table with other cells in one of its columns."""
+        cells = self.to_arrow()
+        place = cells.schema.get_field_index(name)
+        return dataclasses.replace(self, cells=cells.set_column(place, name, column))
 
     def error(self, index: Any, name: str, cause: str, remedy: str) -> InputError:
         """An error that names the file, row and column of a cell, for the caller to raise."""
@@ -152,13 +169,18 @@ class Source:
 
 def concatenate(tables: Sequence[Table]) -> Table:
     """Join the pieces of one table, in order."""
-    header = tables[0].header
-    try:
-        cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"{header.source}: the parts differ in their types: {error}") from None
+    grids = [table.cells for table in tables if isinstance(table.cells, Grid)]
+    cells = join(grids) if len(grids) == len(tables) else _joined_columns(tables)
     rows, positions = np.hstack([(table.rows, table.positions) for table in tables])
-    return Table(header, cells, rows, positions, sum(table.skipped for table in tables))
+    return Table(tables[0].header, cells, rows, positions, sum(table.skipped for table in tables))
+
+
+def _joined_columns(tables: Sequence[Table]) -> pa.Table:
+    try:
+        return pa.concat_tables(map(Table.to_arrow, tables), promote_options="permissive")
+    except pa.ArrowException as error:
+        source = tables[0].header.source
+        raise InputError(f"{source}: the parts differ in their types: {error}") from None
 
 
 def from_arrow(cells: pa.Table, source: str) -> Table:

@@ -107,12 +107,10 @@ def _text(cell: Any, decimal_mark: str) -> str:
 
 def _with_dates(table: Table, dated: set[str]) -> Table:
     """A column in which some dates were typed as text stays text, with the others in ISO form."""
-    columns = table.cells
-    for at, name in enumerate(columns.column_names):
-        if name in dated:
-            text = cells.without_missing(cells.as_text(table, name), table.header.na)
-            for kind in (pa.date32(), pa.timestamp("us")):
-                with contextlib.suppress(pa.ArrowInvalid):
-                    columns = columns.set_column(at, name, text.cast(kind))
-                    break
-    return dataclasses.replace(table, cells=columns)
+    for name in dated.intersection(table.cells.column_names):
+        text = cells.without_missing(cells.as_text(table, name), table.header.na)
+        for kind in (pa.date32(), pa.timestamp("us")):
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = table.with_column(name, text.cast(kind))
+                break
+    return table

@@ -19,9 +19,11 @@ from hypothesis import strategies as st
 
 from survforest_cli import InputError
 from survforest_cli.io import stacking
+from survforest_cli.io.csv import grid
 from survforest_cli.io.csv.reading import open_csv
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Request, concatenate
+from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import TableScorer
 
 FRAME = cohort(400)
@@ -208,7 +210,7 @@ def test_whatever_csv_writes_is_read_back(rows, delimiter, piece_rows):
     rows, text = rows * 30, io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
     table = read(text.getvalue(), piece_rows)
-    assert [tuple(row.values()) for row in table.cells.to_pylist()] == rows
+    assert [tuple(row.values()) for row in table.to_arrow().to_pylist()] == rows
     assert table.rows[-1] == text.getvalue().count("\n") - "".join(rows[-1]).count("\n")
 
 
@@ -218,9 +220,40 @@ def test_any_text_is_read_in_full_or_refused(body):
         table = read(f"a,b\n{body}", 2, delimiter=",", skip_rows=0)
     except InputError:
         return
-    assert "".join(str(cell) for row in table.cells.to_pylist() for cell in row.values()).count(
-        "x"
-    ) == body.count("x")
+    assert "".join(
+        str(cell) for row in table.to_arrow().to_pylist() for cell in row.values()
+    ).count("x") == body.count("x")
+
+
+@given(st.lists(st.text('x1," \n', max_size=5), min_size=2, max_size=12))
+def test_cells_are_split_as_the_csv_module_splits_them(parts):
+    text = ",".join(parts) + "\n"
+    try:
+        rows = [row or [""] for row in csv.reader(io.StringIO(text + "end"))]
+    except csv.Error:
+        return
+    closed = rows.pop() == ["end"]
+    width = len(rows[0]) if rows else 1
+    places = {str(place): place for place in range(width)}
+    found = grid.split(text.encode(), ",", (text.count("\n"), width), places)
+    if closed and all(len(row) == width for row in rows):
+        assert [[c or "" for c in row.values()] for row in found.to_arrow().to_pylist()] == rows
+    else:
+        assert found is None
+
+
+DECIMALS = st.from_regex(r"-?([0-9]{1,18}\.?|[0-9]{0,9}\.[0-9]{1,40})(e-?[0-9])?", fullmatch=True)
+
+
+@given(st.lists(DECIMALS | st.sampled_from(["", "NA", "-", "."]), min_size=1), st.integers(1, 9))
+def test_numbers_are_read_to_the_last_bit(texts, piece_rows):
+    texts = texts * 110  # more than the first lines, so that there are several blocks
+    text = "a,b\n" + "".join(f"x,{cell}\n" for cell in texts)
+    table = read(text, piece_rows * 40, delimiter=",", skip_rows=0).take(slice(1, None))
+    values = np.empty((1, len(table)))
+    assert stacking.fill_plain_numbers(table, {0: "b"}, values, Workers(2)) == {0}
+    expected = [np.nan if cell in ("", "NA", "-", ".") else float(cell) for cell in texts[1:]]
+    assert list(map(repr, values[0].tolist())) == list(map(repr, expected))
 
 
 def test_a_duration_is_not_read_as_its_ticks(refused):
@@ -248,6 +281,8 @@ def test_columns_read_in_stacks_equal_those_read_one_by_one(sf, monkeypatch, nam
 
     stacked = results()
     monkeypatch.setattr(stacking, "STACKED_CELLS", 0)
+    assert results() == stacked
+    monkeypatch.setattr(stacking, "_fill_from_csv", lambda *_: set())
     assert results() == stacked
     assert [item["name"] for item in stacked[0]["left_out"]] == ["x9", "x40", "x41", "x701"]
 

@@ -1,5 +1,6 @@
 """Read CSV with every cell as text. Types are decided later, by the model or the whole column."""
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -7,17 +8,15 @@ from collections.abc import Iterator
 from typing import TextIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from survforest_cli.errors import InputError, quoted
+from survforest_cli.io.csv.grid import Grid, split
 from survforest_cli.io.csv.layout import PADDING, find_decimal_mark, find_layout
 from survforest_cli.io.csv.records import (
+    Chunk,
     Grammar,
     as_utf8,
     chunks,
-    count_lines,
     first_lines,
     grammar_of,
 )
@@ -51,71 +50,64 @@ def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
         per_row = max(sum(map(len, body)) // max(len(body), 1), len(header.names))
         size = min(per_row * request.rows, max(PIECE_CHARACTERS, PIECE_DEPTH * len(header.names)))
         first_line = skipped + layout.header_end + 1
-        for chunk, line in chunks(text, "".join(body), size, grammar, source, first_line):
-            if layout.aligned:
-                chunk = re.sub(PADDING.encode(), rb"\1", chunk)
-            yield functools.partial(_parse, chunk, line, first_line, header, grammar, request)
+        places = dict(zip(header.names, itertools.count()))
+        wanted = {name: places[name] for name in request.names}
+        parser = _Parser(
+            header, grammar, layout.aligned, first_line, wanted, request.keep_empty_rows
+        )
+        for chunk in chunks(text, "".join(body), size, grammar, source, first_line):
+            yield functools.partial(parser.parse, chunk)
 
     return Source(header, pieces)
 
 
-def _parse(
-    chunk: bytes, line: int, first_line: int, header: Header, grammar: Grammar, request: Request
-) -> Table:
-    if b'"' in chunk and b' "' in chunk and grammar.delimiter != " ":
-        chunk = grammar.padded_quote.sub(rb"\1", chunk)
-    cells = _read(chunk, header, grammar, request)
-    # Usually each line is a row that holds something, and nothing needs a closer look.
-    lines = count_lines(chunk)
-    if cells is not None and cells.num_rows == lines and not _may_have_empty_rows(cells):
-        numbers = np.arange(line, line + lines)
-        return Table(header, cells, numbers, numbers - first_line + 1)
-    kept, rows, skipped = [], [], 0
-    for record in grammar.record.findall(chunk):
-        if not grammar.empty.fullmatch(record) or (
-            request.keep_empty_rows and record.strip(b" \n")
-        ):
-            kept.append(record)
-            rows.append(line)
-        else:
-            skipped += bool(record.strip())
-        line += record.count(b"\n")
-    cells = _read(b"".join(kept), header, grammar, request)
-    if cells is None or cells.num_rows != len(rows):
-        raise _ragged_row(kept, rows, header, grammar)
-    numbers = np.array(rows, np.int64)
-    return Table(header, cells, numbers, numbers - first_line + 1, skipped)
+@dataclasses.dataclass(frozen=True)
+class _Parser:
+    """Turns each chunk of one file into a Table."""
 
+    header: Header
+    grammar: Grammar
+    aligned: bool  # whether runs of spaces pad the cells
+    first_line: int  # after the header
+    places: dict[str, int]  # in a row, of the columns that are wanted
+    keep_empty_rows: bool
 
-def _may_have_empty_rows(cells: pa.Table) -> bool:
-    return all(
-        column.null_count or pc.any(pc.utf8_is_space(column)).as_py()
-        for column in cells.itercolumns()
-    )
+    def parse(self, chunk: Chunk) -> Table:
+        """Usually each line is a row that holds something, and nothing needs a closer look."""
+        chunk = chunk._replace(text=self._unpadded(chunk.text))
+        cells = self._split(chunk.text, chunk.lines)
+        if cells is None or len(cells) != chunk.lines:
+            return self._parse_by_record(chunk)
+        if any(block.has_blank_row() for block in cells.blocks()):
+            return self._parse_by_record(chunk)
+        rows = chunk.line + np.arange(chunk.lines)
+        return Table(self.header, cells, rows, rows - self.first_line + 1)
 
+    def _parse_by_record(self, chunk: Chunk) -> Table:
+        kept, lines, skipped, line = [], [], 0, chunk.line
+        for record in self.grammar.record.findall(chunk.text):
+            is_empty = self.grammar.empty.fullmatch(record)
+            if not is_empty or (self.keep_empty_rows and record.strip(b" \n")):
+                kept.append(record)
+                lines.append(line)
+            elif record.strip():  # a blank line is not worth a mention
+                skipped += 1
+            line += record.count(b"\n")
+        cells = self._split(b"".join(kept), len(kept))
+        if cells is None or len(cells) != len(kept):
+            raise _ragged_row(kept, lines, self.header, self.grammar)
+        rows = np.array(lines, np.int64)
+        return Table(self.header, cells, rows, rows - self.first_line + 1, skipped)
 
-def _read(chunk: bytes, header: Header, grammar: Grammar, request: Request) -> pa.Table | None:
-    """None if a row is ragged."""
-    types = dict.fromkeys(request.names, pa.string())
-    if not chunk:
-        return pa.schema(types).empty_table()
-    try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(chunk),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(chunk) + 1, column_names=header.names
-            ),
-            pyarrow.csv.ParseOptions(delimiter=grammar.delimiter, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=types,
-                include_columns=request.names if len(types) < len(header.names) else None,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
+    def _unpadded(self, text: bytes | bytearray) -> bytes | bytearray:
+        if self.aligned:
+            return re.sub(PADDING.encode(), rb"\1", text)
+        if b'"' in text and b' "' in text and self.grammar.delimiter != " ":
+            return self.grammar.padded_quote.sub(rb"\1", text)
+        return text
+
+    def _split(self, text: bytes | bytearray, most_rows: int) -> Grid | None:
+        return split(text, self.grammar.delimiter, (most_rows, len(self.header.names)), self.places)
 
 
 def _ragged_row(

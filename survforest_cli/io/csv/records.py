@@ -1,9 +1,6 @@
-"""Cut CSV text into chunks of whole records.
+"""Cut CSV text into chunks of whole records, keeping count of the lines for messages."""
 
-pyarrow's streaming reader drops the rows after an unclosed quote, and cannot say on which line
-anything is.
-"""
-
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
@@ -14,6 +11,7 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
 
 FEWEST_HEAD_LINES, HEAD_LINES, HEAD_CHARACTERS = 8, 100, 1 << 20
+PORTION = 1 << 16  # characters that are decoded and checked at a time, while they are in cache
 TOTALS = rb'(?im)^[\s,;|"]*((?:grand )?totals?|sum):?"?\s*[,;|\t]'
 
 
@@ -27,14 +25,21 @@ class Grammar(NamedTuple):
     padded_quote: re.Pattern[bytes]  # a quoted cell, with any spaces before it
 
 
+class Chunk(NamedTuple):
+    """Whole records, as UTF-8."""
+
+    text: bytes | bytearray
+    line: int  # on which it begins
+    lines: int
+
+
 def first_lines(text: TextIO) -> list[str]:
     """Read enough lines to find the layout, dropping any byte-order mark."""
     lines: list[str] = []
     size = 0
     while len(lines) < FEWEST_HEAD_LINES or (len(lines) < HEAD_LINES and size < HEAD_CHARACTERS):
-        if not (line := text.readline(limits.RECORD_BYTES + 1)):
+        if not (line := _read_line(text)):
             break
-        limits.check(len(line), limits.RECORD_BYTES, "characters on one line")
         lines.append(line if lines else line.removeprefix("\ufeff"))
         size += len(line)
     return lines
@@ -77,51 +82,67 @@ def grammar_of(delimiter: str) -> Grammar:
 
 def chunks(
     text: TextIO, start: str, size: int, grammar: Grammar, source: str, line: int
-) -> Iterator[tuple[bytes, int]]:
-    """Yield about `size` characters of whole records at a time, with the line they begin on.
+) -> Iterator[Chunk]:
+    """Yield about `size` characters of whole records at a time.
 
     `start` is text that has already been read, and `line` is its first line's number.
     """
-    rest = b""
-    following = start + _read_lines(text, size)
+    rest = bytearray()  # a record whose quote is still open
     while True:
+        chunk, lines = rest, rest.count(b"\n")
         # Reading more each time keeps a long search for a closing quote linear.
-        current, following = following, _read_lines(text, max(size, len(rest)))
-        chunk = rest + as_utf8(current, source, line + rest.count(b"\n"))
+        for portion in itertools.chain([start], _portions(text, max(size, len(rest)))):
+            encoded = as_utf8(portion, source, line + lines)
+            chunk += encoded
+            lines += count_lines(encoded)
+        start = text.read(1)  # which is empty at the end
         if chunk and not chunk.endswith(b"\n"):
             chunk += b"\n"
+            lines += 1
         complete = grammar.records.match(chunk) if b'"' in chunk else None
         end = complete.end() if complete else len(chunk)
-        chunk, rest = chunk[:end], chunk[end:]
-        next_line = line + count_lines(chunk)
-        if rest and (not following or len(rest) > limits.RECORD_BYTES):
+        rest = chunk[end:]
+        del chunk[end:]
+        lines -= rest.count(b"\n")
+        if rest and (not start or len(rest) > limits.RECORD_BYTES):
             raise InputError(
-                f"{source}, row {next_line}: a quote opens here and is not closed before a "
+                f"{source}, row {line + lines}: a quote opens here and is not closed before a "
                 'separator.\nClose it, and write a quote inside quoted text as "".'
             )
-        if not following:
+        if not start:
             _refuse_totals(chunk, source, line)
-        yield chunk, line
-        if not following:
+        yield Chunk(chunk, line, lines)
+        if not start:
             return
-        line = next_line
+        line += lines
 
 
-def count_lines(chunk: bytes) -> int:
-    """The number of newlines. Faster than bytes.count, and it lets other threads run."""
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+def count_lines(text: bytes) -> int:
+    """The number of newlines. Faster than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _read_lines(text: TextIO, size: int) -> str:
-    start, end = text.read(size), text.readline(limits.RECORD_BYTES + 1)
-    limits.check(len(end), limits.RECORD_BYTES, "characters on one line")
-    return start + end
+def _portions(text: TextIO, size: int) -> Iterator[str]:
+    """So many characters, and then the rest of their last line."""
+    while size > 0 and (portion := text.read(min(size, PORTION))):
+        yield portion
+        size -= len(portion)
+    yield _read_line(text)
 
 
-def _refuse_totals(chunk: bytes, source: str, line: int) -> None:
-    start = chunk.rfind(b"\n", 0, len(chunk.rstrip(b"\n ,;|\t"))) + 1
+def _read_line(text: TextIO) -> str:
+    line = text.readline(limits.RECORD_BYTES + 1)
+    limits.check(len(line), limits.RECORD_BYTES, "characters on one line")
+    return line
+
+
+def _refuse_totals(chunk: bytearray, source: str, line: int) -> None:
+    end = len(chunk)
+    while end and chunk[end - 1] in b"\n ,;|\t":  # rstrip would copy the whole chunk
+        end -= 1
+    start = chunk.rfind(b"\n", 0, end) + 1
     label = re.match(TOTALS, chunk[start:])
-    if label and start and label[1] not in chunk[:start]:
+    if label and start and chunk.find(label[1], 0, start) < 0:
         row = line + chunk.count(b"\n", 0, start)
         raise InputError(
             f"{source}, row {row}: {quoted(label[1].decode())} marks a totals row.\nDelete the row."
