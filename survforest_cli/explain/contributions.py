@@ -75,8 +75,7 @@ def _as_typed(now: Now, names: Sequence[str]) -> pa.Array:
     """The features' cells as text, one column after another. The time so far is not capped."""
     table = now.table
     if now.so_far is not None and SO_FAR in table.header.names:
-        place, own = table.cells.column_names.index(SO_FAR), pa.array(now.so_far.round(4))
-        table = dataclasses.replace(table, cells=table.cells.set_column(place, SO_FAR, own))
+        table = table.with_column(SO_FAR, pa.array(now.so_far.round(4)))
     columns = (cells.as_text(table, table.header.find(name, "a feature")) for name in names)
     return pa.concat_arrays([column.combine_chunks() for column in columns])
 

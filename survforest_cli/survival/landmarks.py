@@ -42,7 +42,7 @@ class Landmarking:
     def with_clocks(self, rows: Table, so_far: Array, since: Array | None) -> Table:
         """The table with the features that landmarks add. With no visit, its values are fresh."""
         since = np.zeros(len(rows)) if since is None else since
-        table = rows.cells
+        table = rows.to_arrow()
         for name, column in zip(CLOCKS, (np.minimum(so_far, self.late), since), strict=True):
             table = table.append_column(name, pa.array(column))
         header = dataclasses.replace(rows.header, names=(*rows.header.names, *CLOCKS))
