@@ -27,6 +27,8 @@ def from_version_1(old: Manifest) -> Manifest:
     periods = settings["method"] == "discrete"
     grid = old["timeline"] | {"start": 0.0, "periods": periods, "thinned": False}
     moved = {"options": old["asked"], "grid": grid, "fingerprint": fingerprint, "fitted": fitted}
+    fields = "name", "kind", "missing", "low", "high", "levels", "codes"
+    moved["features"] = {name: [own.get(name) for own in old["features"]] for name in fields}
     return old | moved | {"version": 2, "na": [], "landmarking": None, "arrays": arrays}
 
 

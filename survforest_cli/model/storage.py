@@ -1,8 +1,9 @@
 """Save a model, and open one. survforest-model(5) describes the format."""
 
 import dataclasses
+import itertools
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,7 +60,7 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         "roles": vars(model.roles),
         "na": model.na,
         "options": model.asked.given(),
-        "features": [_fields(feature) for feature in model.encoding.features],
+        "features": _store_features(model.encoding.features),
         "grid": _fields(model.grid, ARRAYS["grid"]),
         "fingerprint": _fields(model.fingerprint, ARRAYS["fingerprint"]),
         "training": dataclasses.asdict(model.training),
@@ -75,6 +76,17 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
 
 def _fields(part: Any, arrays: Any = ()) -> Manifest:
     return {name: getattr(part, name) for name in part.__match_args__ if name not in arrays}
+
+
+def _store_features(features: Sequence[Feature]) -> Manifest:
+    """A list for each field, which for a wide table opens far sooner than an object for each."""
+    return {name: [getattr(f, name) for f in features] for name in Feature.__match_args__}
+
+
+def _restore_features(entry: Manifest) -> tuple[Feature, ...]:
+    entry = entry | {"levels": map(tuple, entry["levels"])}
+    rows = zip(*(entry[name] for name in Feature.__match_args__), strict=True)
+    return tuple(itertools.starmap(Feature, rows))
 
 
 def _store(fitted: Fitted, path: str, arrays: dict[str, Array]) -> Manifest:
@@ -113,19 +125,14 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
     if manifest["version"] == 1:
         manifest = from_version_1(manifest)
     require(manifest["version"] == VERSION, "an unknown version")
-    groups = ARRAYS | dict(_array_types(manifest["fitted"], "fitted"))
-    groups |= NORMAL if "normal.risk" in manifest["arrays"] else {}
-    groups |= {"recalibration": ARRAYS["fingerprint"]} if "recalibration" in manifest else {}
-    types = {f"{group}.{name}": kind for group, own in groups.items() for name, kind in own.items()}
-    found = archive.read_arrays(file, manifest["arrays"], types, workers)
-    arrays: Manifest = {g: {name: found[f"{g}.{name}"] for name in groups[g]} for g in groups}
-    features = (Feature(**f | {"levels": tuple(f["levels"])}) for f in manifest["features"])
+    arrays = _read_arrays(file, manifest, workers)
+    features = _restore_features(manifest["features"])
     training, accuracy = manifest["training"], manifest["training"]["accuracy"]
     model = Model(
         roles=OutcomeRoles(**manifest["roles"]),
         na=tuple(map(str, manifest["na"])),
         asked=Settings(**manifest["options"]),
-        encoding=Encoding(tuple(features), Bins(**arrays["bins"]), **arrays["encoding"]),
+        encoding=Encoding(features, Bins(**arrays["bins"]), **arrays["encoding"]),
         grid=TimeGrid(**manifest["grid"], **arrays["grid"]),
         fitted=_restore(manifest["fitted"], "fitted", arrays),
         fingerprint=Fingerprint(**manifest["fingerprint"], **arrays["fingerprint"]),
@@ -136,6 +143,18 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
     )
     check_model(model)
     return model
+
+
+def _read_arrays(file: zipfile.ZipFile, manifest: Manifest, workers: Workers) -> Manifest:
+    """The arrays that this model should have, by their part of it and then by name."""
+    groups = ARRAYS | dict(_array_types(manifest["fitted"], "fitted"))
+    if "normal.risk" in manifest["arrays"]:
+        groups |= NORMAL
+    if "recalibration" in manifest:
+        groups["recalibration"] = ARRAYS["fingerprint"]
+    types = {f"{group}.{name}": kind for group, own in groups.items() for name, kind in own.items()}
+    found = archive.read_arrays(file, manifest["arrays"], types, workers)
+    return {group: {name: found[f"{group}.{name}"] for name in groups[group]} for group in groups}
 
 
 def _recalibration(manifest: Manifest, arrays: Manifest) -> Recalibration | None:
