@@ -45,11 +45,14 @@ def _packed(named: tuple[str, Array]) -> tuple[str, dict[str, Any], bytes]:
 
 
 def _narrowed(array: Array) -> Array:
-    """In one or two bytes an item, if that holds it exactly."""
+    """In one or two bytes an item, or as float32, if that holds it exactly."""
     if array.size and array.itemsize > 1 and array.min() >= 0 and (top := array.max()) < 1 << 16:
         narrow = array.astype("u1" if top < 1 << 8 else "<u2")
         if array.dtype.kind != "f" or np.array_equal(narrow, array):
             return narrow
+    with np.errstate(over="ignore"):
+        if array.dtype == np.float64 and np.array_equal(short := array.astype("<f4"), array):
+            return short
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
 
 

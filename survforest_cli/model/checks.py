@@ -42,10 +42,10 @@ def _check_encoding(encoding: Encoding) -> None:
     require(bins.edge.shape == bins.code.shape == (bins.start[-1],), "edges")
     require(within(bins.source, 0, len(encoding.features) - 1), "sources")
     require(are_offsets(bins.source) and within(encoding.kind, 0, SCORE), "kinds of column")
-    for feature in encoding.features:
-        require(feature.kind in ("number", "boolean", "category"), "kinds of feature")
-        require(all(isinstance(text, str) for text in (feature.name, *feature.levels)), "names")
-        require(feature.low <= feature.high and feature.missing >= 0, "ranges")
+    features = encoding.features
+    require({f.kind for f in features} <= {"number", "boolean", "category"}, "kinds of feature")
+    require({type(text) for f in features for text in (f.name, *f.levels)} == {str}, "names")
+    require(all(f.low <= f.high and f.missing >= 0 for f in features), "ranges")
     for column in np.flatnonzero(encoding.kind == DUMMY):
         levels = encoding.features[bins.source[column]].levels
         require(0 <= encoding.detail[column] < len(levels), "levels")
