@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.features.encoding import Encoding
+from survforest_cli.features.values import count_groups
 from survforest_cli.kernels.types import UNIT, Array
 from survforest_cli.survival.landmarks import SINCE
 
@@ -40,10 +41,10 @@ def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:
     levels = [at for at, feature in enumerate(encoding.features) if feature.kind != "number"]
     group[levels] = np.nan_to_num(values[levels]).clip(0, GROUPS - 2)
     group[np.isnan(values)] = GROUPS - 1
-    for at in (at for at, feature in enumerate(encoding.features) if feature.name == SINCE):
-        group[at, values[at] > 2 * _top_decile(encoding, at)] = GROUPS - 1  # as good as no visit
-    cell = group + GROUPS * np.arange(len(group))[:, None]
-    return np.bincount(cell.ravel(), None, GROUPS * len(group)).reshape(-1, GROUPS)
+    for at, feature in enumerate(encoding.features):
+        if feature.name == SINCE:  # a visit that was very long ago is as good as none
+            group[at, values[at] > 2 * _top_decile(encoding, at)] = GROUPS - 1
+    return count_groups(group, GROUPS)
 
 
 def _top_decile(encoding: Encoding, at: int) -> float:

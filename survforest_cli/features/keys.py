@@ -5,7 +5,8 @@ import numpy as np
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.fingerprints import hash_numbers
-from survforest_cli.features.kinds import IDENTIFIERS, NAMED_ID, Selection
+from survforest_cli.features.identifiers import IDENTIFIERS, NAMED_ID
+from survforest_cli.features.kinds import Selection
 from survforest_cli.features.leaks.time import is_monotone
 from survforest_cli.io import cells
 from survforest_cli.io.table import Table
@@ -15,6 +16,7 @@ from survforest_cli.survival.outcome import Outcome
 
 MOST_KEYS = 100  # columns that are tried as the subject key, text first
 FEWEST_SUBJECTS = 12
+FIRST_ROWS = 16  # enough to show that most measurements are not whole numbers
 MOST_PAIRS = 500  # of rows with one event time, that are compared column by column
 
 
@@ -26,15 +28,7 @@ def find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
         if why in IDENTIFIERS and cells.is_plain(table.column(name).type)
     ]
     keys = {name: _as_numbers(table, name) for name in labels[:MOST_KEYS]}
-    whole = ~(found.values[:, :16] % 1 > 0).any(1)  # a few rows rule out most measurements
-    many = [
-        at
-        for at in np.flatnonzero(whole).tolist()
-        if (feature := found.features[at]).high - feature.low >= FEWEST_SUBJECTS
-        and feature.name not in found.asked
-    ]
-    many = sorted(many, key=lambda at: found.features[at].kind != "category")[:MOST_KEYS]
-    for name, key in (keys | {found.features[at].name: found.values[at] for at in many}).items():
+    for name, key in (keys | _many_valued(found)).items():
         # A copy of the time also has one value for each outcome.
         if is_subject_key(key, outcome) and not is_monotone(key, outcome.time):
             return name
@@ -45,6 +39,20 @@ def find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
                 "or out-of-bag accuracy will be too high."
             )
     return None
+
+
+def _many_valued(found: Selection) -> dict[str, Array]:
+    """The values of the features that could be keys: large categories, and then whole numbers."""
+    whole = (found.values[:, :FIRST_ROWS] % 1 > 0).sum(1) == 0
+    many = [
+        (feature, values)
+        for feature, values, is_whole in zip(found.features, found.values, whole, strict=True)
+        if is_whole
+        and feature.high - feature.low >= FEWEST_SUBJECTS
+        and feature.name not in found.asked
+    ]
+    many.sort(key=lambda pair: pair[0].kind != "category")
+    return {feature.name: values for feature, values in many[:MOST_KEYS]}
 
 
 def _as_numbers(table: Table, name: str) -> Array:
@@ -75,7 +83,8 @@ def refuse_repeats(found: Selection, outcome: Outcome, source: str) -> None:
     if differ.sum() < FEWEST_SUBJECTS:
         return
     one, other = one[:, differ], other[:, differ]
-    alike, by_chance = ((one == x).mean(1) for x in (other, np.roll(other, differ.sum() // 2, 1)))
+    unrelated = np.roll(other, differ.sum() // 2, 1)
+    alike, by_chance = (one == other).mean(1), (one == unrelated).mean(1)
     shared = np.flatnonzero(alike - by_chance > (1 - by_chance) / 2)
     if shared.size and is_subject_key(hash_numbers(found.values[shared]), outcome):
         raise InputError(

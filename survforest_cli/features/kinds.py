@@ -1,7 +1,6 @@
 """Decide which columns are features, and of what kind."""
 
 import collections
-import re
 import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,27 +10,26 @@ import pyarrow as pa
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, log, quoted
-from survforest_cli.features.leaks.search import ENOUGH_TO_JUDGE, is_row_number
+from survforest_cli.features.identifiers import (
+    EXCLUDED,
+    FEW_VALUES,
+    FREE_TEXT,
+    is_row_number,
+    reason_in_name,
+)
+from survforest_cli.features.leaks.finding import ENOUGH_TO_JUDGE
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, column_parts, count_by_column, read_booleans
 from survforest_cli.io import cells
 from survforest_cli.io.stacking import fill_plain_numbers
-from survforest_cli.io.table import Table
+from survforest_cli.io.table import Table, counting_order
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
 
 NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$-]|[a-zµ/]{1,6})?$"  # noqa: RUF001
-ROW_NAME = re.compile(r"\(unnamed \d+\)|unnamed: \d+|\.\.\.\d+|__index_level_\d+__|rownames?", re.I)
-ID_NAME = re.compile(
-    r"(?i:(.*[_. ])?id|(p|pat|patient|subj|u?subj|subject)id|row|index)|.*[a-z]I[Dd]"
-)
-SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user)?[_. ]?id")
-FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
+UNIT_SAMPLE, UNIT_SHARE = 10_000, 0.95  # of stray cells; so many like $5 or 70 kg are numbers
 DISTINCT_SHARE = 0.9  # of the rows; text with more distinct values is not a category
-# The reasons for leaving out a column that might yet name the subjects.
-NAMED_ID = "an identifier"
-IDENTIFIERS = (NAMED_ID, "an identifier or free text", "excluded")
 
 Verdict = Feature | str  # a feature, or the reason why the column is left out
 
@@ -67,45 +65,22 @@ def select_features(
         raise InputError(f"{listing(clash)} cannot be a feature: it has another role.")
     chosen = set(named or header.names) - set(excluded) - set(reserved)
     # Random draws pick features by position, so the order must not come from the file.
-    names = sorted(chosen, key=_by_name)
+    names = sorted(chosen, key=lambda name: (counting_order(name.casefold()), name))
     values = np.zeros((len(names), len(table)))
     asked = {*named, *categorical}
 
     verdicts = _judge_columns(table, names, asked, categorical, values, workers)
     for at, verdict in enumerate(verdicts):
-        if _counts_rows(verdict, values[at], outcome) and names[at] not in asked:
+        if isinstance(verdict, str) or verdict.name in asked:
+            continue
+        if is_row_number(verdict, values[at], outcome.time):
             verdicts[at] = "a row number or identifier"
     features = tuple(verdict for verdict in verdicts if isinstance(verdict, Feature))
     left_out = {name: v for name, v in zip(names, verdicts, strict=True) if isinstance(v, str)}
     if left_out:
         values = values[[name not in left_out for name in names]]
-    left_out |= dict.fromkeys(excluded, "excluded")
+    left_out |= dict.fromkeys(excluded, EXCLUDED)
     return Selection(features, values, left_out, asked, bool(named))
-
-
-def _by_name(name: str) -> tuple[str, str]:
-    """Alphabetical order in any letter case, in which x2 comes before x10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
-
-
-def _counts_rows(verdict: Verdict, values: Array, outcome: Outcome) -> bool:
-    if isinstance(verdict, str) or verdict.kind != "number" or verdict.missing:
-        return False
-    span = verdict.high - verdict.low
-    could = span >= values.size - 1 and not span % 1
-    return could and is_row_number(values, outcome.time, bool(ID_NAME.fullmatch(verdict.name)))
-
-
-def _reason_in_name(table: Table, name: str) -> str | None:
-    """Why a column's name rules it out, if it does. An ID must also have many values."""
-    if ROW_NAME.fullmatch(name):
-        return "row names or no name"
-    if SUBJECT_NAME.fullmatch(name) and cells.is_plain(table.column(name).type):
-        enough = min(FEW_VALUES, len(table) / 2)
-        return NAMED_ID if len(cells.levels(table, name).names) > enough else None
-    if name.casefold() in ("cens", "censor", "censored", "censoring", "cnsr", "is_censored"):
-        return "part of the outcome"
-    return None
 
 
 def _judge_columns(
@@ -118,7 +93,7 @@ def _judge_columns(
 ) -> list[Verdict]:
     """Also fills in the columns' values."""
     verdicts: list[Verdict | None] = [
-        None if name in asked else _reason_in_name(table, name) for name in names
+        None if name in asked else reason_in_name(table, name) for name in names
     ]
     unsettled = {at: name for at, name in enumerate(names) if verdicts[at] is None}
     numeric = {at: name for at, name in unsettled.items() if name not in categorical}
@@ -144,34 +119,33 @@ def _judge(
     if not (cells.is_text(kind) or cells.is_numeric(kind) or asked):
         is_date = pa.types.is_temporal(kind) and not pa.types.is_duration(kind)
         return "dates" if is_date else f"holds {kind}"
-    if not categorical and not _is_labelled_category(table, name):
-        parsed = cells.parse_numbers(table, name)
-        if parsed.strays.size == 0 and (
-            _is_declared_category(table, name, parsed) or _none_may_be_zero(table, name, parsed)
-        ):
+    if categorical or _is_labelled_category(table, name):
+        return _judge_levels(table, name, asked, categorical, values)
+    parsed = cells.parse_numbers(table, name)
+    if parsed.strays.size == 0:
+        if _is_declared_category(table, name, parsed) or _none_may_be_zero(table, name, parsed):
             return _judge_levels(table, name, asked, True, values)
-        if parsed.strays.size == 0:
-            values[:] = cells.checked(table, name, parsed)
-            return None
-        if cells.holds_dates(table, name):
-            if asked:
-                remedy = "Turn them into numbers, such as days before the start of follow-up."
-                raise table.error(parsed.strays[0], name, "a feature cannot be dates", remedy)
-            return "dates"
-        if _is_damaged_number(table, name, parsed):
-            cells.checked(table, name, parsed, "If it is a category, name it in --categorical.")
-    return _judge_levels(table, name, asked, categorical, values)
+        values[:] = cells.checked(table, name, parsed)
+        return None
+    if cells.holds_dates(table, name):
+        if asked:
+            remedy = "Turn them into numbers, such as days before the start of follow-up."
+            raise table.error(parsed.strays[0], name, "a feature cannot be dates", remedy)
+        return "dates"
+    if _is_damaged_number(table, name, parsed):
+        cells.checked(table, name, parsed, "If it is a category, name it in --categorical.")
+    return _judge_levels(table, name, asked, False, values)
 
 
 def _is_labelled_category(table: Table, name: str) -> bool:
     """Whether most of a column's values have labels. An age with 99 for "unknown" is a number."""
     if not (labels := table.header.labels.get(name)):
         return False
-    codes = table.column(name).unique().drop_null()
-    spelled = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
+    column = table.column(name)
+    spelled = cells.spelled_codes(column.unique().drop_null())
     present = {code: text for code, text in spelled if text not in table.header.na}
     labelled = [f"{text} = {labels[code]}" for code, text in present.items() if code in labels]
-    if 2 * len(labelled) > len(present) or cells.is_text(codes.type):
+    if 2 * len(labelled) > len(present) or cells.is_text(column.type):
         return True
     if labelled:
         log.warning(
@@ -223,8 +197,8 @@ def _is_damaged_number(table: Table, name: str, parsed: cells.Parsed) -> bool:
         np.unique(good).size > FEW_VALUES or strays <= max(1, good.size // 100)
     ):
         return True
-    text = cells.as_text(table, name).take(parsed.strays[:10_000]).unique()
-    return len(text) > FEW_VALUES and cells.matching(text, NUMBER_WITH_UNIT).mean() > 0.95
+    text = cells.as_text(table, name).take(parsed.strays[:UNIT_SAMPLE]).unique()
+    return len(text) > FEW_VALUES and cells.matching(text, NUMBER_WITH_UNIT).mean() > UNIT_SHARE
 
 
 def _judge_levels(
@@ -233,7 +207,7 @@ def _judge_levels(
     found = cells.levels(table, name)
     mostly_distinct = len(found.names) > DISTINCT_SHARE * len(table)
     if mostly_distinct and len(table) >= ENOUGH_TO_JUDGE and not asked:
-        return "an identifier or free text"
+        return FREE_TEXT
     limits.check(len(found.names), limits.LEVELS, f"levels in {quoted(name)}", "Use --exclude.")
     if not categorical and cells.is_boolean(found.names):
         values[:] = read_booleans(table, name)

@@ -56,9 +56,10 @@ class Feature:
         if level in exact:
             return exact[level]
         word = cells.spelling(level)
-        return loose.get(
-            word, loose.get(cells.spelling((self.codes or {}).get(word, word)), np.nan)
-        )
+        if word in loose:
+            return loose[word]
+        label = (self.codes or {}).get(word, word)
+        return loose.get(cells.spelling(label), np.nan)
 
 
 def by_column(surprises: Surprises, kind: str) -> dict[str, int]:
@@ -146,6 +147,12 @@ def read_values(
 def count_by_column(flags: Array) -> Array:
     """How many are set in each row of (columns, rows). Several times faster than a plain sum."""
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(1, dtype=int)
+
+
+def count_groups(group: Array, groups: int) -> Array:
+    """(columns, groups): the rows in each group, from the (columns, rows) of their groups."""
+    cell = group + groups * np.arange(len(group))[:, None]
+    return np.bincount(cell.ravel(), None, groups * len(group)).reshape(-1, groups)
 
 
 def _count_out_of_range(features: Sequence[Feature], values: Array) -> Array:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,10 @@ from survforest_cli.io.csv.layout import PLAIN_DECIMAL
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 
-MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
 ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
+MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
 MISSING_WORDS |= {"null", "#null!", "missing", *ZERO_WORDS}
+CORRECT_IT = "Correct it, or name it in --na if it means missing."
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 # Words that go together. F beside N is more likely a category than two ways to say no.
 MATCHED_WORDS = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no", "true", "false"})
@@ -28,8 +29,8 @@ DATE = (
 )
 FIRST_CELLS = 32  # on which text that is not numbers usually fails
 DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
+# A number such as 1,234,567.8, and one such as 1,234, whose mark could be of either kind
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
-# Such as 1,234, whose mark could be either kind; GROUPED is such as 1,234,567.8
 ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
 
 
@@ -85,9 +86,13 @@ def plain(table: Table, name: str) -> pa.ChunkedArray:
 def _labelled(column: Any, labels: dict[Any, str], na: tuple[str, ...]) -> pa.ChunkedArray:
     """As text. A code keeps its own spelling if it has no label, or is named in --na."""
     codes = column.unique()
-    pairs = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
-    texts = [text if text in na else labels.get(code, text) for code, text in pairs]
+    texts = [text if text in na else labels.get(code, text) for code, text in spelled_codes(codes)]
     return pa.chunked_array([pa.array(texts, pa.string())]).take(pc.index_in(column, codes))
+
+
+def spelled_codes(codes: pa.Array) -> Iterator[tuple[Any, str]]:
+    """Each code as the value labels know it, and as --na would name it."""
+    return zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
@@ -197,7 +202,7 @@ def checked(
     if parsed.strays.size:
         index = int(parsed.strays[0])
         cell = str(table.column(name)[index].as_py())
-        advice = "Correct it, or name it in --na if it means missing."
+        advice = CORRECT_IT
         if "," in cell:
             advice = "Correct it, or set --decimal , if the whole file has decimal commas."
         if index in (0, len(table) - 1) and parsed.strays.size == 1:

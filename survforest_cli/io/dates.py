@@ -117,7 +117,7 @@ def read_days(table: Table, name: str, form: str | None) -> Array:
         order = find_order([(table, name)])
     days = [_day(text, order) if text else np.nan for text in texts]
     if None in days:
-        at, remedy = days.index(None), "Correct it, or name it in --na if it means missing."
+        at, remedy = days.index(None), cells.CORRECT_IT
         if re.match(cells.NUMBER, texts[at]):
             remedy = "If it counts days, say from when with --date-format excel, sas or stata."
         cause = f"{quoted(texts[at])} is not a date{f' in the order {order}' if order else ''}"

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -16,7 +15,7 @@ import pyarrow.parquet as pq
 from survforest_cli.errors import InputError
 from survforest_cli.io.arrow_types import declared_categories, plain_types
 from survforest_cli.io.options import Reading
-from survforest_cli.io.table import Header, Piece, Request, Source, Table
+from survforest_cli.io.table import Header, Piece, Request, Source, Table, counting_order
 
 # A file, and the column values that its folders name
 Part = tuple[Path | IO[bytes], dict[str, str | None]]
@@ -26,7 +25,7 @@ PIECE_CELLS = 1 << 23
 def parts_of(folder: Path) -> list[Part]:
     """The parts in order of name. A folder such as year=2024 adds a column."""
     parts: list[Part] = []
-    for path in sorted(folder.rglob("*"), key=_counting_order):
+    for path in sorted(folder.rglob("*"), key=lambda path: counting_order(str(path))):
         names = path.relative_to(folder).parts
         if path.is_file() and not any(name.startswith(("_", ".")) for name in names):
             pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
@@ -35,11 +34,6 @@ def parts_of(folder: Path) -> list[Part]:
     if not parts:
         raise InputError(f"{folder} is a folder with no Parquet parts in it.")
     return parts
-
-
-def _counting_order(path: Path) -> str:
-    """part-2 comes before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source:

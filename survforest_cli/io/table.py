@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from survforest_cli.errors import InputError, listing, quoted
 from survforest_cli.io.csv.grid import Grid, join
 from survforest_cli.kernels.types import Array
 
+DIGITS = re.compile(r"\d+")
 MOST_COMMAS = 3  # in a column's name, if it is to be found in a comma-separated option
 
 
@@ -165,6 +167,11 @@ class Source:
 
     header: Header
     pieces: Callable[[Request], Iterator[Piece]]
+
+
+def counting_order(name: str) -> str:
+    """A key for sorting names, in which x2 comes before x10."""
+    return DIGITS.sub(lambda digits: digits[0].zfill(20), name)
 
 
 def concatenate(tables: Sequence[Table]) -> Table:

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from survforest_cli.features.values import Feature
+from survforest_cli.features.leaks.finding import EVIDENCE, SLIPS, Finding
+from survforest_cli.features.values import Feature, count_groups
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.survival.outcome import Outcome
 
-Finding = tuple[int, str, bool]  # the feature's position, the evidence, and whether it is certain
-
-EVIDENCE = 14.0  # -log of the chance of a coincidence: about one table in a million
-SLIPS = 0.02  # the share of rows that may break a pattern, as mistakes in typing do
 DISAGREEMENTS = 0.15  # the share by which two records of one event may differ
 MOST_ROWS, FIRST_ROWS = 50_000, 64
 # A column's values are sorted into groups. Few values get a group each. Of many, the smallest
@@ -28,44 +25,59 @@ def event_leaks(
 
     Values `at_end` of follow-up may rightly foretell the event, or be blank in short lifetimes.
     """
-    rows = slice(None, None, -(-len(outcome) // MOST_ROWS))
+    rows = slice(None, None, math.ceil(len(outcome) / MOST_ROWS))
     values, outcome = values[:, rows], outcome.take(rows)
     columns, group = _grouped(features, values)
     needed = EVIDENCE + math.log(len(features))
-    for at in () if at_end else _blank_after_the_end(group, outcome.time, needed):
-        yield columns[at], "blank in just the rows whose follow-up ended first", True
+    if not at_end:
+        for at in _blank_after_the_end(group, outcome.time, needed):
+            yield Finding(columns[at], "blank in just the rows whose follow-up ended first")
     slack = SLIPS if at_end else DISAGREEMENTS
     event, ended = outcome.status == EVENT, outcome.status != CENSORED
     for side in [event] if np.array_equal(event, ended) else [event, ended]:
-        fewer = min(side.sum(), (~side).sum())
-        if fewer == 0:
+        if side.all() or not side.any():
             continue
-        counts = np.stack([_tally(group[:, ~side]), _tally(group[:, side])])
-        # The ways to choose the events, less the ways to give each group to one side.
-        ways = math.lgamma(side.size + 1) - math.lgamma(fewer + 1)
-        ways -= math.lgamma(side.size - fewer + 1)
-        beyond_chance = ways - math.log(2) * counts.any(0).sum(1) > needed
-        # Blanks may fall on both sides, if there are few of them.
-        mixed = counts.min(0)
-        blanks = mixed[:, MISSING] * (4 * counts[:, :, MISSING].sum(0) < side.size)
-        wrong = mixed.sum(1) - blanks
-        for at in np.flatnonzero(beyond_chance & (wrong <= slack * fewer)).tolist():
-            says_event = (counts[1, at] > counts[0, at])[group[at]]
-            certain = wrong[at] <= SLIPS * fewer or _knows_censoring(says_event, side, outcome)
-            right = f"{side.size - mixed[at].sum():,} of {side.size:,} rows"
-            yield columns[at], f"it tells whether the event happened, in {right}", certain
-        for at in _separating(values, side) if ways > needed else ():
-            yield at, "its values for events and for the rest do not overlap", True
+        # (no event or event, columns, groups)
+        counts = np.stack([count_groups(group[:, own], MISSING + 1) for own in (~side, side)])
+        for at, evidence, certain in _telling(counts, group, side, outcome, needed, slack):
+            yield Finding(columns[at], evidence, certain)
+        if _log_ways(side) > needed:
+            for at in _separating(values, side):
+                yield Finding(at, "its values for events and for the rest do not overlap")
         for at, which, has_event in _one_sided(counts, group, side, outcome, needed):
-            feature, whom = features[columns[at]], "events" if has_event else "rows with no event"
+            column, whom = columns[at], "events" if has_event else "rows with no event"
             filled = counts[:, at, :MISSING].sum(1)
-            if filled[1 - has_event] == 0 and feature.missing:
+            if filled[1 - has_event] == 0 and features[column].missing:
                 most = 2 * filled.sum() >= counts[has_event, at].sum()
-                yield columns[at], f"it is filled only for {whom} ({filled.sum():,})", most
+                yield Finding(column, f"it is filled only for {whom} ({filled.sum():,})", most)
             else:
-                value = _describe(feature, values[columns[at], group[at] == which], which)
+                value = _describe(features[column], values[column, group[at] == which], which)
                 count = counts[has_event, at, which]
-                yield columns[at], f"it is {value} only for {whom} ({count:,})", False
+                yield Finding(column, f"it is {value} only for {whom} ({count:,})", False)
+
+
+def _log_ways(side: Array) -> float:
+    """The log of the number of ways to choose which rows have the event."""
+    fewer = min(side.sum(), (~side).sum())
+    return math.lgamma(side.size + 1) - math.lgamma(fewer + 1) - math.lgamma(side.size - fewer + 1)
+
+
+def _telling(
+    counts: Array, group: Array, side: Array, outcome: Outcome, needed: float, slack: float
+) -> Iterator[Finding]:
+    """The grouped columns in which each group is on one side, but for a `slack` share of rows."""
+    fewer = min(side.sum(), (~side).sum())
+    # Each group could have been given to either side, which takes a bit from the evidence.
+    beyond_chance = _log_ways(side) - math.log(2) * counts.any(0).sum(1) > needed
+    # Blanks may fall on both sides, if there are few of them.
+    mixed = counts.min(0)
+    blanks = mixed[:, MISSING] * (4 * counts[:, :, MISSING].sum(0) < side.size)
+    wrong = mixed.sum(1) - blanks
+    for at in np.flatnonzero(beyond_chance & (wrong <= slack * fewer)).tolist():
+        says_event = (counts[1, at] > counts[0, at])[group[at]]
+        certain = wrong[at] <= SLIPS * fewer or _knows_censoring(says_event, side, outcome)
+        right = f"{side.size - mixed[at].sum():,} of {side.size:,} rows"
+        yield Finding(at, f"it tells whether the event happened, in {right}", certain)
 
 
 def _grouped(features: Sequence[Feature], values: Array) -> tuple[Array, Array]:
@@ -104,12 +116,6 @@ def _knows_censoring(says_event: Array, side: Array, outcome: Outcome) -> bool:
     """Whether it spares those who were censored early, which an honest feature cannot foresee."""
     early = says_event[~side & (outcome.time < np.median(outcome.time[side]))]
     return bool(early.size * says_event.mean() > EVIDENCE and early.mean() < says_event.mean() / 4)
-
-
-def _tally(group: Array) -> Array:
-    """(columns, groups): the rows in each group."""
-    cell = group + (MISSING + 1) * np.arange(len(group))[:, None]
-    return np.bincount(cell.ravel(), None, (MISSING + 1) * len(group)).reshape(-1, MISSING + 1)
 
 
 def _separating(values: Array, side: Array) -> Array:

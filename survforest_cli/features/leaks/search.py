@@ -4,66 +4,54 @@ A leak was recorded at or after the end of follow-up, so it will not exist when 
 needed. It makes a model look far better than it is.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
-
-from survforest_cli.features.leaks.event import Finding, event_leaks
+from survforest_cli.errors import listing, log
+from survforest_cli.features.kinds import Selection
+from survforest_cli.features.leaks.event import event_leaks
+from survforest_cli.features.leaks.finding import ENOUGH_TO_JUDGE, Finding
 from survforest_cli.features.leaks.time import time_copies, time_leaks
-from survforest_cli.features.values import Feature
-from survforest_cli.kernels.types import Array
 from survforest_cli.survival.outcome import Outcome
 
-ENOUGH_TO_JUDGE = 20  # with fewer rows, an honest feature can look like anything
+
+def without_leaks(found: Selection, outcome: Outcome, warn: bool = True) -> Selection:
+    """Leave out the certain leaks among the values on entry, and `warn` of the doubtful."""
+    if not _can_judge(found, outcome):
+        return found
+    given = found.features, found.values, outcome
+    findings = [*event_leaks(*given), *time_leaks(*given)]
+    return _without(found, [finding for finding in findings if warn or finding.certain])
 
 
-class Leak(NamedTuple):
-    """Why a feature is suspected of giving the outcome away."""
-
-    evidence: str  # a phrase for the warning
-    certain: bool  # if not, an honest feature could look the same, and only the user knows
-
-
-def find_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> dict[str, Leak]:
-    """The suspect features by name, from their (features, rows) of values on entry."""
-    if not _can_judge(features, outcome):
-        return {}
-    found = [*event_leaks(features, values, outcome), *time_leaks(features, values, outcome)]
-    return _by_name(features, found)
-
-
-def find_copies(
-    features: Sequence[Feature], values: Array, outcome: Outcome, spans: bool
-) -> dict[str, Leak]:
-    """The same from their last values, which rightly foretell much. So only outright copies count.
+def without_copies(found: Selection, outcome: Outcome, spans: bool) -> Selection:
+    """The same for the last values, which rightly foretell much. So only outright copies count.
 
     A count of visits rightly grows with the time, but a span must not know when it will end.
     """
-    if not _can_judge(features, outcome):
-        return {}
-    found = [leak for leak in event_leaks(features, values, outcome, at_end=True) if leak[2]]
-    return _by_name(features, [*found, *(time_copies(features, values, outcome) if spans else ())])
+    if not _can_judge(found, outcome):
+        return found
+    given = found.features, found.values, outcome
+    findings = [finding for finding in event_leaks(*given, at_end=True) if finding.certain]
+    if spans:
+        findings += time_copies(*given)
+    return _without(found, findings)
 
 
-def _can_judge(features: Sequence[Feature], outcome: Outcome) -> bool:
-    """A lone feature that tells the outcome is surely meant, as in a demonstration."""
-    return len(outcome) >= ENOUGH_TO_JUDGE and len(features) > 1
+def _can_judge(found: Selection, outcome: Outcome) -> bool:
+    """A feature that tells the outcome is surely meant if it is listed, or is the only one."""
+    return len(outcome) >= ENOUGH_TO_JUDGE and len(found.features) > 1 and not found.named
 
 
-def _by_name(features: Sequence[Feature], found: list[Finding]) -> dict[str, Leak]:
-    leaks: dict[str, Leak] = {}
-    for at, evidence, certain in sorted(found, key=lambda leak: (not leak[2], leak[0])):
-        leaks.setdefault(features[at].name, Leak(evidence, certain))
-    return leaks
-
-
-def is_row_number(values: Array, time: Array, named_like_one: bool) -> bool:
-    """Whether whole numbers only count or label the rows. In a sorted file they tell the time."""
-    span = np.ptp(values)
-    if values.size < ENOUGH_TO_JUDGE or span < values.size - 1 or (values % 1).any():
-        return False
-    steps = np.diff(time[np.argsort(values)])
-    follows_time = bool((steps >= 0).all() or (steps <= 0).all())
-    suspect = span == values.size - 1 or follows_time or named_like_one
-    return bool(suspect) and np.unique(values).size == values.size
+def _without(found: Selection, findings: list[Finding]) -> Selection:
+    """Each feature is judged by its strongest finding, and those with the same share a warning."""
+    strongest: dict[str, tuple[str, bool]] = {}
+    for at, evidence, certain in sorted(findings, key=lambda own: (not own.certain, own.feature)):
+        strongest.setdefault(found.features[at].name, (evidence, certain))
+    for evidence, certain in dict.fromkeys(strongest.values()):
+        names = listing(name for name, own in strongest.items() if own == (evidence, certain))
+        if certain:
+            log.warning(f"Left out {names}: {evidence}. --features brings it back.")
+        else:
+            log.warning(
+                f"Column {names} may give the outcome away: {evidence}. If it was "
+                "recorded after follow-up began, use --exclude. If not, list it in --features."
+            )
+    return found.without({name: why for name, (why, certain) in strongest.items() if certain})

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from survforest_cli.errors import quoted
-from survforest_cli.features.leaks.event import EVIDENCE, MOST_GROUPS, SLIPS, Finding
+from survforest_cli.features.leaks.event import MOST_GROUPS
+from survforest_cli.features.leaks.finding import EVIDENCE, SLIPS, Finding
 from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.survival.outcome import Outcome
@@ -26,37 +27,42 @@ EQUAL_SHARE = 0.1  # of the rows, in which another endpoint's time equals ours
 
 def time_copies(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
     """Features that only restate the time: in other units, rounded, or in bands."""
-    columns, x, outcome = _suspects(features, values, outcome)
+    return _copies(*_suspects(features, values, outcome))
+
+
+def _copies(columns: Array, x: Array, outcome: Outcome) -> Iterator[Finding]:
     for at in np.flatnonzero(abs(_correlations(x, _ranks(outcome.time)[None])) > NOTABLE):
         if is_monotone(x[at], outcome.time):
-            yield columns[at], "a copy of the time", True
+            yield Finding(columns[at], "a copy of the time")
 
 
 def time_leaks(features: Sequence[Feature], values: Array, outcome: Outcome) -> Iterator[Finding]:
     """Copies of the time, other endpoints, running totals, and pairs that add up to the time."""
-    copies = list(time_copies(features, values, outcome))
-    yield from copies
     columns, x, outcome = _suspects(features, values, outcome)
+    copies = list(_copies(columns, x, outcome))
+    yield from copies
     own = [features[column] for column in columns]
     lived = outcome.time - outcome.start
     sides = _sides(outcome)
     notable = abs(_correlations(x, _ranks(lived)[None])[:, 0]) > NOTABLE
-    cleared = np.isin(columns, [column for column, _, _ in copies], invert=True)
+    cleared = np.isin(columns, [copy.feature for copy in copies], invert=True)
     for at in np.flatnonzero(cleared & (notable | ~(x > outcome.time).any(1))).tolist():
         found = list(_other_time(own, x, at, outcome) if own[at].kind == "number" else ())
         cleared[at] = not found
-        yield from ((columns[which], evidence, certain) for which, evidence, certain in found)
+        yield from (finding._replace(feature=columns[finding.feature]) for finding in found)
     numbers = np.flatnonzero(cleared & [feature.kind == "number" for feature in own])
     for at, evidence in _pairs([own[at] for at in numbers], x[numbers], lived, sides):
-        yield columns[numbers[at]], evidence, True
+        yield Finding(columns[numbers[at]], evidence)
+    if not sides:
+        return
     both = len(sides) == 2
     suspect, damning = (SUSPECT, DAMNING) if both else (SUSPECT_UNCENSORED, DAMNING_UNCENSORED)
-    for at in np.flatnonzero(notable).tolist() if sides else ():
+    for at in np.flatnonzero(notable).tolist():
         weakest, least = _rank_correlation(x[at], lived, sides)
         if least > suspect:
             how = "among events and censored rows alike" if both else "very closely"
             evidence = f"it follows the time {how} (rank correlation {weakest:.2f})"
-            yield columns[at], evidence, least > damning
+            yield Finding(columns[at], evidence, least > damning)
 
 
 def _sides(outcome: Outcome) -> list[Array]:
@@ -142,7 +148,7 @@ def _other_time(
     known = ~np.isnan(x[at]) & (outcome.time > 0)
     if known.sum() < FEWEST_ROWS:
         return
-    column, time = x[at, known], outcome.time[known]
+    column, time, censored = x[at, known], outcome.time[known], outcome.status[known] == CENSORED
     unit = np.quantile(column / time, [0.05, 0.95], method="nearest")
     for factor in (1.0, *unit[unit > 0]):  # the other endpoint may have other units
         equal = abs(column - factor * time) <= (0 if factor == 1 else 0.005 * factor * time)
@@ -157,19 +163,16 @@ def _other_time(
         if equal.mean() >= EQUAL_SHARE and varied and (one_side or exact):
             never = f", and never {'after' if before.sum() > after.sum() else 'before'} it"
             evidence = f"equal to ours in {equal.mean():.0%} of rows{never if one_side else ''}"
-            yield at, f"another endpoint's time: {evidence}", True
-            quiet = equal & (outcome.status[known] == CENSORED)
-            yield from _flags(features, x[:, known], at, quiet, ~equal)
+            yield Finding(at, f"another endpoint's time: {evidence}")
+            yield from _flags(features, x[:, known], at, equal & censored, ~equal)
             return
     # By chance, each value would pass the time of this share of the rows.
     passes = np.searchsorted(np.sort(time), column).sum() / time.size
     has_entry = outcome.entry is not None
     if not has_entry and (column <= time).all() and passes > EVIDENCE:
-        yield at, "it is never after the time. If it holds entry times, name it in --entry", True
+        yield Finding(at, "it is never after the time. If it holds entry times, name it in --entry")
         near = column > 0.9 * time  # another endpoint may have been rounded down
-        yield from _flags(
-            features, x[:, known], at, near & (outcome.status[known] == CENSORED), ~near
-        )
+        yield from _flags(features, x[:, known], at, near & censored, ~near)
 
 
 def _flags(
@@ -187,9 +190,9 @@ def _flags(
             at_rest, marked = ((x[at, rows] == feature.high).mean() for rows in (quiet, apart))
             gap, name = abs(marked - at_rest), quoted(features[other].name)
             if gap > max(0.5, 4 * error) or (at_rest in (0, 1) and gap > 0.3):
-                yield at, f"the event flag of {name}", True
+                yield Finding(at, f"the event flag of {name}")
             elif at == other + 1 and gap > 2 * error:  # a flag usually stands after its time
-                yield at, f"it could be the event flag of {name}", False
+                yield Finding(at, f"it could be the event flag of {name}", False)
 
 
 def _pairs(
