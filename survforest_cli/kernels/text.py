@@ -13,10 +13,9 @@ NEWLINE, QUOTE, MINUS, ZERO = b'\n"-0'
 RAGGED = SKIPPED = -1
 MARGIN = LANES  # bytes, since a whole vector is copied however short the cell is
 UNREAD = np.inf  # which no short decimal is
-# A float64 holds exactly any number of so many digits, and these powers. Their quotient is
-# therefore correctly rounded, and the same as any other parser's.
-MOST_DIGITS = 15
-POWERS_OF_TEN = np.array([10**power for power in range(MOST_DIGITS + 1)], float)
+# A float64 holds any whole number of 15 digits, and an int64 any of 18.
+EXACT_DIGITS, MOST_DIGITS = 15, 18
+POWERS_OF_TEN = np.array([10**power for power in range(MOST_DIGITS + 1)], float)  # all exact
 TILE_ROWS = 4  # that are read side by side; with more, a wide table's fall out of the cache
 
 
@@ -95,7 +94,9 @@ def short_decimal(packed: Array, start: int, stop: int, mark: int) -> float:
     digits = (point - start - negative) + (end - fraction)
     if end < stop or not 0 < digits <= MOST_DIGITS:
         return UNREAD
-    return as_float(whole) / POWERS_OF_TEN[unsigned(end - fraction)] * (1 - 2 * negative)
+    power = (1 - 2 * negative) * POWERS_OF_TEN[unsigned(end - fraction)]
+    # One division of exact numbers is correctly rounded, and so agrees with any other parser.
+    return as_float(whole) / power if digits <= EXACT_DIGITS else long_quotient(whole, power)
 
 
 @helper
@@ -107,3 +108,34 @@ def add_digits(packed: Array, at: int, stop: int, whole: int) -> tuple[int, int]
             break
         at, whole = at + 1, 10 * whole + digit
     return at, whole
+
+
+@helper
+def long_quotient(whole: int, power: float) -> float:
+    """whole / power, correctly rounded, by adding the quotient of the remainder.
+
+    UNREAD if it lies too nearly halfway between two floats to tell which is right.
+    """
+    rounded = as_float(whole)
+    quotient = rounded / power
+    remainder = rounded - quotient * power - product_error(quotient, power)
+    correction = (remainder + (whole - as_int(rounded))) / power
+    if correction == 0:
+        return quotient
+    less, more = quotient + correction * (1 - 1e-9), quotient + correction * (1 + 1e-9)
+    return less if less == more else UNREAD
+
+
+@helper
+def product_error(a: float, b: float) -> float:
+    """Exactly what rounding drops from a * b, by Dekker's method."""
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+@helper
+def halves(number: float) -> tuple[float, float]:
+    """Two numbers of 26 bits that add up to this one."""
+    scaled = number * (2**27 + 1)
+    high = scaled - (scaled - number)
+    return high, number - high

@@ -256,6 +256,23 @@ def test_numbers_are_read_to_the_last_bit(texts, piece_rows):
     assert list(map(repr, values[0].tolist())) == list(map(repr, expected))
 
 
+def test_long_decimals_are_rounded_correctly():
+    rng = np.random.default_rng(0)
+    texts = [
+        repr(x) for x in (rng.normal(size=20_000) * 10.0 ** rng.integers(0, 9, 20_000)).tolist()
+    ]
+    # These lie halfway between two floats, or very nearly.
+    texts += [
+        f"{2**bits + n}{tail}"
+        for bits in (52, 53)
+        for n in range(9)
+        for tail in ("", ".5", ".49", ".51", ".01")
+    ]
+    table, values = read("\n".join(["b", *texts]), 5000, skip_rows=0), np.empty((1, len(texts)))
+    assert stacking.fill_plain_numbers(table, {0: "b"}, values, Workers(1)) == {0}
+    assert values[0].tolist() == list(map(float, texts))
+
+
 def test_a_duration_is_not_read_as_its_ticks(refused):
     FRAME.assign(time=pd.to_timedelta(FRAME.time, "D")).to_parquet("v.parquet")
     refused("fit v.parquet", "duration", "days")
