@@ -123,7 +123,10 @@ def holds_dates(table: Table, name: str) -> bool:
     column = plain(table, name)
     if not is_text(column.type):
         return pa.types.is_temporal(column.type)
-    text = without_missing(as_text(table, name), table.header.na).drop_null()[:DATE_SAMPLE]
+    for cells in (column[: 10 * DATE_SAMPLE], column):  # the first rows usually hold enough
+        text = without_missing(pc.utf8_trim_whitespace(cells), table.header.na).drop_null()
+        if len(text := text[:DATE_SAMPLE]) == DATE_SAMPLE:
+            break
     return 2 * int(matching(text, DATE).sum()) > len(text)
 
 
@@ -140,10 +143,17 @@ def parse_numbers(table: Table, name: str) -> Parsed:
     text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
         return Parsed(to_floats(text, header.na), np.empty(0, int))
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    valid = matching(text, NUMBER)
-    strays = np.flatnonzero(~valid & np.asarray(text.is_valid()))
-    return Parsed(to_floats(pc.if_else(valid, text, None), header.na), strays)
+    return _with_strays(text, header.na)
+
+
+def _with_strays(text: pa.ChunkedArray, na: tuple[str, ...]) -> Parsed:
+    """This is usually a category, so each distinct cell is parsed only once."""
+    encoded = text.combine_chunks().dictionary_encode("encode")
+    distinct = pc.replace_substring(encoded.dictionary, "\N{MINUS SIGN}", "-")
+    valid, code = matching(distinct, NUMBER), np.asarray(encoded.indices)
+    is_stray = ~valid & np.asarray(distinct.is_valid())
+    numbers = to_floats(pc.if_else(valid, distinct, None), na)
+    return Parsed(numbers[code], np.flatnonzero(is_stray[code]))
 
 
 def to_floats(column: Any, na: tuple[str, ...]) -> Array:
