@@ -39,7 +39,7 @@ def parts_of(folder: Path) -> list[Part]:
 def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source:
     """Open the parts as one table, whose columns are those of the first."""
     with _opened(parts[0][0], source) as file:
-        stored = file.schema_arrow.names
+        stored, footer = file.schema_arrow.names, file.metadata
     names = (*stored, *(name for name in parts[0][1] if name not in stored))
     header = Header(source, names, reading.decimal or ".", bool(reading.decimal), reading.na)
 
@@ -48,40 +48,43 @@ def open_parquet(parts: Sequence[Part], source: str, reading: Reading) -> Source
         for place, keys in parts:
             own = dataclasses.replace(header, source=str(place) if len(parts) > 1 else source)
             before = done
-            for cells in _batches(place, keys, own.source, request):
-                positions = np.arange(done, done + cells.num_rows) + 1
-                yield functools.partial(Table, own, cells, positions - before, positions)
-                done += cells.num_rows
+            # A wide file's footer is slow to read, so the first part's is used again.
+            with _opened(place, own.source, footer if place is parts[0][0] else None) as file:
+                for cells in _batches(file, keys, own.source, request):
+                    positions = np.arange(done, done + cells.num_rows) + 1
+                    yield functools.partial(Table, own, cells, positions - before, positions)
+                    done += cells.num_rows
 
     return Source(header, pieces)
 
 
 def _batches(
-    place: Path | IO[bytes], keys: dict[str, str | None], source: str, request: Request
+    file: pq.ParquetFile, keys: dict[str, str | None], source: str, request: Request
 ) -> Iterator[pa.Table]:
-    with _opened(place, source) as file:
-        schema = file.schema_arrow
-        present, categories = set(schema.names), declared_categories(file.metadata.metadata)
-        stored = [name for name in request.names if name in present]
-        named = [name for name in request.names if name not in present]
-        if absent := [name for name in named if name not in keys]:
-            raise InputError(f"{source} has no column {absent[0]!r}, unlike the first part.")
-        size = max(min(request.rows, PIECE_CELLS // max(len(stored), 1)), 1)
-        batches = file.iter_batches(size, columns=stored, use_threads=False)
-        if file.metadata.num_rows == 0:
-            batches = [schema.empty_table().select(stored)]
-        for batch in batches:
-            cells = plain_types(pa.table(batch), categories)
-            for name in named:
-                value = pa.scalar(keys[name], "str")
-                cells = cells.append_column(name, pa.repeat(value, len(batch)))
-            yield cells
+    schema = file.schema_arrow
+    present, categories = set(schema.names), declared_categories(file.metadata.metadata)
+    stored = [name for name in request.names if name in present]
+    named = [name for name in request.names if name not in present]
+    if absent := [name for name in named if name not in keys]:
+        raise InputError(f"{source} has no column {absent[0]!r}, unlike the first part.")
+    size = max(min(request.rows, PIECE_CELLS // max(len(stored), 1)), 1)
+    batches = file.iter_batches(size, columns=stored, use_threads=False)
+    if file.metadata.num_rows == 0:
+        batches = [schema.empty_table().select(stored)]
+    for batch in batches:
+        cells = plain_types(pa.table(batch), categories)
+        for name in named:
+            value = pa.scalar(keys[name], "str")
+            cells = cells.append_column(name, pa.repeat(value, len(batch)))
+        yield cells
 
 
 @contextlib.contextmanager
-def _opened(place: Path | IO[bytes], source: str) -> Iterator[pq.ParquetFile]:
+def _opened(
+    place: Path | IO[bytes], source: str, footer: pq.FileMetaData | None = None
+) -> Iterator[pq.ParquetFile]:
     try:
         # Buffered reads keep memory flat, however large the row groups are.
-        yield pq.ParquetFile(place, buffer_size=1 << 16, pre_buffer=False)
+        yield pq.ParquetFile(place, metadata=footer, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{source} is not a readable Parquet file: {error}") from None
