@@ -9,7 +9,7 @@ import numpy as np
 
 from survforest_cli.errors import InputError
 from survforest_cli.features.level_scores import level_scores
-from survforest_cli.features.values import Feature, column_parts
+from survforest_cli.features.values import Feature, column_parts, count_by_column
 from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Bins, encode, normal_score_bins
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.types import PRESENT, Array
@@ -110,7 +110,10 @@ def fit_encoding(
 
 def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
     """Each row of `values` as a column of normal scores, and how many of them are missing."""
-    ascending, missing = np.sort(np.ascontiguousarray(values), axis=1), np.isnan(values).sum(1)
+    ascending, missing = (
+        np.sort(np.ascontiguousarray(values), axis=1),
+        count_by_column(np.isnan(values)),
+    )
     present, rows = values.shape[1] - missing, np.arange(len(values))
     edges, codes = np.full((rows.size, MOST_BINS), np.inf), np.zeros((rows.size, MOST_BINS), "i1")
     bins = np.empty(rows.size, np.int64)

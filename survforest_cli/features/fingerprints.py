@@ -9,6 +9,7 @@ from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.survival.outcome import Outcome
 
 SKETCH_SIZE = 1024  # hashes kept for each view; the smallest are a random sample of the rows
+CELLS_AT_ONCE, FEWEST_ROWS = 1 << 17, 16  # that are hashed together, and stay in cache
 ROUGH_BITS = 13  # dropped from a float32 time, which leaves three digits
 # A view of a row leaves a part of it out, so that some view survives a change to any one column.
 VIEWS = ("whole", "no time", "no event", "even features", "odd features")
@@ -74,7 +75,7 @@ def row_hashes(values: Array, outcome: Outcome) -> Array:
 def hash_numbers(matrix: Array) -> Array:
     """One uint64 hash for each row of values (features, rows), rounded to float32."""
     hashes = np.empty(matrix.shape[1], np.uint64)
-    size = max((1 << 17) // len(matrix), 16)
+    size = max(CELLS_AT_ONCE // len(matrix), FEWEST_ROWS)
     for start in range(0, hashes.size, size):
         bits = _float32_bits(matrix[:, start : start + size]).astype(np.uint64)
         hashes[start : start + size] = _combine(bits)

@@ -14,6 +14,7 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 # Spaces that only pad, or a quoted cell, whose own spaces are kept
 PADDING = r'(?m)("[^"]*")|^ +| +$| +(?= )'
 UNNAMED = "(unnamed {})"
+DECIMAL_SAMPLE = 1 << 16  # characters that are searched for the decimal mark
 # A decimal that cannot be a group of thousands, as a whole cell.
 PLAIN_DECIMAL = r"[+-]?(?:\d*{0}(?:\d{{1,2}}|\d{{4,}})|(?:0|\d{{4,}}){0}\d+)(?:[eE][+-]?\d+)?"
 
@@ -159,7 +160,7 @@ def _has_row_names(body: list[list[str]], width: int) -> bool:
 
 def find_decimal_mark(body: list[str], delimiter: str) -> str:
     """The decimal mark that the first rows show, or "" if they leave it open."""
-    text = "".join(body)[: 1 << 16]
+    text = "".join(body)[:DECIMAL_SAMPLE]
     if delimiter == "," and '"' not in text:
         return "."
     edge = '"' if delimiter == "," else rf'["\s{re.escape(delimiter)}]'
