@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from survforest_cli import InputError
+from survforest_cli.features.values import Feature, read_values
 from survforest_cli.io import stacking
 from survforest_cli.io.csv import grid
 from survforest_cli.io.csv.reading import open_csv
@@ -254,6 +255,15 @@ def test_numbers_are_read_to_the_last_bit(texts, piece_rows):
     assert stacking.fill_plain_numbers(table, {0: "b"}, values, Workers(2)) == {0}
     expected = [np.nan if cell in ("", "NA", "-", ".") else float(cell) for cell in texts[1:]]
     assert list(map(repr, values[0].tolist())) == list(map(repr, expected))
+
+
+@pytest.mark.parametrize("rows", [[], [1], [0, 2, 299], [299, 0, 0]])
+def test_rows_are_taken_from_any_block_in_any_order(rows):
+    lines = [f"x,{'' if n == 1 else n}" for n in range(300)]
+    table = read("\n".join(["a,b", *lines]), 50).take(np.array(rows, int))
+    assert table.column("b").to_pylist() == [None if n == 1 else str(n) for n in rows]
+    values, _ = read_values(table, [Feature("b", "number", 0)])
+    np.testing.assert_array_equal(values[0], [np.nan if n == 1 else n for n in rows])
 
 
 def test_long_decimals_are_rounded_correctly():

@@ -46,8 +46,8 @@ class Block(NamedTuple):
         return bool(pc.any(pc.ascii_is_space(indented)).as_py())
 
     def _buffers(self) -> tuple[Array, Array]:
-        """The cells' bytes, and where each cell starts."""
-        _, starts, text = self.cells.buffers()
+        """The cells' bytes and starts. They are always read-only, so the kernel compiles once."""
+        starts, text = (memoryview(own).toreadonly() for own in self.cells.buffers()[1:])
         own = slice(self.cells.offset, self.cells.offset + len(self.cells) + 1)
         return np.frombuffer(text, np.uint8), np.frombuffer(starts, np.int32)[own]
 
@@ -76,8 +76,13 @@ class Grid:
             (self._gathered[name],) = self._columns([name])
         return self._gathered[name]
 
-    def take(self, indices: Array) -> pa.Table:
-        return self.to_arrow().take(indices)
+    def take(self, indices: Array) -> "Grid | pa.Table":
+        """A grid if the rows keep their order. Any other order would mix the blocks."""
+        if not (indices[1:] > indices[:-1]).all():
+            return self.to_arrow().take(indices)
+        kept = np.zeros(len(self), bool)
+        kept[indices] = True
+        return Grid(self.rows.filter(kept), self.places)
 
     def to_arrow(self) -> pa.Table:
         return pa.table(self._columns(self.column_names), self.column_names)
