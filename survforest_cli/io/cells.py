@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,10 @@ from survforest_cli.io.csv.layout import PLAIN_DECIMAL
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 
-MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
 ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
+MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
 MISSING_WORDS |= {"null", "#null!", "missing", *ZERO_WORDS}
+CORRECT_IT = "Correct it, or name it in --na if it means missing."
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 # Words that go together. F beside N is more likely a category than two ways to say no.
 MATCHED_WORDS = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no", "true", "false"})
@@ -26,9 +27,10 @@ DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
 )
+FIRST_CELLS = 32  # on which text that is not numbers usually fails
 DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
+# A number such as 1,234,567.8, and one such as 1,234, whose mark could be of either kind
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
-# Such as 1,234, whose mark could be either kind; GROUPED is such as 1,234,567.8
 ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
 
 
@@ -84,9 +86,13 @@ def plain(table: Table, name: str) -> pa.ChunkedArray:
 def _labelled(column: Any, labels: dict[Any, str], na: tuple[str, ...]) -> pa.ChunkedArray:
     """As text. A code keeps its own spelling if it has no label, or is named in --na."""
     codes = column.unique()
-    pairs = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
-    texts = [text if text in na else labels.get(code, text) for code, text in pairs]
+    texts = [text if text in na else labels.get(code, text) for code, text in spelled_codes(codes)]
     return pa.chunked_array([pa.array(texts, pa.string())]).take(pc.index_in(column, codes))
+
+
+def spelled_codes(codes: pa.Array) -> Iterator[tuple[Any, str]]:
+    """Each code as the value labels know it, and as --na would name it."""
+    return zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
@@ -117,7 +123,10 @@ def holds_dates(table: Table, name: str) -> bool:
     column = plain(table, name)
     if not is_text(column.type):
         return pa.types.is_temporal(column.type)
-    text = without_missing(as_text(table, name), table.header.na).drop_null()[:DATE_SAMPLE]
+    for cells in (column[: 10 * DATE_SAMPLE], column):  # the first rows usually hold enough
+        text = without_missing(pc.utf8_trim_whitespace(cells), table.header.na).drop_null()
+        if len(text := text[:DATE_SAMPLE]) == DATE_SAMPLE:
+            break
     return 2 * int(matching(text, DATE).sum()) > len(text)
 
 
@@ -134,18 +143,30 @@ def parse_numbers(table: Table, name: str) -> Parsed:
     text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
         return Parsed(to_floats(text, header.na), np.empty(0, int))
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    valid = matching(text, NUMBER)
-    strays = np.flatnonzero(~valid & np.asarray(text.is_valid()))
-    return Parsed(to_floats(pc.if_else(valid, text, None), header.na), strays)
+    return _with_strays(text, header.na)
+
+
+def _with_strays(text: pa.ChunkedArray, na: tuple[str, ...]) -> Parsed:
+    """This is usually a category, so each distinct cell is parsed only once."""
+    encoded = text.combine_chunks().dictionary_encode("encode")
+    distinct = pc.replace_substring(encoded.dictionary, "\N{MINUS SIGN}", "-")
+    valid, code = matching(distinct, NUMBER), np.asarray(encoded.indices)
+    is_stray = ~valid & np.asarray(distinct.is_valid())
+    numbers = to_floats(pc.if_else(valid, distinct, None), na)
+    return Parsed(numbers[code], np.flatnonzero(is_stray[code]))
 
 
 def to_floats(column: Any, na: tuple[str, ...]) -> Array:
     """Cast to float64, with NaN for numeric codes in `na`. Arrow raises on other text."""
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
-    column[:32].cast(pa.float64(), safe=False)  # pyarrow would word an error for every stray cell
-    numbers = np.asarray(column.cast(pa.float64(), safe=False))
+    # Arrow words an error for every stray cell, so it is quicker to fail on a few.
+    column[:FIRST_CELLS].cast(pa.float64(), safe=False)
+    return without_codes(np.asarray(column.cast(pa.float64(), safe=False)), na)
+
+
+def without_codes(numbers: Array, na: tuple[str, ...]) -> Array:
+    """The numbers with NaN for each that `na` names, such as -99."""
     codes = [float(word) for word in na if re.match(NUMBER, word)]
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 
@@ -191,7 +212,7 @@ def checked(
     if parsed.strays.size:
         index = int(parsed.strays[0])
         cell = str(table.column(name)[index].as_py())
-        advice = "Correct it, or name it in --na if it means missing."
+        advice = CORRECT_IT
         if "," in cell:
             advice = "Correct it, or set --decimal , if the whole file has decimal commas."
         if index in (0, len(table) - 1) and parsed.strays.size == 1:
