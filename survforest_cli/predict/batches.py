@@ -1,4 +1,4 @@
-"""Score a table a batch of rows at a time, in order and in constant memory."""
+"""Score a table a batch of rows at a time, in order."""
 
 import dataclasses
 import functools
@@ -87,35 +87,50 @@ class TableScorer:
     ) -> None:
         if options.long and options.type not in AT_HORIZONS:
             raise InputError(f"--long does not apply to --type {options.type}: it has no horizon.")
-        self.model, self.source, self.options, self.workers = model, source, options, workers
-        self.counts, header, self.visits = RunCounts(), source.header, visits
-        self.moments = Moments(model, header, options, visits)
+        self.model = model
+        self.source = source
+        self.options = options
+        self.workers = workers
+        self.visits = visits
+        self.counts = RunCounts()
+        self.moments = Moments(model, source.header, options, visits)
         self.normal = model.normal if watch_drift else None
         self.outputs = self._outputs(options.type, options.at)
         self.stability = self._stability(options.type, options.at)
         self.bags: Bags | None = None  # with --oob
         self.shapley: Shapley | None = None  # with --reasons
-        known_id = header.lookup(model.roles.id or "")
+        header = source.header
+        known_id = header.lookup(model.roles.id) if model.roles.id else None
         subject = header.find(options.id, "--id") if options.id else known_id
-        kept = header.find_all(options.keep, "--keep")
-        self.copied = list(dict.fromkeys(filter(None, (subject, *kept))))
+        self.copied = _distinct(subject, *header.find_all(options.keep, "--keep"))
         self.numbered = options.long and not subject  # rows then get a number in place of an ID
         # An outcome's 'time' may be kept beside the horizon, which then needs another name.
         self.time = "horizon" if "time" in self.copied else "time"
-        made = [self.time, options.type] if options.long else self.outputs.names
+        self._refuse_clashing_names()
+        self.request = self._request()
+        if options.reasons:
+            self.explain_with(self._for_reasons())
+
+    def _refuse_clashing_names(self) -> None:
+        made = [self.time, self.options.type] if self.options.long else self.outputs.names
         if clash := set(self.copied) & {*made, *(["row"] if self.numbered else [])}:
             raise InputError(f"The output would have two columns {listing(clash)}. Rename one.")
-        features = self.moments.features
-        names = list(dict.fromkeys(filter(None, (*self.moments.columns, *self.copied))))
+
+    def _request(self) -> Request:
+        """The columns to read, and the rows in a batch."""
         most = max(block_rows(self.outputs.predictor), BLOCK_ROWS)
         rows = min(max(BLOCK_CELLS // len(self.outputs.names), FEWEST_ROWS), most)
         # With nothing but features in a file, position is the only key, so every row must count.
-        self.request = Request(names, rows, keep_empty_rows=len(features) == len(header.names))
-        if options.reasons:
-            if options.type not in AT_HORIZONS or options.oob:
-                raise InputError("--reasons needs a --type that has horizons, and no --oob.")
-            last = self.outputs.horizons.labels[self.outputs.horizons.times.argmax()]
-            self.explain_with(Shapley(model, functools.partial(self._outputs, "risk", [last])))
+        only_features = len(self.moments.features) == len(self.source.header.names)
+        names = _distinct(*self.moments.columns, *self.copied)
+        return Request(names, rows, keep_empty_rows=only_features)
+
+    def _for_reasons(self) -> Shapley:
+        if self.options.type not in AT_HORIZONS or self.options.oob:
+            raise InputError("--reasons needs a --type that has horizons, and no --oob.")
+        labels, times = self.outputs.horizons
+        last = [labels[times.argmax()]]
+        return Shapley(self.model, functools.partial(self._outputs, "risk", last))
 
     def explain_with(self, shapley: Shapley) -> None:
         """A row then costs hundreds of predictions, so batches are smaller."""
@@ -163,32 +178,22 @@ class TableScorer:
         results = {suffix: scored.spread(numbers) for suffix, numbers in results.items()}
         columns = {"row": pa.array(table.positions)} if self.numbered else {}
         columns |= {name: cells.plain(table, name) for name in self.copied}
-        reasons = self._reasons(scored) if self.shapley else {}
+        reasons = self._reasons(self.shapley, scored) if self.shapley else {}
         if long:
             times = self.outputs.horizons.times
             repeated = np.repeat(np.arange(len(table)), times.size)
-            columns, reasons = (
-                {k: v.take(repeated) for k, v in own.items()} for own in (columns, reasons)
-            )
+            columns = {name: column.take(repeated) for name, column in columns.items()}
+            reasons = {name: column.take(repeated) for name, column in reasons.items()}
             columns[self.time] = pa.array(np.tile(times, len(table)))
         for at, name in enumerate([self.options.type] if long else self.outputs.names):
             for suffix, numbers in results.items():
                 columns[name + suffix] = numbers_column(numbers.ravel() if long else numbers[:, at])
         return Batch(table, pa.table(columns | reasons), scored.counts)
 
-    def _reasons(self, scored: Scored) -> dict[str, pa.Array]:
-        """The features that raise the risk most. If fewer raise it at all, the rest are empty."""
-        assert self.shapley
-        effects = self.shapley.explain(scored.inputs.x, scored.now.so_far).contribution[:, 0]
-        effects = np.nan_to_num(scored.spread(effects)).round(DECIMALS)
-        effects = np.pad(effects, ((0, 0), (0, self.options.reasons)))
-        names, columns = pa.array([feature.name for feature in self.model.encoding.features]), {}
-        ranked = np.argsort(-effects, axis=1, kind="stable")[:, : self.options.reasons]
-        for number, feature in enumerate(ranked.T, 1):
-            effect = effects[np.arange(len(effects)), feature]
-            columns[f"reason_{number}"] = names.take(pa.array(feature, mask=effect <= 0))
-            columns[f"reason_{number}_effect"] = pa.array(effect, mask=effect <= 0)
-        return columns
+    def _reasons(self, shapley: Shapley, scored: Scored) -> dict[str, pa.Array]:
+        effects = shapley.explain(scored.inputs.x, scored.now.so_far).contribution[:, 0]
+        names = [feature.name for feature in self.model.encoding.features]
+        return _reason_columns(names, scored.spread(effects), self.options.reasons)
 
     def curves(self, table: Table) -> RowCurves:
         """Up to the last horizon. A median has no curve of its own, so it gets survival curves."""
@@ -230,3 +235,18 @@ class TableScorer:
             risks = count_risks(self.normal.edges, found.level)
             counts.groups = np.vstack([count_features(encoding, values, codes), risks])
         return Scored(now, inputs, found.values, counts)
+
+
+def _distinct(*names: str | None) -> list[str]:
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _reason_columns(names: list[str], effects: Array, count: int) -> dict[str, pa.Array]:
+    """The features that raise each risk most. If fewer raise it at all, the rest are empty."""
+    effects = np.pad(np.nan_to_num(effects).round(DECIMALS), ((0, 0), (0, count)))
+    ranked, columns = np.argsort(-effects, axis=1, kind="stable")[:, :count], {}
+    for number, feature in enumerate(ranked.T, 1):
+        effect = effects[np.arange(len(effects)), feature]
+        columns[f"reason_{number}"] = pa.array(names).take(pa.array(feature, mask=effect <= 0))
+        columns[f"reason_{number}_effect"] = pa.array(effect, mask=effect <= 0)
+    return columns

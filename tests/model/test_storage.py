@@ -17,8 +17,11 @@ from hypothesis import strategies as st
 from survforest_cli import InputError, SurvivalForest, load
 from survforest_cli.kernels.types import Trees
 from survforest_cli.methods.recalibration import Recalibrated
+from survforest_cli.methods.table import KINDS
+from survforest_cli.model.storage import VERSION
 
 SAVED = Path(__file__).parent / "saved" / "v1"
+SAVED_2 = SAVED.parent / "v2"
 NEW = cohort(20, seed=9)
 
 
@@ -35,6 +38,32 @@ def test_version_1_models_open_and_predict_as_they_did(name):
         rows = expected[(expected.model == name) & (expected.oob == oob)]
         np.testing.assert_allclose(found, rows.filter(like="risk"), atol=2e-7)
     assert model.summary()["rows"] == len(training)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED_2.glob("*.sforest")))
+def test_version_2_models_open_whole_and_predict_as_they_did(name):
+    model, expected = load(SAVED_2 / f"{name}.sforest"), pd.read_csv(SAVED_2 / "expected.csv")
+    training, asked = pd.read_csv(SAVED_2 / "training.csv"), {}
+    if name == "dated":
+        visits = pd.read_csv(SAVED_2 / "visits.csv")
+        asked = {"visits": visits, "as_of": "2020-01-25", "extrapolate": True}
+    assert name in set(expected.model)
+    for oob, rows in expected[expected.model == name].groupby("oob"):
+        found = model.predict(training, at=[3, 9], oob=bool(oob), **asked).filter(like="risk")[:12]
+        np.testing.assert_allclose(found, rows.filter(like="risk"), atol=2e-7)
+    summary = json.loads((SAVED_2 / "summaries.json").read_text())[name]
+    summary.pop("hazard_ratios", None)  # worked out afresh, so their last bits may differ
+    assert summary.items() <= json.loads(json.dumps(model.summary())).items()
+
+
+def test_the_newest_saved_models_have_this_format_and_every_kind_of_part():
+    def kinds(entry):
+        return {entry["kind"]}.union(*map(kinds, entry["parts"]))
+
+    files = map(zipfile.ZipFile, (SAVED.parent / f"v{VERSION}").glob("*.sforest"))
+    manifests = [json.loads(file.read("manifest.json")) for file in files]
+    assert {manifest["version"] for manifest in manifests} == {VERSION}
+    assert set().union(*(kinds(manifest["fitted"]) for manifest in manifests)) == set(KINDS)
 
 
 @pytest.mark.parametrize("method", METHODS)

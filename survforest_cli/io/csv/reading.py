@@ -24,7 +24,7 @@ from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Header, Piece, Request, Source, Table
 
 PIECE_CHARACTERS = 1 << 23
-PIECE_DEPTH = 4096  # characters for each column, so that a piece's costs by column are shared out
+PIECE_DEPTH = 1024  # characters for each column, so that a piece's costs by column are shared out
 
 
 def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
