@@ -12,7 +12,7 @@ from typing import Any
 from survforest_cli import __version__
 from survforest_cli.cli.app import COMMANDS, command_line
 
-DATE = "2027-01-02"
+DATE = "2027-01-04"
 STATUSES = {
     "0": "Done.",
     "1": "Any other failure, such as a full disk.",

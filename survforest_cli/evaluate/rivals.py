@@ -59,10 +59,10 @@ def check_outcome(ours: OutcomeRoles, theirs: OutcomeRoles, name: str) -> None:
 def matching_rows(scored: Table, data: Table, rows: Rows, roles: OutcomeRoles) -> Array:
     """For each of our rows, its place in a scored table, or -1. They match by ID or by order."""
     ours, theirs = (table.header.lookup(roles.id or "") for table in (rows.table, scored))
-    ids = _texts(scored, theirs) if ours and theirs else []
+    ids = cells.levels(scored, theirs).by_row() if ours and theirs else []
     if ours and ids and len(set(ids)) == len(ids):
         places = {name: place for place, name in enumerate(ids)}
-        found = np.array([places.get(name, -1) for name in _texts(rows.table, ours)])
+        found = np.array([places.get(name, -1) for name in cells.levels(rows.table, ours).by_row()])
         if found.max() < 0:
             raise InputError(f"None of its IDs in {quoted(theirs)} is in {data.header.source}.")
         return found
@@ -71,18 +71,15 @@ def matching_rows(scored: Table, data: Table, rows: Rows, roles: OutcomeRoles) -
             f"It has {len(scored):,} rows, and {data.header.source} has {len(data):,}.\n"
             "Give the same rows in the same order, or an --id column with one row for each."
         )
-    if (ours and ids and ids != _texts(data, ours)) or _times_differ(scored, data, roles):
+    if (ours and ids and ids != cells.levels(data, ours).by_row()) or _times_differ(
+        scored, data, roles
+    ):
         raise InputError(
             f"Its rows are not those of {data.header.source} in the same order.\n"
             "Sort them alike, or give both an --id column with one row for each."
         )
     log.info(f"The rows of {scored.header.source} are matched by their order.")
     return np.searchsorted(data.positions, rows.table.positions)
-
-
-def _texts(table: Table, name: str) -> list[str]:
-    found = cells.levels(table, name)
-    return np.array(found.names, object)[found.code].tolist()
 
 
 def _times_differ(scored: Table, data: Table, roles: OutcomeRoles) -> bool:

@@ -47,6 +47,10 @@ class Levels(NamedTuple):
     names: list[str]  # the empty one stands for missing
     code: Array  # by row: a position in the names
 
+    def by_row(self) -> list[str]:
+        """Each row's level."""
+        return np.array(self.names, object)[self.code].tolist()
+
 
 def is_text(kind: pa.DataType) -> bool:
     """Whether an Arrow type is a string."""

@@ -61,11 +61,8 @@ class Bags:
         self.cohort.hold_out_level_scores(self.model.encoding, self.residuals, values, rows)
         return self.model.inputs(values, codes, subject)
 
-    def _names(self, table: Table) -> list[object]:
-        if not self.key:
-            return table.positions.tolist()
-        found = cells.levels(table, self.key)
-        return np.array(found.names, object)[found.code].tolist()
+    def _names(self, table: Table) -> list[str] | list[int]:
+        return cells.levels(table, self.key).by_row() if self.key else table.positions.tolist()
 
 
 def read_for(model: Model, data: Tables) -> History:
