@@ -56,7 +56,11 @@ class ExplainOptions(MomentOptions):
     at: tuple[str, ...] = horizons_option()
     id: str | None = id_option()
     rounds: int = option(
-        1, "Sample N times as much. Four rounds halve the sampling error.", "N", low=1, high=100
+        1,
+        "Sample N times as many orders and made-up rows. Four rounds halve the error.",
+        "N",
+        low=1,
+        high=100,
     )
 
 

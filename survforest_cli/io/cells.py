@@ -32,6 +32,7 @@ DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
 # A number such as 1,234,567.8, and one such as 1,234, whose mark could be of either kind
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
 ONE_GROUP = r"^[+-]?[1-9]\d{{0,2}}{0}\d{{3}}$"
+SPACED = r"[+-]?\d{1,3}(\s\d{3})+([.,]\d*)?"  # such as 68 532,0
 
 
 class Parsed(NamedTuple):
@@ -217,7 +218,9 @@ def checked(
         index = int(parsed.strays[0])
         cell = str(table.column(name)[index].as_py())
         advice = CORRECT_IT
-        if "," in cell:
+        if re.fullmatch(SPACED, cell.strip()):
+            advice = "Save the numbers without spaces between their thousands."
+        elif "," in cell:
             advice = "Correct it, or set --decimal , if the whole file has decimal commas."
         if index in (0, len(table) - 1) and parsed.strays.size == 1:
             advice += " If this is a units or totals row, delete it."
@@ -245,4 +248,4 @@ def levels(table: Table, name: str) -> Levels:
 def spelling(level: str) -> str:
     """A level's normal form for comparing, which ignores letter case and a trailing .0."""
     folded = unicodedata.normalize("NFKC", level).strip().casefold()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)
+    return re.sub(r"^(-?\d+)[.,]0+(e\+0+)?$", r"\1", folded)

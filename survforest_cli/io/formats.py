@@ -23,6 +23,8 @@ from survforest_cli.io.table import Source
 SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd",
+    "xz": rb"\xfd7zXZ\x00",
+    "bzip2": rb"BZh\d1AY&SY",
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "Parquet": rb"PAR1",
     "Excel": rb"\xd0\xcf\x11\xe0",  # the old .xls; newer workbooks are zip files
@@ -54,6 +56,8 @@ def open_file(
             kind = _kind(file)
     if kind is None:
         return _open_text(file, name, reading)
+    if kind in ("xz", "bzip2"):
+        raise InputError(f"{name} is compressed with {kind}. Pipe it in from {kind} -dc.")
     if kind in ("gzip", "zstd"):
         raise InputError(f"{name} is compressed twice. Unpack it first.")
     file = file if regular else _on_disk(file, stack)

@@ -60,8 +60,8 @@ def horizons_for(
     if horizons.times.max() > grid.follow_up and not extrapolate:
         raise InputError(
             f"The horizon {horizons.labels[horizons.times.argmax()]} is past the model's "
-            f"follow-up.\nChoose times from 0 to {label(grid.follow_up)}. Only predict and explain "
-            "can --extrapolate."
+            f"follow-up.\nChoose times from 0 to {label(grid.follow_up)}. With predict or "
+            "explain, add --extrapolate to go further."
         )
     if not conditional and horizons.times.min() < grid.start:
         raise InputError(

@@ -16,13 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli import limits
-from survforest_cli.errors import InputError
-from survforest_cli.features.background import typical_values
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import SKETCHES
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import slices
+from survforest_cli.predict.background import typical_values
 from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import Outputs
 
@@ -55,7 +54,7 @@ class Shapley:
         limits.check(features, limits.EXPLAINED, "features to explain", "Fit with --select.")
         few = features <= FEW_FEATURES
         fewest = PAIRS_IF_FEW if few else PAIRS
-        values = _typical(model, fewest * rounds) if background is None else background
+        values = typical_values(model, fewest * rounds) if background is None else background
         self.background, count = model.inputs(values).x, values.shape[1]
         self.pairs = count * (1 if background is None else rounds * -(-fewest // count))
         pair = np.r_[: self.pairs, :REPEATS]
@@ -129,15 +128,6 @@ class Shapley:
         risks = _risks(outputs, mixed, None if given is None else given[row])
         along = risks[np.cumsum(moves).reshape(moves.shape) - 1]
         return np.take_along_axis(np.diff(along, axis=2), turn[None, :, :, None], 2).swapaxes(2, 3)
-
-
-def _typical(model: Model, rows: int) -> Array:
-    if not model.normal:
-        raise InputError(
-            "This model is too old to know its typical rows. Refit it, or use explain with "
-            "--background."
-        )
-    return typical_values(model.encoding, model.normal, rows)
 
 
 def _risks(outputs: Outputs, x: Array, given: Array | None) -> Array:

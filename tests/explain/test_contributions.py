@@ -175,3 +175,15 @@ def test_a_background_takes_the_visits_and_the_time_so_far_is_the_rows_own(sf):
     found = sf(f"explain {line} --background old.csv").table
     assert found.baseline[0] == pytest.approx(sf(f"predict {line}").table.risk_30.mean())
     assert found.query("feature == '(time so far)'").value.astype(float).min() > 1000
+
+
+def test_the_baseline_is_typical_when_many_flags_are_rare():
+    rng = np.random.default_rng(0)
+    flags = pd.DataFrame(rng.random((3000, 14)) < 0.035).add_prefix("flag")
+    failure = rng.exponential(30 * np.exp(-1.5 * flags.sum(axis=1)))
+    frame = flags.assign(**censored(rng, failure, rng.uniform(0, 30, 3000)))
+    model = SurvivalForest(method="cox").fit(frame)
+    typical = model.predict(frame, at=5).risk_5.mean()
+    for rounds in (1, 2, 3):
+        baseline = model.explain(frame[:1], at=5, rounds=rounds).baseline[0]
+        assert baseline == pytest.approx(typical, abs=0.03)

@@ -1,8 +1,10 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import re
 import uuid
 from decimal import Decimal
@@ -354,3 +356,25 @@ def test_a_file_that_grows_while_it_is_scored_is_an_error(sf, data, refused, mon
     Path("out.csv").write_text("old")
     refused("predict m.sforest many.csv -o out.csv", "changed while")
     assert Path("out.csv").read_text() == "old"
+
+
+def test_ditto_marks_do_not_swallow_the_rows_between_them():
+    rows = ["a,b,c,d", "1,x,2,3", '4,",5,6', "7,y,8,9", '1,",2,3']
+    with pytest.raises(InputError, match="row 3: a lone quote"):
+        read("\n".join(rows), 50)
+    assert read('a,b,c,d\n1,x,2,3\n4,"\nhello, there",5,6\n', 50).rows.tolist() == [2, 3]
+
+
+def test_other_packing_and_spaced_thousands_are_named(refused):
+    text = FRAME.to_csv(index=False).encode()
+    for name, packed in (("xz", lzma.compress(text)), ("bzip2", bz2.compress(text))):
+        Path("d.csv").write_bytes(packed)
+        refused("fit d.csv", f"{name} -dc")
+    FRAME.assign(time=["1\N{NO-BREAK SPACE}200,5", *FRAME.time[1:]]).to_csv("d.csv", sep=";")
+    refused("fit d.csv", "spaces between their thousands")
+
+
+def test_events_as_numpy_saves_them_are_0_and_1(sf):
+    numbers = FRAME[["time", "event", "age"]].dropna()
+    np.savetxt("d.csv", numbers, delimiter=",", header="time,event,age", comments="")
+    assert sf("fit d.csv --method cox --json").json["events"] == numbers.event.sum()

@@ -25,6 +25,7 @@ from survforest_cli.io.table import Header, Piece, Request, Source, Table
 
 PIECE_CHARACTERS = 1 << 23
 PIECE_DEPTH = 1024  # characters for each column, so that a piece's costs by column are shared out
+FEWEST_TO_TELL = 4  # columns; with fewer, lines of real text may look like rows by chance
 
 
 def open_csv(text: TextIO, source: str, reading: Reading) -> Source:
@@ -86,6 +87,7 @@ class _Parser:
     def _parse_by_record(self, chunk: Chunk) -> Table:
         kept, lines, skipped, line = [], [], 0, chunk.line
         for record in self.grammar.record.findall(chunk.text):
+            self._refuse_ditto_marks(record, line)
             is_empty = self.grammar.empty.fullmatch(record)
             if not is_empty or (self.keep_empty_rows and record.strip(b" \n")):
                 kept.append(record)
@@ -98,6 +100,17 @@ class _Parser:
             raise _ragged_row(kept, lines, self.header, self.grammar)
         rows = np.array(lines, np.int64)
         return Table(self.header, cells, rows, rows - self.first_line + 1, skipped)
+
+    def _refuse_ditto_marks(self, record: bytes, line: int) -> None:
+        """Two cells that are lone quotes make one valid cell of all the rows between them."""
+        lines, width = record.splitlines(), len(self.header.names)
+        if len(lines) > 1 and width >= FEWEST_TO_TELL:
+            rows = [own.split(self.grammar.delimiter.encode()) for own in lines]
+            if b'"' in rows[0] and all(len(cells) == width for cells in rows):
+                raise InputError(
+                    f"{self.header.source}, row {line}: a lone quote makes one cell of the next "
+                    f"{len(lines) - 1:,} rows.\nIf it is a ditto mark, write the value out."
+                )
 
     def _unpadded(self, text: bytes | bytearray) -> bytes | bytearray:
         if self.aligned:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from survforest_cli.errors import InputError
-from survforest_cli.io.cells import NUMBER
+from survforest_cli.io.cells import NUMBER, TRUTH
 from survforest_cli.present.contributions import MOST_FEATURES, Story, stories
 from survforest_cli.present.plots import COLOURS, GREY, panels, shortened
 from survforest_cli.present.times import deadline
@@ -74,8 +74,8 @@ def _swarm(table: pa.Table, names: list[str], when: str) -> Any:
 
 
 def _ranks(texts: Any) -> Any:
-    """From 0 to 1, and NaN for a cell that is no number."""
-    text = pa.array(texts, pa.string())
+    """From 0 to 1, and NaN for a cell that is neither a number nor yes or no."""
+    text = pa.array([str(TRUTH.get(str(own).casefold(), own)) for own in texts], pa.string())
     numeric = pc.match_substring_regex(text, NUMBER)
     numbers = np.asarray(pc.if_else(numeric, text, None).cast(pa.float64()))
     distinct = np.unique(numbers[~np.isnan(numbers)])

@@ -10,6 +10,7 @@ from survforest_cli.present.times import time_axis
 
 NAMES = {"cumhaz": "cumulative hazard", "hazard": "hazard", "rmst": "restricted mean survival time"}
 MOST_HORIZONS = 10
+MOST_BANDS = 3  # more would hide each other
 SMALL_FALL = 0.5  # in survival
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "linestyle": ":"}
 
@@ -26,7 +27,7 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     for number, row in enumerate(_distinct(curves.names)):
         values = curves.values[number]
         axes.plot(times, values, label=row, drawstyle=shape, **line_style(number))
-        if curves.ranges is not None:
+        if curves.ranges is not None and number < MOST_BANDS:
             step = None if curves.sloped else "post"
             colour = line_style(number)["color"]
             axes.fill_between(
@@ -47,7 +48,8 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     axes.set_xlabel(time_axis(unit, shortened(options.given or options.as_of or "", 40, 1)))
     shown, total = len(curves.names), curves.total
     first = f", first {shown} of {total:,} rows" if total > shown else ""
-    first += "" if curves.ranges is None else "; bands show stability"
+    if curves.ranges is not None:
+        first += "; bands show stability" + (f" for {MOST_BANDS}" if shown > MOST_BANDS else "")
     axes.set(ylabel=name.capitalize(), title=f"Predicted {name}{first}")
     if curves.names:
         figure.legend(loc="outside right upper", title=shortened(curves.key, 20, 1))
