@@ -113,7 +113,7 @@ def _partial(
     if population.keeps_rows:
         count = len(cells) * len(population.x) * len(population.outputs.names)
         limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
-    columns = np.flatnonzero(np.isin(model.encoding.bins.source, positions))
+    columns = np.flatnonzero(np.isin(model.fitted.sources(model.encoding), positions))
     template, tasks = np.full((len(model.encoding.features), 1), np.nan), []
     for cell in cells:
         template[positions, 0] = cell

@@ -34,10 +34,11 @@ def rank_pairs(
     """For the leading features of the `ranked`, on rows in a random order."""
     x, outputs = x[:MOST_ROWS], Outputs(model, "risk", options.at, workers)
     places = {feature.name: at for at, feature in enumerate(model.encoding.features)}
+    sources = model.fitted.sources(model.encoding)
     given = np.full(len(x), model.landmarking.earliest) if model.landmarking else None
 
     def level(names: tuple[str, ...]) -> Array:
-        columns = np.flatnonzero(np.isin(model.encoding.bins.source, [places[n] for n in names]))
+        columns = np.flatnonzero(np.isin(sources, [places[n] for n in names]))
         mixed = x.copy()
         mixed[:, columns] = np.roll(x[:, columns], 1, axis=0)
         risk = outputs.predict(Inputs(mixed), given).values

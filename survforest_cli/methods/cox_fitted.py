@@ -49,6 +49,10 @@ class Cox:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return with_splines(encoding.linear(values, codes), self.splines)
 
+    def sources(self, encoding: Encoding) -> Array:
+        curved = [spline.column for spline in self.splines for _ in range(spline.size)]
+        return encoding.bins.source[[*range(encoding.columns), *curved]]
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         return _Predictor(self, steps)
 

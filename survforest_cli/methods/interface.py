@@ -91,6 +91,9 @@ class Fitted(Protocol):
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         """The (rows, columns) that its predictor reads, from the rows' values or their codes."""
 
+    def sources(self, encoding: Encoding) -> Array:
+        """For each of those columns, short of any padding, the feature that it is made from."""
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         """`steps` are distinct and ascending. Curves can be read at those steps only."""
 

@@ -42,6 +42,9 @@ class Recalibrated:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return self.inner.prepare(encoding, values, codes)
 
+    def sources(self, encoding: Encoding) -> Array:
+        return self.inner.sources(encoding)
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         inner = self.inner.predictor(grid, np.union1d(steps, grid.reference_steps), workers)
         return _Predictor(self, inner, grid.reference_steps)

@@ -44,6 +44,9 @@ class Replicated:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return self.inner.prepare(encoding, values, codes)
 
+    def sources(self, encoding: Encoding) -> Array:
+        return self.inner.sources(encoding)
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         return self.inner.predictor(grid, steps, workers)
 

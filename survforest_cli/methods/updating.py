@@ -44,6 +44,9 @@ class Updated:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return self.inner.prepare(encoding, values, codes)
 
+    def sources(self, encoding: Encoding) -> Array:
+        return self.inner.sources(encoding)
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         needed = np.unique(np.r_[steps, self.starts, grid.reference_steps])
         if grid.causes > 1:  # the causes' shares of the hazard change at every step

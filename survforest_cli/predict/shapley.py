@@ -64,7 +64,7 @@ class Shapley:
         forward = [rng.permutation(features) for _ in pair]
         # (walks, features): the step at which each feature becomes the row's own
         self.turn = np.array([turn for own in forward for turn in (own, features - 1 - own)])
-        self.whole, self.source = outputs_of(model), model.encoding.bins.source
+        self.whole, self.source = outputs_of(model), model.fitted.sources(model.encoding)
         self.sketches = [self.whole]
         if not few:
             sketches = map(model.fitted.sketch, range(SKETCHES))

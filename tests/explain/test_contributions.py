@@ -175,3 +175,14 @@ def test_a_background_takes_the_visits_and_the_time_so_far_is_the_rows_own(sf):
     found = sf(f"explain {line} --background old.csv").table
     assert found.baseline[0] == pytest.approx(sf(f"predict {line}").table.risk_30.mean())
     assert found.query("feature == '(time so far)'").value.astype(float).min() > 1000
+
+
+def test_a_splines_curved_terms_move_with_their_feature():
+    frame = simulated(1000, 3, lambda d: 0.4 * d.x0**2 - 0.7 * abs(d.x1))
+    model, x = SurvivalForest(method="cox", knots=4).fit(frame), frame.filter(like="x")
+    found = model.explain(x[20:24], at=5, background=x[:12]).contribution
+    truth = np.ravel([exact(model, row, x[:12], 5) for row in x[20:24].to_numpy()])
+    assert (found - truth).abs().mean() < 0.05 * abs(truth).mean()
+    held = model.partial_dependence(x, feature="x0", values=[1.5], at=5)["mean"][0]
+    assert held == pytest.approx(model.predict(x.assign(x0=1.5), at=5).risk_5.mean(), abs=2e-7)
+    assert model.importance(frame, kind="interaction").importance.max() < 0.005

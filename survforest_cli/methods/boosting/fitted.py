@@ -53,6 +53,9 @@ class Boosted:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return codes
 
+    def sources(self, encoding: Encoding) -> Array:
+        return encoding.bins.source
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         return _Predictor(self, grid, steps, workers)
 

@@ -43,6 +43,9 @@ class Forest:
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return codes
 
+    def sources(self, encoding: Encoding) -> Array:
+        return encoding.bins.source
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         return ForestPredictor(self, grid, steps, workers)
 
