@@ -70,14 +70,15 @@ def _fill_from_csv(
     size = max(STACKED_CELLS // max(len(grid), 1), 1)
 
     def fill(block: Block) -> None:
-        block.read_decimals(places, header.decimal, values)
+        wanted = places.copy()  # another thread may give up on a column meanwhile
+        block.read_decimals(wanted, header.decimal, values)
         own = values[:, block.rows]
         unread = own == UNREAD
-        unfinished = np.flatnonzero(unread.any(1) & (places != SKIPPED))
+        unfinished = np.flatnonzero(unread.any(1) & (wanted != SKIPPED))
         for part in slices(unfinished.size, size):
             keys = unfinished[part]
             key, row = np.divmod(np.flatnonzero(unread[keys]), own.shape[1])
-            numbers = _numbers(block.gather(row, places[keys][key]), header, doubtful)
+            numbers = _numbers(block.gather(row, wanted[keys][key]), header, doubtful)
             if numbers is None:
                 places[keys] = SKIPPED  # in later blocks too
             else:

@@ -354,3 +354,21 @@ def test_a_file_that_grows_while_it_is_scored_is_an_error(sf, data, refused, mon
     Path("out.csv").write_text("old")
     refused("predict m.sforest many.csv -o out.csv", "changed while")
     assert Path("out.csv").read_text() == "old"
+
+
+def test_a_column_may_be_given_up_while_another_block_is_reading_it(monkeypatch):
+    """The blocks are interleaved by hand, in an order that two threads could take."""
+    table, waiting = read("\n".join(["a,b", *["1,word"] * 400]), 50, skip_rows=0), []
+
+    def each(workers, fill, blocks):
+        waiting.append(lambda: fill(blocks[1]))
+        fill(blocks[0])
+
+    def interrupted(count, size):
+        if waiting:
+            waiting.pop()()
+        return [slice(count)] if count else []
+
+    monkeypatch.setattr(Workers, "each", each)
+    monkeypatch.setattr(stacking, "slices", interrupted)
+    assert stacking.fill_plain_numbers(table, {0: "b"}, np.empty((1, 400)), Workers(2)) == set()
