@@ -103,6 +103,7 @@ def check_trees(trees: Trees, columns: int, most_leaves: int) -> None:
     for name, array in trees._asdict().items():
         require(array.shape == (tree_array_length(name, sizes),), f"the size of {name}")
     require(within(trees.column, 0, columns - 1), "split columns")
-    forks = (trees.left > 0) & (np.diff(trees.term_start) == 0)
-    require((trees.threshold[forks] < 0).all(), "period splits")
+    is_leaf, has_terms = trees.left == 0, np.diff(trees.term_start) > 0
+    require(not has_terms[is_leaf].any(), "terms in a leaf")  # a walk would go on past it
+    require((trees.threshold[~is_leaf & ~has_terms] < 0).all(), "period splits")
     require(1 <= shape_of(trees).fan <= most_leaves, "links between nodes")

@@ -128,6 +128,16 @@ def test_an_index_out_of_range_is_refused(path, field, value):
         load(path)
 
 
+def test_a_leaf_with_terms_is_refused(path):
+    forest = load(SAVED / "oblique.sforest")
+    trees = trees_of(forest)
+    first_leaf = np.flatnonzero(trees.left == 0)[0]
+    trees.term_start[first_leaf] -= 1
+    forest.save(path)
+    with pytest.raises(InputError, match="terms in a leaf"):
+        load(path)
+
+
 def test_parts_that_do_not_belong_together_are_refused(path):
     forest = load(SAVED / "oblique.sforest")
     forest.model_ = dataclasses.replace(
