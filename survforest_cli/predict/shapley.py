@@ -70,7 +70,8 @@ class Shapley:
             sketches = map(model.fitted.sketch, range(SKETCHES))
             self.sketches = [outputs_of(dataclasses.replace(model, fitted=s)) for s in sketches]
         # A background row moves on to another sketch each time that it is walked from.
-        sketch = np.r_[(pair + pair // count)[: self.pairs], pair[:REPEATS] + 1]
+        lap, row = np.divmod(pair[: self.pairs], count)
+        sketch = np.r_[row + lap, pair[:REPEATS] + 1]
         self.sketch_of = sketch.repeat(2) % len(self.sketches)
         most = min(BLOCK_CELLS // self.background.shape[1], BLOCK_ROWS) * len(self.sketches)
         self.block_rows = max(most // self.turn.size, 1)

@@ -186,3 +186,11 @@ def test_a_splines_curved_terms_move_with_their_feature():
     held = model.partial_dependence(x, feature="x0", values=[1.5], at=5)["mean"][0]
     assert held == pytest.approx(model.predict(x.assign(x0=1.5), at=5).risk_5.mean(), abs=2e-7)
     assert model.importance(frame, kind="interaction").importance.max() < 0.005
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5])
+def test_each_row_of_a_small_background_is_walked_with_every_sketch(rows):
+    model = SurvivalForest(method="cox").fit(noise(100, 14)).model_
+    walks = shapley.Shapley(model, lambda _: None, np.zeros((14, rows)), rounds=4)
+    by_pair = walks.sketch_of[::2][: walks.pairs]
+    assert all(set(by_pair[row::rows]) == {0, 1, 2, 3} for row in range(rows))
