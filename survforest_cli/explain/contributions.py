@@ -45,7 +45,7 @@ class RowExplainer(TableScorer):
         self.key = self.copied[0] if self.copied else "row"
         if self.key in COLUMNS:
             raise InputError(f"The output would have two columns {self.key!r}. Rename the ID.")
-        rows = _background(model, background, options, visits) if background else None
+        rows = None if background is None else _background(model, background, options, visits)
         outputs_of = functools.partial(self._outputs, "risk", options.at)
         self.explain_with(Shapley(model, outputs_of, rows, options.rounds))
 
@@ -80,11 +80,11 @@ def _as_typed(now: Now, names: Sequence[str]) -> pa.Array:
 
 def _background(model: Model, table: Table, options: ExplainOptions, visits: Table | None) -> Array:
     """The user's rows as values, placed in time as the explained rows are if they can be."""
+    if len(table) == 0:
+        raise InputError(f"There are no rows to compare with in {table.header.source}.")
     has = table.header.lookup
-    given, as_of = (
-        options.given and has(options.given),
-        options.as_of if has(model.roles.start or "") else None,
-    )
+    given = options.given and has(options.given)
+    as_of = options.as_of if has(model.roles.start or "") else None
     complete = all(has(f.name) or f.name in CLOCKS for f in model.encoding.features)
     moment = dataclasses.replace(options, given=given, as_of=as_of)
     now = Moments(model, table.header, moment, None if complete else visits).now(table)

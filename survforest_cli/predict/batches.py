@@ -112,8 +112,17 @@ class TableScorer:
             self.explain_with(self._for_reasons())
 
     def _refuse_clashing_names(self) -> None:
-        made = [self.time, self.options.type] if self.options.long else self.outputs.names
-        if clash := set(self.copied) & {*made, *(["row"] if self.numbered else [])}:
+        options = self.options
+        results = [options.type] if options.long else self.outputs.names
+        suffixes = ("", "_low", "_high") if self.stability else ("",)
+        made = {name + suffix for name in results for suffix in suffixes}
+        for number in range(1, (options.reasons or 0) + 1):
+            made |= {f"reason_{number}", f"reason_{number}_effect"}
+        if options.long:
+            made.add(self.time)
+        if self.numbered:
+            made.add("row")
+        if clash := made.intersection(self.copied):
             raise InputError(f"The output would have two columns {listing(clash)}. Rename one.")
 
     def _request(self) -> Request:

@@ -194,3 +194,10 @@ def test_each_row_of_a_small_background_is_walked_with_every_sketch(rows):
     walks = shapley.Shapley(model, lambda _: None, np.zeros((14, rows)), rounds=4)
     by_pair = walks.sketch_of[::2][: walks.pairs]
     assert all(set(by_pair[row::rows]) == {0, 1, 2, 3} for row in range(rows))
+
+
+def test_an_empty_background_or_a_kept_reason_is_refused(data, refused):
+    data[:0].to_csv("none.csv", index=False)
+    refused("explain m.sforest test.csv --background none.csv", "no rows")
+    data.assign(reason_1="age").to_csv("scored.csv", index=False)
+    refused("predict m.sforest scored.csv --reasons 1 --keep reason_1", "two columns")
