@@ -30,16 +30,22 @@ ROWS = 250
 @contextlib.contextmanager
 def rehearsing(workers: Workers) -> Iterator[None]:
     """Run `rehearse` beside a fit that has yet to compile the grower, and never wait for it."""
-    if workers.jobs == 1 or not awaits(grow_trees):
+    process = _start() if workers.jobs > 1 and awaits(grow_trees) else None
+    try:
         yield
-        return
+    finally:
+        if process:
+            process.kill()
+            process.wait()
+
+
+def _start() -> subprocess.Popen[bytes] | None:
+    """None if the system allows no other process. The fit then compiles everything itself."""
     # -P keeps the working folder off the import path.
     command, nothing = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    with contextlib.suppress(OSError):
+        return subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing)
+    return None
 
 
 def rehearse() -> Result:

@@ -9,7 +9,8 @@ from survforest_cli.kernels.boosting.rounds import boost
 from survforest_cli.kernels.boosting.sweeping import sweep
 from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.summing import sum_leaves
-from survforest_cli.methods.rehearsal import rehearse
+from survforest_cli.methods import rehearsal
+from survforest_cli.parallel import Workers
 
 
 def test_kernels_with_one_name_or_new_code_get_their_own_cache_files(tmp_path):
@@ -26,5 +27,12 @@ def test_a_rehearsal_needs_no_kernel_that_a_fit_does_not():
     SurvivalForest(trees=100).fit(cohort(600).drop(columns="id"))
     kernels = boost, sweep, sum_leaves, fill_increments, fill_curves, fill_log_ratios, fill_hazards
     before = [list(function.signatures) for function in kernels]
-    assert rehearse().fitted.kind == "boosted"
+    assert rehearsal.rehearse().fitted.kind == "boosted"
     assert [function.signatures for function in kernels] == before
+
+
+def test_a_fit_goes_on_if_the_rehearsal_cannot_start(monkeypatch, tmp_path):
+    monkeypatch.setattr(rehearsal, "awaits", lambda _: True)
+    monkeypatch.setattr("sys.executable", str(tmp_path / "absent"))
+    with rehearsal.rehearsing(Workers(2)):
+        pass
