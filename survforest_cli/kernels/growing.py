@@ -98,7 +98,8 @@ def grow_tree(
     root: int,
 ) -> int:
     """Append one tree in preorder. Returns the end of its nodes, or -1 if there is no room."""
-    index, waiting = root, push(work.pending, 0, Pending(NO_LINK, 0, 0, size, 1, sample.steps))
+    index = root
+    waiting = push(work.pending, 0, Pending(NO_LINK, 0, 0, size, 1, sample.steps))
     while waiting:
         waiting -= 1
         parent, depth, start, stop, first, last = peek(work.pending, waiting)

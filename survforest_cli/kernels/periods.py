@@ -59,7 +59,8 @@ def count_person_periods(
     sample: Sample, work: Workspace, node: Node, cause: int
 ) -> tuple[float, float]:
     """Put each row's events in `observed` and person-periods in `expected`. Returns the totals."""
-    row_events, row_periods, events, periods = work.sets.observed, work.sets.expected, 0.0, 0.0
+    row_events, row_periods = work.sets.observed, work.sets.expected
+    events = periods = 0.0
     for i in range(node.rows.size):
         row = node.rows[i]
         after, through = span(sample, node, row)

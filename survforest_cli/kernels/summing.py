@@ -56,7 +56,8 @@ def new_table(nodes: int, rows: int, slots: int, kind: str = "u4") -> LeafTable:
 def table_for(shape: Shape, block: Block) -> LeafTable:
     """A table, if each row has one leaf in a tree and there are enough rows to repay filling it."""
     rows, slots = block.totals.shape
-    repays = shape.fan == 1 and slots <= TABLED_SLOTS and shape.nodes <= rows == len(block.x)
+    one_leaf_each = shape.fan == 1 and rows == len(block.x)
+    repays = one_leaf_each and slots <= TABLED_SLOTS and rows >= shape.nodes
     return new_table(shape.nodes, rows, slots) if repays else new_table(0, 0, 0)
 
 
@@ -74,16 +75,20 @@ def sum_leaves(
     If the totals are (trees * rows, slots), each tree's are kept apart.
     """
     rows, count = block.x.shape[0], trees.node_start.size - 1
-    rows_apart, tabled = rows if block.totals.shape[0] > rows else 0, table.amounts.size > 0
+    rows_apart = rows if block.totals.shape[0] > rows else 0
+    tabled = table.amounts.size > 0
     for tree in range(count):
-        root, nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
-        totals, reached = block.totals[tree * rows_apart :], table.reached[tree % EIGHT]
+        root = trees.node_start[tree]
+        nodes = trees.node_start[tree + 1] - root
+        totals = block.totals[tree * rows_apart :]
+        reached = table.reached[tree % EIGHT]
         load_tree(trees, tree, walker)
         if tabled:
             fill_table(trees, increments, tree, table)
         for start in range(0, rows, CHUNK):
             started = start_visits(bagging, tree, block, start, walker.visits)
-            arrived, arrivals = descend(trees, root, block.x, walker, started), walker.arrivals
+            arrived = descend(trees, root, block.x, walker, started)
+            arrivals = walker.arrivals
             if tabled:
                 for i in range(arrived):
                     row, leaf = unpack(arrivals[i])
@@ -127,11 +132,13 @@ def sort_by_leaf(walker: Walker, count: int, nodes: int) -> None:
 
 @helper
 def fill_table(trees: Trees, increments: Increments, tree: int, table: LeafTable) -> None:
-    """Enter one tree's leaves. The first of eight also forgets the rows of the last eight."""
+    """Enter one tree's leaves. The first of eight trees also sends every row to no leaf."""
     root, amounts = trees.node_start[tree], table.amounts[tree % EIGHT]
-    for member in range(EIGHT if tree % EIGHT == 0 else 0):
-        for row in range(table.reached.shape[1]):
-            table.reached[member, row] = amounts.shape[0] - 1
+    if tree % EIGHT == 0:
+        no_leaf = amounts.shape[0] - 1
+        for member in range(EIGHT):
+            for row in range(table.reached.shape[1]):
+                table.reached[member, row] = no_leaf
     for node in range(trees.node_start[tree + 1] - root):
         if trees.left[unsigned(root + node)] == 0:
             for slot in range(amounts.shape[1]):

@@ -10,12 +10,13 @@ from survforest_cli.kernels.runtime.lanes import LANES, copy_until
 from survforest_cli.kernels.types import Array
 
 NEWLINE, QUOTE, MINUS, ZERO = b'\n"-0'
-RAGGED = SKIPPED = -1
+RAGGED = -1  # in place of a number of rows
+SKIPPED = -1  # the place of a column that is not to be read
 MARGIN = LANES  # bytes, since a whole vector is copied however short the cell is
 UNREAD = np.inf  # which no short decimal is
 MOST_DIGITS = 15  # a float64 holds any such whole number; Arrow reads longer ones
 POWERS_OF_TEN = np.array([10**power for power in range(MOST_DIGITS + 1)], float)  # all exact
-TILE_ROWS = 4  # that are read side by side; with more, a wide table's fall out of the cache
+TILE_ROWS = 4  # are read side by side; more rows of a wide table would not stay in the cache
 
 
 @kernel

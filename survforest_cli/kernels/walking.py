@@ -66,7 +66,10 @@ def new_walker(shape: Shape, rows: int, width: int) -> Walker:
 
 @kernel
 def widest_fan(trees: Trees, fans: Array) -> int:
-    """The most leaves that one row reaches in one tree, or -1 if the links do not form trees."""
+    """The most leaves that one row reaches in one tree, or -1 if the links do not form trees.
+
+    `fans` is scratch memory, (nodes, 2): the fan of each node's subtree, and where that ends.
+    """
     widest = 1
     for tree in range(trees.node_start.size - 1):
         root, stop = trees.node_start[tree], trees.node_start[tree + 1]
@@ -126,7 +129,8 @@ def start_visits(bagging: Bagging, tree: int, block: Block, start: int, visits: 
             visits[i] = start + i
             block.trees[unsigned(start + i)] += 1
         return rows
-    key, left_out, count = tree_key(bagging, tree), chance_left_out(bagging), 0
+    key, left_out = tree_key(bagging, tree), chance_left_out(bagging)
+    count = 0
     for row in range(start, start + rows):
         takes_part = uniform(derive(key, block.subject[unsigned(row)])) < left_out
         visits[unsigned(count)] = row
@@ -169,22 +173,37 @@ def advance(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> No
 
 
 @helper
+def pass_forks(trees: Trees, root: int, walker: Walker, count: int) -> int:
+    """Send each visit at a fork right, and add another that goes left. Returns the new count."""
+    visits, end = walker.visits, count
+    for i in range(count):
+        row, node = unpack(visits[i])
+        forked = as_int(walker.kinds[node] == FORK)
+        visits[unsigned(end)] = as_int(trees.left[unsigned(root + node)]) << 32 | row
+        visits[i] += forked << 32
+        end += forked
+    return end
+
+
+@helper
 def descend(trees: Trees, root: int, x: Array, walker: Walker, count: int) -> int:
     """Take `count` visits to their leaves. Returns the number of arrivals."""
-    visits, kinds, arrived = walker.visits, walker.kinds, 0
+    visits, kinds = walker.visits, walker.kinds
+    arrived = 0
     # Setting arrivals aside costs half as much as a level, so it is not done at every one.
-    stride = 1 if walker.dense.size == 0 else 2 if walker.forks else 3
+    if walker.dense.size == 0:
+        stride = 1
+    elif walker.forks:
+        stride = 2
+    else:
+        stride = 3
     levels = stride if walker.forks else 2 * stride  # few leaves are near the root
     while count:
         for _ in range(levels):
             advance(trees, root, x, walker, count)
         levels = stride
-        for i in range(count if walker.forks else 0):  # a visit to a fork becomes two
-            row, node = unpack(visits[i])
-            forked = as_int(kinds[node] == FORK)
-            visits[unsigned(count)] = as_int(trees.left[unsigned(root + node)]) << 32 | row
-            visits[i] += forked << 32
-            count += forked
+        if walker.forks:
+            count = pass_forks(trees, root, walker, count)
         moving = 0
         for i in range(count):
             visit = visits[i]

@@ -15,9 +15,8 @@ from survforest_cli.kernels.types import Array, Trees
 STIFFNESS = np.array([5e6, 10, 1, 0.05])  # times the number of periods
 QUANTUM = 2.0**-7  # the smallest change in a log multiplier that a leaf records
 ONE = np.float32(1)
-SERIES = tuple(
-    np.float32(1 / math.factorial(power)) for power in range(5, 0, -1)
-)  # of (e^x - 1) / x
+# The series of (e^x - 1) / x, from its fifth term down
+SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(5, 0, -1))
 
 
 class Exposure(NamedTuple):

@@ -10,7 +10,8 @@ from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.types import LEAST_SURVIVAL, Array
 
 CUSHION = 0.02  # of the sample's hazard is added to a forest's, which may be zero
-LARGEST_RATIO, LARGEST_LOG = 1e4, 30.0  # of a forest's hazard; of any, short of overflow
+LARGEST_RATIO = 1e4  # of a forest's hazard to the sample's
+LARGEST_LOG = 30.0  # of any ratio, so that it cannot overflow
 LARGEST_HAZARD = -math.log(LEAST_SURVIVAL)
 
 
@@ -26,7 +27,9 @@ def fill_log_ratios(risk: Array, survival: Array, factor: Array, whole: Array, l
         for period in range(periods):
             left = survival[row, period + 1]
             after = min(-math.log(max(left, 1e-300)) * factor[row], LARGEST_HAZARD)
-            hazard, before, share = max(after - before, 0.0), after, 1.0
+            hazard = max(after - before, 0.0)
+            before = after
+            share = 1.0  # of the hazard that belongs to the event
             if causes > 1:
                 lost = max(survival[row, period] - left, 1e-300)
                 share = min(max((risk[row, period + 1] - risk[row, period]) / lost, 0.0), 1.0)

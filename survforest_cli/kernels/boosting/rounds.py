@@ -55,7 +55,7 @@ def new_booster(
         multipliers.new_leaf(periods),
         rows=np.zeros(len(x) + 1, "u4"),
         spare=np.zeros(len(x) + 1, "u4"),
-        pending=np.zeros((DEPTH + 2, 6), "i8"),
+        pending=np.zeros((DEPTH + 2, len(Pending._fields)), "i8"),
         order=np.arange(columns, dtype="u4"),
         merit=np.zeros(columns, "f4"),
         window=np.zeros(padded(periods), "f4"),
@@ -101,7 +101,9 @@ def boost(booster: Booster, rate: float, trees: Trees, gains: Array) -> int:
 @helper
 def draw_columns(booster: Booster) -> None:
     """Keep the columns that have gained most of late, and draw the rest anew."""
-    order, merit, mtry, useful = booster.order, booster.merit, booster.histograms.coarse.shape[1], 0
+    order, merit = booster.order, booster.merit
+    mtry = booster.histograms.coarse.shape[1]
+    useful = 0
     for drawn in range(mtry):
         column, place = order[drawn], drawn
         merit[column] *= MEMORY
@@ -125,7 +127,8 @@ def draw_window(booster: Booster) -> None:
 @helper
 def draw_rows(booster: Booster) -> int:
     """Put first the rows that are searched, with their residuals. Returns their number."""
-    exposure, window, size, drawn = booster.exposure, booster.window, booster.x.shape[0], 0
+    exposure, window, size = booster.exposure, booster.window, booster.x.shape[0]
+    drawn = 0
     for row in range(size):
         booster.rows[unsigned(drawn)] = booster.spare[unsigned(row - drawn)] = row
         drawn += (below(booster.stream, 100) < SEARCHED) & (row < booster.trained)
@@ -148,7 +151,8 @@ def grow_tree(booster: Booster, searched: int, rate: float, trees: Trees, tree: 
     """Append one tree in preorder, and apply it. Returns its gain on the held-out rows."""
     x, sums, pending = booster.x, booster.histograms, booster.pending
     root = index = trees.node_start[tree]
-    gain, bar, waiting = 0.0, 0.0, push(pending, 0, Pending(NO_LINK, 0, 0, x.shape[0], searched, 0))
+    gain = bar = 0.0
+    waiting = push(pending, 0, Pending(NO_LINK, 0, 0, x.shape[0], searched, 0))
     first = booster.rows[:searched]
     histograms.fill_bins(x, booster.order, first, sums.residual, sums.coarse[0], COARSE)
     while waiting:

@@ -33,10 +33,11 @@ def aligned_zeros(*shape: int) -> Array:
     """Zeros of int64 that begin on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape))
     room = np.zeros(size + CACHE_LINE // 8, np.int64)
-    return room[-room.ctypes.data % CACHE_LINE // 8 :][:size].reshape(shape)
+    first = -room.ctypes.data % CACHE_LINE // 8
+    return room[first : first + size].reshape(shape)
 
 
-def _opened(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+def _addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     """The arguments, with each array as the address of its first item."""
     return [
         context.make_array(kind)(context, builder, value).data
@@ -78,7 +79,8 @@ def step_eight(
     """Move eight visits down one level. `Walker` in kernels/walking.py explains the arrays."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        visits, first, x, dense, width, routes = _opened(context, builder, signature, arguments)
+        visits, first, x, dense, width, routes = _addresses(context, builder, signature, arguments)
+        # A visit is read as two int32 halves: its row, and then its node.
         halves = builder.bitcast(builder.gep(visits, [first]), INT32.as_pointer())
         numbers = [builder.load(builder.gep(halves, [INT64(k)])) for k in range(2 * EIGHT)]
         rows, nodes = ([builder.zext(n, INT64) for n in numbers[side::2]] for side in (0, 1))
@@ -99,6 +101,8 @@ def step_eight(
             fetched = builder.insert_element(fetched, builder.load(address, align=4), INT32(lane))
         fetched = builder.bitcast(fetched, ir.VectorType(INT32, 2 * EIGHT))
         goes_right = builder.icmp_signed(">", projections, pick(builder, fetched, EVEN))
+
+        # Each visit keeps its row, and takes the next node or the left child.
         address = _vector_at(builder, halves, INT64(0), 2 * EIGHT)
         before = builder.load(address, align=4)
         right = builder.add(pick(builder, before, ODD), ir.Constant(zeros.type, [1] * EIGHT))
@@ -115,13 +119,15 @@ def add_eight(typing: Any, totals: Any, row: Any, amounts: Any, reached: Any) ->
     """totals[row] += amounts[k, reached[k, row]], for k from 0 to 7."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        shapes = (
-            context.make_array(signature.args[at])(context, builder, arguments[at]).shape
-            for at in (2, 3)
-        )
-        (_, nodes, width), (_, rows) = (cgutils.unpack_tuple(builder, shape) for shape in shapes)
-        totals, row, amounts, reached = _opened(context, builder, signature, arguments)
-        target, sources = builder.gep(totals, [builder.mul(row, width)]), []
+        def shape_of(argument: int) -> Any:
+            array = context.make_array(signature.args[argument])
+            return cgutils.unpack_tuple(builder, array(context, builder, arguments[argument]).shape)
+
+        _, nodes, width = shape_of(2)
+        _, rows = shape_of(3)
+        totals, row, amounts, reached = _addresses(context, builder, signature, arguments)
+        target = builder.gep(totals, [builder.mul(row, width)])
+        sources = []
         for k in map(INT64, range(EIGHT)):
             leaf = builder.load(builder.gep(reached, [builder.add(builder.mul(k, rows), row)]))
             place = builder.add(builder.mul(k, nodes), builder.zext(leaf, INT64))
