@@ -134,10 +134,8 @@ def _observed(
     population: Population, grids: list[FeatureGrid], own: Array
 ) -> tuple[Array, Array | None]:
     """Each row counts toward the cell that is nearest to its own values."""
-    risk, weight = (
-        population.outputs.predict(Inputs(population.x), population.so_far).values,
-        population.weight,
-    )
+    risk = population.outputs.predict(Inputs(population.x), population.so_far).values
+    weight = population.weight
     nearest = np.array([grid.nearest(values) for grid, values in zip(grids, own, strict=True)])
     summary = []
     for cell in np.ndindex(*(grid.values.size for grid in grids)):

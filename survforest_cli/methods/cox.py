@@ -192,10 +192,8 @@ def _trace(regression: Regression, path: Path) -> tuple[list[float], list[Array]
         likelihood.append(held_out)
         slopes.append(slope)
         # Far past the best lambda, fits are slow and of no use.
-        if (
-            len(likelihood) - np.argmax(likelihood) > PATIENCE
-            and held_out < max(likelihood) - LIKELIHOOD_LOST
-        ):
+        since_best = len(likelihood) - np.argmax(likelihood)
+        if since_best > PATIENCE and held_out < max(likelihood) - LIKELIHOOD_LOST:
             break
     return likelihood, slopes
 

@@ -131,7 +131,8 @@ def read_in_blocks(
 ) -> Array:
     """Predict any number of rows. `read` takes `width` numbers from each of a block's curves."""
     rows = len(inputs.x)
-    results, blocks = np.empty((rows, width), order="F"), -(-rows // block_rows(predictor))
+    results = np.empty((rows, width), order="F")
+    blocks = -(-rows // block_rows(predictor))
     if blocks > 1 and workers.jobs > 1:
         blocks += blocks % 2  # with an even number of equal blocks, threads finish together
 

@@ -158,8 +158,15 @@ class TableScorer:
             yield batch, finished
 
     def _outputs(self, kind: str, at: Sequence[str], model: Model | None = None) -> Outputs:
-        how = self.moments.conditional, self.options.extrapolate, bool(self.normal)
-        return Outputs(model or self.model, kind, at, self.workers, *how)
+        return Outputs(
+            model or self.model,
+            kind,
+            at,
+            self.workers,
+            conditional=self.moments.conditional,
+            extrapolate=self.options.extrapolate,
+            with_level=bool(self.normal),
+        )
 
     def _stability(self, kind: str, at: Sequence[str]) -> Stability | None:
         if not self.options.stability:
@@ -216,12 +223,22 @@ class TableScorer:
         outputs = self._outputs(kind, [*map(label, times)])
         key = self.copied[0] if self.copied else "Row"
         names = [*map(str, table.column(key).to_pylist() if self.copied else table.positions)]
-        scored, sloped, ranges = self.predict(table, outputs), kind == "rmst" or grid.binned, None
+        scored = self.predict(table, outputs)
+        ranges = None
         if stability := self._stability(kind, outputs.horizons.labels):
             ends = stability.ranges(scored.inputs, scored.now.so_far, scored.results)
             ranges = np.array([*map(scored.spread, ends)])
-        about = sloped, key, names, self.counts.rows, self.options
-        return RowCurves(kind, times, scored.spread(scored.results), *about, ranges)
+        return RowCurves(
+            kind=kind,
+            times=times,
+            values=scored.spread(scored.results),
+            sloped=kind == "rmst" or grid.binned,
+            key=key,
+            names=names,
+            total=self.counts.rows,
+            options=self.options,
+            ranges=ranges,
+        )
 
     def predict(self, table: Table, outputs: Outputs) -> Scored:
         """Predict for the rows that are active, and count what is unusual in them."""

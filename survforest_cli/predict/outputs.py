@@ -93,7 +93,8 @@ class Outputs:
         extrapolate: bool = False,
         with_level: bool = False,
     ) -> None:
-        self.kind, self.grid, self.landmarking = kind, (grid := model.grid), model.landmarking
+        grid = model.grid
+        self.kind, self.grid, self.landmarking = kind, grid, model.landmarking
         self.extrapolate, self.with_level = extrapolate, with_level
         # A landmark model's curves already start at the moment of prediction.
         conditional = conditional and not model.landmarking
@@ -153,9 +154,8 @@ class Outputs:
         if self.kind == "median":
             median = np.where(start > last, np.nan, forecast.median(alive))
             if tail:
-                left = np.where(
-                    spent, 1, ratio(forecast.unsmoothed(np.array([last])).survival, alive)
-                )
+                at_last = forecast.unsmoothed(np.array([last])).survival
+                left = np.where(spent, 1, ratio(at_last, alive))
                 later = turn + np.log(2 * left.clip(0.5)) / tail.rate
                 median = np.where(np.isnan(median) | spent, later, median)
             return median - start

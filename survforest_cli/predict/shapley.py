@@ -10,6 +10,7 @@ of its trees. The little by which their shares then miss the whole model's gap i
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -55,23 +56,27 @@ class Shapley:
         limits.check(features, limits.EXPLAINED, "features to explain", "Fit with --select.")
         few = features <= FEW_FEATURES
         fewest = PAIRS_IF_FEW if few else PAIRS
-        values = _typical(model, fewest * rounds) if background is None else background
-        self.background, count = model.inputs(values).x, values.shape[1]
-        self.pairs = count * (1 if background is None else rounds * -(-fewest // count))
-        pair = np.r_[: self.pairs, :REPEATS]
-        self.starts = self.background[pair % count].repeat(2, axis=0)
-        rng = np.random.default_rng(0)
-        forward = [rng.permutation(features) for _ in pair]
-        # (walks, features): the step at which each feature becomes the row's own
-        self.turn = np.array([turn for own in forward for turn in (own, features - 1 - own)])
-        self.whole, self.source = outputs_of(model), model.fitted.sources(model.encoding)
+        if background is None:
+            background, laps = _typical(model, fewest * rounds), 1
+        else:
+            laps = rounds * math.ceil(fewest / background.shape[1])
+        self.background = model.inputs(background).x
+        self.source = model.fitted.sources(model.encoding)
+
+        # In each lap, one pair of walks starts from each background row. The repeats come last.
+        self.pairs = laps * len(self.background)
+        lap, row = np.divmod(np.r_[: self.pairs, :REPEATS], len(self.background))
+        self.starts = self.background[row].repeat(2, axis=0)
+        self.turn = _turns(row.size, features)
+
+        self.whole = outputs_of(model)
         self.sketches = [self.whole]
         if not few:
             sketches = map(model.fitted.sketch, range(SKETCHES))
             self.sketches = [outputs_of(dataclasses.replace(model, fitted=s)) for s in sketches]
         # A background row moves on to another sketch each time that it is walked from.
-        lap, row = np.divmod(pair[: self.pairs], count)
-        sketch = np.r_[row + lap, pair[:REPEATS] + 1]
+        sketch = row + lap
+        sketch[self.pairs :] += 1
         self.sketch_of = sketch.repeat(2) % len(self.sketches)
         most = min(BLOCK_CELLS // self.background.shape[1], BLOCK_ROWS) * len(self.sketches)
         self.block_rows = max(most // self.turn.size, 1)
@@ -107,11 +112,8 @@ class Shapley:
         # depend most on the order.
         variance = row_sums(_add_up(np.square(gaps))) / (2 * REPEATS)
         variances = _shared_out(variance, _add_up(np.square(forward - backward)))
-        return (
-            mean,
-            np.sqrt(variances * (self.pairs - REPEATS / 2)) / self.pairs,
-            _add_up(abs(steps)),
-        )
+        se = np.sqrt(variances * (self.pairs - REPEATS / 2)) / self.pairs
+        return mean, se, _add_up(abs(steps))
 
     def _steps(self, outputs: Outputs, walks: Array, x: Array, given: Array | None) -> Array:
         """(rows, walks, horizons, features): the change in risk when each feature's turn comes.
@@ -119,17 +121,31 @@ class Shapley:
         A step to the same value changes nothing, so only the other steps are predicted.
         """
         starts, turn, columns = self.starts[walks], self.turn[walks], self.source.size
+        # Which points along each walk are new: its start, and each step that changes a column
         differs = x[:, None, :columns] != starts[:, :columns]
         moves = np.zeros((len(x), walks.size, turn.shape[1] + 1), bool)
         row, walk, column = np.nonzero(differs)
-        moves[row, walk, 1 + turn[walk, self.source[column]]] = moves[:, :, 0] = True
+        moves[:, :, 0] = True
+        moves[row, walk, 1 + turn[walk, self.source[column]]] = True
+        # At such a point, the columns whose turn has passed are the row's own.
         row, walk, step = np.nonzero(moves)
         turns = np.zeros((walks.size, x.shape[1]), np.int16)
         turns[:, :columns] = turn[:, self.source]
         mixed = np.where(turns[walk] < step[:, None].astype(np.int16), x[row], starts[walk])
         risks = _risks(outputs, mixed, None if given is None else given[row])
+        # Every other point has the risk of the last new one.
         along = risks[np.cumsum(moves).reshape(moves.shape) - 1]
         return np.take_along_axis(np.diff(along, axis=2), turn[None, :, :, None], 2).swapaxes(2, 3)
+
+
+def _turns(pairs: int, features: int) -> Array:
+    """(walks, features): the step at which each feature becomes the row's own."""
+    rng = np.random.default_rng(0)
+    turns = []
+    for _ in range(pairs):
+        forward = rng.permutation(features)
+        turns += [forward, features - 1 - forward]
+    return np.array(turns)
 
 
 def _typical(model: Model, rows: int) -> Array:

@@ -64,14 +64,14 @@ class Boosted:
 
     def sketch(self, number: int) -> Self:
         """One fold's trees for each cause, which then stand for all of the folds."""
-        starts = [self.fold_start[cause * FOLDS + number :] for cause in range(len(self.power))]
-        parts = [some_trees(self.trees, *start[:2]) for start in starts]
+        start, folds = self.fold_start, range(number, self.fold_start.size - 1, FOLDS)
+        parts = [some_trees(self.trees, start[fold], start[fold + 1]) for fold in folds]
         trees, cause_start = join_groups(parts)
         return dataclasses.replace(
             self,
             forest=self.forest and self.forest.sketch(number),
             trees=trees._replace(events=trees.events * FOLDS),
-            fold_start=cause_start.repeat(FOLDS)[FOLDS - 1 :],
+            fold_start=cause_start.repeat(FOLDS)[FOLDS - 1 :],  # the other folds are empty
         )
 
     def describe(self, encoding: Encoding) -> Description:
@@ -83,16 +83,15 @@ class Boosted:
 
     def stored(self) -> Stored:
         arrays = {"knots": self.knots, "shift": self.shift, "fold_start": self.fold_start}
-        fields, parts = (
-            {"seed": self.seed, "power": self.power},
-            [self.forest] if self.forest else [],
-        )
+        fields = {"seed": self.seed, "power": self.power}
+        parts = [self.forest] if self.forest else []
         return Stored(fields, arrays | self.trees._asdict(), parts)
 
     @classmethod
     def restored(cls, stored: Stored) -> Self:
         fields, arrays, parts = stored
-        trees, power = Trees(*map(arrays.pop, Trees._fields)), [*map(float, fields["power"])]
+        trees = Trees(*map(arrays.pop, Trees._fields))
+        power = [*map(float, fields["power"])]
         return cls(parts[0] if parts else None, int(fields["seed"]), power, trees=trees, **arrays)
 
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
@@ -128,7 +127,8 @@ class TreeSums:
         """(rows, periods)"""
         totals = np.empty((len(inputs.x), self.periods))
         for rows, trees in self._usable_trees(group, inputs):
-            columns, own = inputs.x[rows].T.copy(), summing.new_totals(rows.size, self.periods)
+            columns = inputs.x[rows].T.copy()
+            own = summing.new_totals(rows.size, self.periods)
             table = summing.new_table(self.shape.nodes, rows.size, own.shape[1], "u1")
             sweep(trees, self.increments, columns, table, own)
             totals[rows] = own[:, : self.periods]
@@ -177,20 +177,19 @@ class _Predictor:
         self.row_cells = max(forest_cells, self.periods.count * grid.causes, steps.size)
 
     def curves(self, inputs: Inputs) -> CurvesAt:
-        boosts = [self.sums.logs(cause, inputs) for cause in range(len(self.model.power))]
-        return self._combined(self.forest.curves(inputs) if self.forest else None, boosts)
+        forest = self.forest.curves(inputs) if self.forest else None
+        return self._combined(forest, self._boosts(inputs))
 
     def altered(
         self, inputs: Inputs, other: Array, encoding: Encoding
     ) -> tuple[CurvesAt, CurvesAt]:
-        causes = range(len(self.model.power))
         own, altered = self.forest.altered(inputs, other, encoding) if self.forest else (None, None)
-        return (
-            self._combined(own, [self.sums.logs(cause, inputs) for cause in causes]),
-            self._combined(
-                altered, [self.sums.altered(c, inputs, other, encoding) for c in causes]
-            ),
-        )
+        causes = range(self.periods.causes)
+        boosts = [self.sums.altered(cause, inputs, other, encoding) for cause in causes]
+        return self._combined(own, self._boosts(inputs)), self._combined(altered, boosts)
+
+    def _boosts(self, inputs: Inputs) -> list[Array]:
+        return [self.sums.logs(cause, inputs) for cause in range(self.periods.causes)]
 
     def _combined(self, forest: CurvesAt | None, boosts: list[Array]) -> CurvesAt:
         logs = np.array(boosts)

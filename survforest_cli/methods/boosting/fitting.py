@@ -51,26 +51,26 @@ def boost_alone(sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> 
 
 def correct(result: Result, sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> Result:
     """Add a correction to a forest, unless held-out rows show that it would add nothing."""
-    if (
-        np.unique(sample.subject[(sample.status == EVENT) & (sample.weight > 0)]).size
-        < FEWEST_EVENTS
-    ):
+    fails = (sample.status == EVENT) & (sample.weight > 0)
+    if np.unique(sample.subject[fails]).size < FEWEST_EVENTS:
         return result
     sample, periods = _thinned(sample), Periods(grid, choose_knots(grid))
     forest = _out_of_bag(result.fitted, sample, grid, periods, workers)
     problem, causes = Problem(sample, periods, forest, seed), range(grid.causes)
-    boosters = grow_boosters(
-        problem, [(c, start) for c in causes for start in (False, True)], workers
-    )
-    blended = (_blended(problem, cause, *boosters[2 * cause : 2 * cause + 2]) for cause in causes)
-    corrections = [_finished(problem, *numbered) for numbered in enumerate(blended)]
+    kinds = [(cause, from_forest) for cause in causes for from_forest in (False, True)]
+    boosters = grow_boosters(problem, kinds, workers)
+    corrections = []
+    for cause, fresh, residual in zip(causes, boosters[::2], boosters[1::2], strict=True):
+        corrections.append(_finished(problem, cause, _blended(problem, cause, fresh, residual)))
     if not any(correction.helps for correction in corrections):
         return result._replace(remarks=["Boosting added nothing, so the forest stands alone."])
     trial, rows = new_trial(sample, grid), spread_rows(sample)
-    before, after = (
-        trial.scaled_brier(periods.curves(np.array(logs))(trial.steps).risk)
-        for logs in ([ratios[rows] for ratios in forest], [c.logs for c in corrections])
-    )
+
+    def scaled_brier(logs: list[Array]) -> float:
+        return trial.scaled_brier(periods.curves(np.array(logs))(trial.steps).risk)
+
+    before = scaled_brier([ratios[rows] for ratios in forest])
+    after = scaled_brier([correction.logs for correction in corrections])
     remark = (
         f"A boosted correction took the out-of-bag scaled Brier from {before:.3f} to {after:.3f}."
     )
@@ -90,10 +90,8 @@ def _out_of_bag(
     def read(curves_at: CurvesAt, _: slice) -> Array:
         return np.nan_to_num(np.hstack([*periods.log_ratios(curves_at)]))
 
-    predictor, inputs = (
-        forest.predictor(grid, periods.knots, workers),
-        Inputs(sample.x, sample.subject),
-    )
+    predictor = forest.predictor(grid, periods.knots, workers)
+    inputs = Inputs(sample.x, sample.subject)
     logs = read_in_blocks(predictor, inputs, read, grid.causes * periods.count, workers)
     return [np.ascontiguousarray(part, "f4") for part in np.hsplit(logs, grid.causes)]
 
@@ -107,10 +105,8 @@ def _held_out(problem: Problem, folds: list[Trees], rows: Array) -> Array:
 def _blended(problem: Problem, cause: int, fresh: list[Trees], residual: list[Trees]) -> Correction:
     """Both boosters become one list of trees for each fold, with their leaves scaled."""
     rows = spread_rows(problem.sample)
-    forest, logs = (
-        problem.forest[cause][rows],
-        [_held_out(problem, b, rows) for b in (fresh, residual)],
-    )
+    forest = problem.forest[cause][rows]
+    logs = [_held_out(problem, booster, rows) for booster in (fresh, residual)]
     found = blend(problem.periods.exposure(problem.sample.take(rows), cause, forest), forest, *logs)
 
     def scaled(trees: Trees, scale: float) -> Trees:

@@ -45,7 +45,8 @@ def grow_boosters(
     A round chosen by each fold for itself would flatter its held-out rows.
     """
     tasks = [Task(*kind, fold) for kind in kinds for fold in range(FOLDS)]
-    results, boosters = list(workers.map(boost_fold, problem, tasks, "Boosting")), []
+    results = list(workers.map(boost_fold, problem, tasks, "Boosting"))
+    boosters = []
     for folds in (results[part] for part in slices(len(tasks), FOLDS)):
         best = round(OVERRUN * int(np.nan_to_num(sum(gains for _, gains in folds)).argmax()))
         boosters.append([first_trees(trees, min(best, count_of(trees))) for trees, _ in folds])

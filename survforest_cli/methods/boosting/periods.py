@@ -21,7 +21,8 @@ def choose_knots(grid: TimeGrid) -> Array:
     A step with a whole period's worth of events, such as a renewal day, is a period by itself.
     """
     mass = sum(count / count.sum() for count in (grid.events, grid.competing)[: grid.causes])
-    running, periods = np.cumsum(mass) / grid.causes, MOST_OWN_PERIODS if grid.periods else PERIODS
+    running = np.cumsum(mass) / grid.causes
+    periods = MOST_OWN_PERIODS if grid.periods else PERIODS
     ends = eventful = np.flatnonzero(mass)
     if eventful.size > periods:
         shares = np.r_[np.arange(1, periods) / periods, TAIL] * (1 - 1e-9)
@@ -63,9 +64,10 @@ class Periods:
 
     def curves(self, logs: Array) -> CurvesAt:
         """The reverse of `log_ratios`. Within a period, a row's hazard follows the sample's."""
-        hazards, passed = np.empty(logs.shape), np.empty((*logs.shape[1:-1], self.knots.size))
-        by_cause = _by_row(logs, self.causes), self.hazard, _by_row(hazards, self.causes)
-        fill_hazards(*by_cause, _by_row(passed))
+        hazards = np.empty(logs.shape)
+        passed = np.empty((*logs.shape[1:-1], self.knots.size))
+        filled = _by_row(hazards, self.causes)
+        fill_hazards(_by_row(logs, self.causes), self.hazard, filled, _by_row(passed))
         total = hazards[0] + hazards[1] if self.causes > 1 else hazards[0]
 
         def one_cause(steps: Array) -> Curves:

@@ -14,6 +14,7 @@ import numpy as np
 
 from survforest_cli.kernels.boosting.multipliers import Exposure, spent
 from survforest_cli.kernels.types import Array, Sample, Trees
+from survforest_cli.kernels.workspace import CODES
 from survforest_cli.methods.boosting.periods import Periods
 from survforest_cli.methods.trees import trees_from
 
@@ -49,16 +50,19 @@ def rare_flags(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]
 def far_tails(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
     """The ends of columns, where a few rows fail far more than those just short of them."""
     by_row, most = _events(sample, periods, cause), RARE * sample.step.size
-    for column, sign in (
-        itertools.product(range(sample.columns), (1, -1)) if most > 2 * CERTAIN else ()
-    ):
+    if most <= 2 * CERTAIN:  # so small a tail cannot be beyond doubt
+        return
+    for column, sign in itertools.product(range(sample.columns), (1, -1)):
         depth = 127 - sign * sample.x[:, column].astype(np.intp)  # in codes, from this end
-        rows, *sums = (np.cumsum(np.bincount(depth, own, 256 + BAND)) for own in (None, *by_row))
-        (observed, expected), nearby = np.array(sums)[:, :256], np.array(sums)[:, BAND:]
+        # By depth: the sums over the tail that ends there, and over that tail with its band
+        rows = np.cumsum(np.bincount(depth, minlength=CODES))
+        sums = np.cumsum([np.bincount(depth, own, CODES + BAND) for own in by_row], axis=1)
+        observed, expected = sums[:, :CODES]
+        nearby = sums[:, BAND:]
         usual = (
             expected * (nearby[0] - observed + PRIOR_EVENTS) / (nearby[1] - expected + PRIOR_EVENTS)
         )
-        found = np.flatnonzero((observed > SPIKE * usual + CERTAIN) & (rows[:256] <= most))
+        found = np.flatnonzero((observed > SPIKE * usual + CERTAIN) & (rows <= most))
         if found.size:
             end = max(found.tolist(), key=lambda at: _deviance(observed[at], usual[at]))
             cut, own = sign * (127 - end) - (sign > 0), np.flatnonzero(depth <= end)
@@ -84,10 +88,8 @@ def spikes(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
     beside = np.eye(periods.count, k=1) + np.eye(periods.count, k=-1)
     for right in (True, False):
         sides = ((x[:, flags] == high[flags]) == right).T.astype("f4")
-        observed, expected = (
-            sides @ events.astype("f4"),
-            sides @ exposure.survived[:, : periods.count],
-        )
+        observed = sides @ events.astype("f4")
+        expected = sides @ exposure.survived[:, : periods.count]
         usual = expected * (observed @ beside + PRIOR_EVENTS) / (expected @ beside + PRIOR_EVENTS)
         for at, period in np.argwhere(observed > SPIKE * usual + CERTAIN).tolist():
             column, rows = int(flags[at]), np.flatnonzero(sides[at])

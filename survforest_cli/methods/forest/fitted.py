@@ -13,12 +13,7 @@ from survforest_cli.kernels import aggregation, summing, walking
 from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
 from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
 from survforest_cli.kernels.runtime.random import left_out_by_tree
-from survforest_cli.kernels.types import (
-    Array,
-    Bagging,
-    Trees,
-    within,
-)
+from survforest_cli.kernels.types import Array, Bagging, Trees, within
 from survforest_cli.methods.curves import BLOCK_ROWS, Curves, CurvesAt
 from survforest_cli.methods.interface import SKETCHES, Description, Predictor, Stored
 from survforest_cli.methods.trees import ARRAY_TYPES, check_trees, count_of, shape_of, some_trees
