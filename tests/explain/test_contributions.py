@@ -1,5 +1,6 @@
 """Shapley values, reasons, stability, selection and interactions."""
 
+import dataclasses
 import itertools
 import math
 
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 
-from survforest_cli import SurvivalForest, load
+from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli.methods.trees import first_trees
 from survforest_cli.predict import shapley
 
 
@@ -197,7 +199,17 @@ def test_each_row_of_a_small_background_is_walked_with_every_sketch(rows):
 
 
 def test_an_empty_background_or_a_kept_reason_is_refused(data, refused):
-    data[:0].to_csv("none.csv", index=False)
-    refused("explain m.sforest test.csv --background none.csv", "no rows")
+    with pytest.raises(InputError, match="no rows"):
+        load("m.sforest").explain(data[:1], background=data[:0])
     data.assign(reason_1="age").to_csv("scored.csv", index=False)
     refused("predict m.sforest scored.csv --reasons 1 --keep reason_1", "two columns")
+
+
+def test_a_booster_with_no_trees_explains_nothing():
+    frame = noise(60, 14)
+    model = SurvivalForest(method="boosted").fit(frame)
+    booster = model.model_.fitted
+    bare = {"trees": first_trees(booster.trees, 0), "fold_start": 0 * booster.fold_start}
+    model.model_ = dataclasses.replace(model.model_, fitted=dataclasses.replace(booster, **bare))
+    found = model.explain(frame[:2], at=[0, 5])
+    assert len(found) == 2 * 2 * 14 and found.contribution.abs().max() < 1e-9
