@@ -38,6 +38,24 @@ def shapley():
         print_row(name, f"{error / abs(truth).mean():.1%}")
 
 
+def sampling_error():
+    """Exact values are out of reach, so the measure is 64 rounds, with their 512 made-up rows."""
+    heads = "Data", "Rounds", "Mean error / mean contribution", "The same leading reason"
+    print_head("25 features, 10,000 training rows", *heads)
+    for name in ("B", "rules", "C"):
+        forest = SurvivalForest().fit(draw(name, 10_000, 1, columns=25)[0])
+        new = draw(name, 200, 2, columns=25)[0]
+        *found, best = (
+            forest.explain(new, at=AT, rounds=rounds).contribution.to_numpy().reshape(len(new), -1)
+            for rounds in (1, 16, 64)
+        )
+        for rounds, own in zip((1, 16), found, strict=True):
+            agreed = np.mean(own.argmax(1) == best.argmax(1))
+            print_row(
+                name, rounds, f"{abs(own - best).mean() / abs(best).mean():.0%}", f"{agreed:.0%}"
+            )
+
+
 def stability():
     heads = "Data", "Rows", "Stated spread / real spread", "The range holds the true risk"
     print_head("30 replicates, against 12 independent training sets", *heads)
@@ -86,6 +104,5 @@ def speed():
 
 
 if __name__ == "__main__":
-    in_scratch_folder(
-        {"shapley": shapley, "stability": stability, "selection": selection, "speed": speed}
-    )
+    parts = shapley, sampling_error, stability, selection, speed
+    in_scratch_folder({part.__name__: part for part in parts})

@@ -113,7 +113,7 @@ def _partial(
     if population.keeps_rows:
         count = len(cells) * len(population.x) * len(population.outputs.names)
         limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
-    columns = np.flatnonzero(np.isin(model.encoding.bins.source, positions))
+    columns = np.flatnonzero(np.isin(model.fitted.sources(model.encoding), positions))
     template, tasks = np.full((len(model.encoding.features), 1), np.nan), []
     for cell in cells:
         template[positions, 0] = cell
@@ -134,10 +134,8 @@ def _observed(
     population: Population, grids: list[FeatureGrid], own: Array
 ) -> tuple[Array, Array | None]:
     """Each row counts toward the cell that is nearest to its own values."""
-    risk, weight = (
-        population.outputs.predict(Inputs(population.x), population.so_far).values,
-        population.weight,
-    )
+    risk = population.outputs.predict(Inputs(population.x), population.so_far).values
+    weight = population.weight
     nearest = np.array([grid.nearest(values) for grid, values in zip(grids, own, strict=True)])
     summary = []
     for cell in np.ndindex(*(grid.values.size for grid in grids)):

@@ -91,6 +91,9 @@ class Fitted(Protocol):
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         """The (rows, columns) that its predictor reads, from the rows' values or their codes."""
 
+    def sources(self, encoding: Encoding) -> Array:
+        """For each of those columns, short of any padding, the feature that it is made from."""
+
     def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
         """`steps` are distinct and ascending. Curves can be read at those steps only."""
 
@@ -128,7 +131,8 @@ def read_in_blocks(
 ) -> Array:
     """Predict any number of rows. `read` takes `width` numbers from each of a block's curves."""
     rows = len(inputs.x)
-    results, blocks = np.empty((rows, width), order="F"), -(-rows // block_rows(predictor))
+    results = np.empty((rows, width), order="F")
+    blocks = -(-rows // block_rows(predictor))
     if blocks > 1 and workers.jobs > 1:
         blocks += blocks % 2  # with an even number of equal blocks, threads finish together
 

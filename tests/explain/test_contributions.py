@@ -1,5 +1,6 @@
 """Shapley values, reasons, stability, selection and interactions."""
 
+import dataclasses
 import itertools
 import math
 
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 
-from survforest_cli import SurvivalForest, load
+from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli.methods.trees import first_trees
 from survforest_cli.predict import shapley
 
 
@@ -187,3 +189,39 @@ def test_the_baseline_is_typical_when_many_flags_are_rare():
     for rounds in (1, 2, 3):
         baseline = model.explain(frame[:1], at=5, rounds=rounds).baseline[0]
         assert baseline == pytest.approx(typical, abs=0.03)
+
+
+def test_a_splines_curved_terms_move_with_their_feature():
+    frame = simulated(1000, 3, lambda d: 0.4 * d.x0**2 - 0.7 * abs(d.x1))
+    model, x = SurvivalForest(method="cox", knots=4).fit(frame), frame.filter(like="x")
+    found = model.explain(x[20:24], at=5, background=x[:12]).contribution
+    truth = np.ravel([exact(model, row, x[:12], 5) for row in x[20:24].to_numpy()])
+    assert (found - truth).abs().mean() < 0.05 * abs(truth).mean()
+    held = model.partial_dependence(x, feature="x0", values=[1.5], at=5)["mean"][0]
+    assert held == pytest.approx(model.predict(x.assign(x0=1.5), at=5).risk_5.mean(), abs=2e-7)
+    assert model.importance(frame, kind="interaction").importance.max() < 0.005
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5])
+def test_each_row_of_a_small_background_is_walked_with_every_sketch(rows):
+    model = SurvivalForest(method="cox").fit(noise(100, 14)).model_
+    walks = shapley.Shapley(model, lambda _: None, np.zeros((14, rows)), rounds=4)
+    by_pair = walks.sketch_of[::2][: walks.pairs]
+    assert all(set(by_pair[row::rows]) == {0, 1, 2, 3} for row in range(rows))
+
+
+def test_an_empty_background_or_a_kept_reason_is_refused(data, refused):
+    with pytest.raises(InputError, match="no rows"):
+        load("m.sforest").explain(data[:1], background=data[:0])
+    data.assign(reason_1="age").to_csv("scored.csv", index=False)
+    refused("predict m.sforest scored.csv --reasons 1 --keep reason_1", "two columns")
+
+
+def test_a_booster_with_no_trees_explains_nothing():
+    frame = noise(60, 14)
+    model = SurvivalForest(method="boosted").fit(frame)
+    booster = model.model_.fitted
+    bare = {"trees": first_trees(booster.trees, 0), "fold_start": 0 * booster.fold_start}
+    model.model_ = dataclasses.replace(model.model_, fitted=dataclasses.replace(booster, **bare))
+    found = model.explain(frame[:2], at=[0, 5])
+    assert len(found) == 2 * 2 * 14 and found.contribution.abs().max() < 1e-9

@@ -378,3 +378,21 @@ def test_events_as_numpy_saves_them_are_0_and_1(sf):
     numbers = FRAME[["time", "event", "age"]].dropna()
     np.savetxt("d.csv", numbers, delimiter=",", header="time,event,age", comments="")
     assert sf("fit d.csv --method cox --json").json["events"] == numbers.event.sum()
+
+
+def test_a_column_may_be_given_up_while_another_block_is_reading_it(monkeypatch):
+    """The blocks are interleaved by hand, in an order that two threads could take."""
+    table, waiting = read("\n".join(["a,b", *["1,word"] * 400]), 50, skip_rows=0), []
+
+    def each(workers, fill, blocks):
+        waiting.append(lambda: fill(blocks[1]))
+        fill(blocks[0])
+
+    def interrupted(count, size):
+        if waiting:
+            waiting.pop()()
+        return [slice(count)] if count else []
+
+    monkeypatch.setattr(Workers, "each", each)
+    monkeypatch.setattr(stacking, "slices", interrupted)
+    assert stacking.fill_plain_numbers(table, {0: "b"}, np.empty((1, 400)), Workers(2)) == set()
