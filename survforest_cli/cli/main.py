@@ -1,7 +1,6 @@
 """The process: signals, errors and the exit status."""
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
@@ -15,7 +14,6 @@ from survforest_cli.errors import InputError, log
 from survforest_cli.io.atomic import discard_unfinished
 
 BAD_INPUT, FAILURE, BROKEN_PIPE = 2, 1, 141
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 _statuses: list[int] = []
 
@@ -25,7 +23,6 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)  # importing Numba otherwise sets off hundreds of collections
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    _keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -37,13 +34,6 @@ def main() -> NoReturn:
     while True:
         # A signal may be delivered to any thread, and is handled when this one next wakes.
         threading.Event().wait(0.05)
-
-
-def _keep_freed_memory() -> None:
-    """glibc would hand each batch's arrays back to the system, and spend a tenth of a run so."""
-    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
-        tune(M_MMAP_THRESHOLD, 16 << 20)
-        tune(M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _run_and_leave() -> NoReturn:

@@ -87,11 +87,13 @@ def column_parts(columns: int, rows: int) -> list[slice]:
 
 def read_booleans(table: Table, name: str) -> Array:
     """Read a yes/no column as 1, 0 or NaN. Numbers are kept as they are."""
-    parsed = cells.parse_numbers(table, name)
-    if parsed.strays.size == 0:
-        return cells.checked(table, name, parsed)
+    if not cells.is_text(cells.plain(table, name).type):
+        return cells.numbers(table, name)
     found = cells.levels(table, name)
     truth = np.array([cells.TRUTH.get(level.casefold(), np.nan) for level in found.names])
+    if not np.isnan(truth).any():
+        return truth[found.code]
+    parsed = cells.parse_numbers(table, name)
     values = np.where(np.isnan(parsed.numbers), truth[found.code], parsed.numbers)
     strays = parsed.strays[np.isnan(values[parsed.strays])]
     return cells.checked(table, name, cells.Parsed(values, strays), expected="yes, no or a number")

@@ -14,7 +14,8 @@ RAGGED = -1  # in place of a number of rows
 SKIPPED = -1  # the place of a column that is not to be read
 MARGIN = LANES  # bytes, since a whole vector is copied however short the cell is
 UNREAD = np.inf  # which no short decimal is
-MOST_DIGITS = 15  # a float64 holds any such whole number; Arrow reads longer ones
+# A float64 holds any whole number of 15 digits, and an int64 any of 18.
+EXACT_DIGITS, MOST_DIGITS = 15, 18
 POWERS_OF_TEN = np.array([10**power for power in range(MOST_DIGITS + 1)], float)  # all exact
 TILE_ROWS = 4  # are read side by side; more rows of a wide table would not stay in the cache
 
@@ -96,7 +97,7 @@ def short_decimal(packed: Array, start: int, stop: int, mark: int) -> float:
         return UNREAD
     power = (1 - 2 * negative) * POWERS_OF_TEN[unsigned(end - fraction)]
     # One division of exact numbers is correctly rounded, and so agrees with any other parser.
-    return as_float(whole) / power
+    return as_float(whole) / power if digits <= EXACT_DIGITS else long_quotient(whole, power)
 
 
 @helper
@@ -108,3 +109,34 @@ def add_digits(packed: Array, at: int, stop: int, whole: int) -> tuple[int, int]
             break
         at, whole = at + 1, 10 * whole + digit
     return at, whole
+
+
+@helper
+def long_quotient(whole: int, power: float) -> float:
+    """whole / power, correctly rounded, by adding the quotient of the remainder.
+
+    UNREAD if it lies too nearly halfway between two floats to tell which is right.
+    """
+    rounded = as_float(whole)
+    quotient = rounded / power
+    remainder = rounded - quotient * power - product_error(quotient, power)
+    correction = (remainder + (whole - as_int(rounded))) / power
+    if correction == 0:
+        return quotient
+    less, more = quotient + correction * (1 - 1e-9), quotient + correction * (1 + 1e-9)
+    return less if less == more else UNREAD
+
+
+@helper
+def product_error(a: float, b: float) -> float:
+    """Exactly what rounding drops from a * b, by Dekker's method."""
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+@helper
+def halves(number: float) -> tuple[float, float]:
+    """Two numbers of 26 bits that add up to this one."""
+    scaled = number * (2**27 + 1)
+    high = scaled - (scaled - number)
+    return high, number - high
