@@ -9,6 +9,7 @@ from harness import HERE, Timing, ours, print_head, print_row, record, task
 from speed import HORIZONS, in_scratch_folder, model, peer, save, table
 
 from survforest_cli import SurvivalForest
+from survforest_cli.errors import counted
 
 sys.path[:0] = [str(HERE.parent / "tests"), str(HERE.parent / "tests" / "explain")]
 AT = 10
@@ -95,7 +96,11 @@ def speed():
     theirs = peer("shap", table(1000), task("explain", table(5), [5], "explain")).get("explain")
     for rows in (1, 10_000, 100_000):
         peers = {"shap": {"fit": Timing(theirs.seconds * rows / 5)}} if theirs else {}
-        record(f"explain {rows:,} rows", ours(f"explain {model()} {table(rows)} {HORIZONS}"), peers)
+        record(
+            f"explain {counted(rows, 'row')}",
+            ours(f"explain {model()} {table(rows)} {HORIZONS}"),
+            peers,
+        )
     data = save("hundred", five_of_a_hundred(1))
     peers = {"aorsf orsf_vs": peer("aorsf-vs", data, task("select", data, [5], "select"))}
     record(

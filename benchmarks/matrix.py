@@ -1,6 +1,10 @@
 """Every method and command over sizes and shapes of data, each beside its fastest peer.
 
-Usage: matrix.py [CASE ...], with nothing else running. Prints a row of CSV for each cell.
+Usage: matrix.py [CASE ...], with nothing else running. Prints a row of CSV for each cell, which
+matrix_report.py turns into tables. Ours is the whole command, and a peer's is its package's own
+calls. Where a peer has no function for a job, its predictions stand in: a curve at 100 times for
+the median, the restricted mean and --given, and one for each feature or point for importance and
+pdp. Each call runs in a fork, which costs aorsf about 0.2 s.
 """
 
 import csv

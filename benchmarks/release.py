@@ -33,7 +33,8 @@ def beside(earlier):
     both("fit 10,000 rows, 500 plain trees", f"fit {table(10_000)} --no-tune")
     for rows in (1000, 100_000, 10_000):
         both(f"fit {rows:,} rows, default", f"fit {table(rows)} -o {{model}}")
-    for rows in (1, 100_000, 1_000_000):
+    both("predict 1 row, default", f"predict {{model}} {table(1)} {HORIZONS}")
+    for rows in (100_000, 1_000_000):
         both(f"predict {rows:,} rows, default", f"predict {{model}} {table(rows)} {HORIZONS}")
     on_new_rows = f"{{model}} {table(100_000)}"
     both("median of 100,000 rows, default", f"predict {on_new_rows} --type median")
