@@ -63,6 +63,7 @@ def customers(rows, seed):
 LOGINS, DAILY_HAZARD = np.array([1, 6, 15, 30, 55]), np.array([8, 3, 1.2, 0.5, 0.25]) / 1000
 MOVES = 0.2 * np.eye(5, k=-1) + 0.12 * np.eye(5, k=1)
 MOVES += np.diag(1 - MOVES.sum(1))
+DAY = np.timedelta64(1, "D")
 OPENED, EXPORTED = np.datetime64("2024-01-01"), np.datetime64("2026-12-31")
 
 
@@ -72,19 +73,19 @@ def subscribers(rows, seed, pace=1.0):
     The usage has a column `level`, which a real table would not show.
     """
     rng = np.random.default_rng(seed)
-    joined = OPENED + rng.integers(0, (EXPORTED - OPENED).astype(int), rows)
+    joined = OPENED + rng.integers(0, (EXPORTED - OPENED).astype(int), rows) * DAY
     plan = rng.choice(["basic", "plus"], rows, p=[0.6, 0.4])
     level, left = rng.choice([2, 3, 4], rows), np.full(rows, np.datetime64("NaT", "D"))
     active, usage = np.arange(rows), []
     while active.size:
-        today, now = joined[active] + 30 * len(usage), level[active]
+        today, now = joined[active] + 30 * len(usage) * DAY, level[active]
         counts = {"logins": rng.poisson(LOGINS[now]), "tickets": rng.poisson(0.5, now.size)}
         usage.append(pd.DataFrame({"customer": active, "seen": today, **counts, "level": now}))
         wait = rng.geometric(pace * DAILY_HAZARD[now] * np.where(plan[active] == "plus", 0.6, 1))
-        leaves = (wait <= 30) & (today + wait <= EXPORTED)
-        left[active[leaves]] = (today + wait)[leaves]
+        leaves = (wait <= 30) & (today + wait * DAY <= EXPORTED)
+        left[active[leaves]] = (today + wait * DAY)[leaves]
         level[active] = (rng.random((now.size, 1)) > MOVES.cumsum(1)[now, :-1]).sum(1)
-        active = active[~leaves & (today + 30 <= EXPORTED)]
+        active = active[~leaves & (today + 30 * DAY <= EXPORTED)]
     columns = {"customer": np.arange(rows), "joined": joined, "left": left, "plan": plan}
     columns |= {
         "fee": np.where(plan == "plus", 29, 12),
