@@ -1,5 +1,6 @@
 """Explanations, stability and selection, on simulated data. Usage: explaining.py [PART ...]"""
 
+import itertools
 import sys
 
 import numpy as np
@@ -60,7 +61,7 @@ def sampling_error():
 def stability():
     heads = "Data", "Rows", "Stated spread / real spread", "The range holds the true risk"
     print_head("30 replicates, against 12 independent training sets", *heads)
-    for name, rows in (("B", 600), ("B", 3000), ("rules", 600), ("rules", 3000)):
+    for name, rows in itertools.product(("B", "rules"), (600, 3000, 10_000)):
         new, truth = draw(name, 500, 0)
         models = [
             SurvivalForest(replicates=30 if k < 3 else None).fit(draw(name, rows, k + 1)[0])
@@ -92,7 +93,10 @@ def selection():
 
 def speed():
     """Rows of timings.csv. shap explains five rows, and its time is scaled to ours."""
-    record("fit 10,000 rows, --replicates 30", ours(f"fit {table(10_000)} --replicates 30"))
+    for rows in (10_000, 100_000):
+        peers = {"without replicates": {"fit": ours(f"fit {table(rows)}")}}
+        replicated = ours(f"fit {table(rows)} --replicates 30")
+        record(f"fit {rows:,} rows, --replicates 30", replicated, peers)
     theirs = peer("shap", table(1000), task("explain", table(5), [5], "explain")).get("explain")
     for rows in (1, 10_000, 100_000):
         peers = {"shap": {"fit": Timing(theirs.seconds * rows / 5)}} if theirs else {}

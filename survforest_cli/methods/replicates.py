@@ -28,7 +28,8 @@ from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.time_grid import TimeGrid
 
-TREES = 50
+# A refit has this share of the forest's trees, within a range. Fewer could not be corrected.
+TREE_SHARE, FEWEST_TREES, MOST_TREES = 1 / 7, 30, 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +85,8 @@ def add_replicates(
     if asked.method == "discrete" and not asked.min_split:
         chosen.pop("min_split")  # giving it would turn the correction off
     if "trees" in chosen:
-        chosen["trees"] = min(chosen["trees"], TREES)
+        few = np.clip(TREE_SHARE * chosen["trees"], FEWEST_TREES, MOST_TREES)
+        chosen["trees"] = min(chosen["trees"], int(few))
     settings = dataclasses.replace(asked, **chosen)
     shared, numbers = (method.fit, data, settings), range(asked.replicates)
     replicates = list(workers.map(_refit, shared, numbers, "Replicating"))
