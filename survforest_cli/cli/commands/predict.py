@@ -45,8 +45,8 @@ def predict(
       zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
-    Rows stream through in constant memory, but a table of visits, or the data of --oob, is held
-    whole. --plot draws the curves of the first rows.
+    CSV and Parquet stream through in constant memory. Other formats, a table of visits, and the
+    data of --oob are held whole. --plot draws the curves of the first rows.
     """
     with session(
         running, [model, data, visits.visits], [output.output, plot.plot, monitoring.summary]

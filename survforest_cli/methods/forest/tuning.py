@@ -26,7 +26,7 @@ from survforest_cli.parallel import Workers
 
 PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 6, 100  # for each half of a pilot
 STRETCH_RANGE = (0.8, 1.3)  # the over- or underconfidence that recalibration can be trusted with
-# Many rows make large leaves, which are steady, so a corrected forest then needs fewer trees.
+# With many rows the correction carries much of the prediction, so fewer trees cost little.
 FOREST_EFFORT, SMALLEST_FOREST = 2_000_000, 150  # effort is rows times trees
 # Out-of-bag trees for each row. With fewer, their noise looks like overconfidence.
 TREES_TO_RECALIBRATE, TREES_TO_CORRECT = 30, 10
