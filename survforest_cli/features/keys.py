@@ -1,5 +1,7 @@
 """Find the rows that belong to one subject, when the user has named no ID."""
 
+import dataclasses
+
 import numpy as np
 
 from survforest_cli.errors import InputError, listing, log, quoted
@@ -11,12 +13,20 @@ from survforest_cli.features.leaks.time import is_monotone
 from survforest_cli.io import cells
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import CENSORED, Array
-from survforest_cli.survival.lifetimes import is_subject_key
+from survforest_cli.survival.lifetimes import (
+    EVIDENCE_FOR_LAYOUT,
+    ROUNDING,
+    Neighbours,
+    evidence_of_spans,
+    repeats_its_time,
+)
 from survforest_cli.survival.outcome import Outcome
 
 MOST_KEYS = 100  # columns that are tried as the subject key, text first
 FEWEST_SUBJECTS = 12
 FIRST_ROWS = 16  # enough to show that most measurements are not whole numbers
+EVIDENCE_FOR_KEY = 25.0  # a column that is picked out of many needs more than one named in --id
+TRIAL_ROWS = 2000  # on which a key is tried first, since most columns fail at once
 MOST_PAIRS = 500  # of rows with one event time, that are compared column by column
 
 
@@ -93,3 +103,35 @@ def refuse_repeats(found: Selection, outcome: Outcome, source: str) -> None:
             "Add a column that names each subject, and give it in --id. If every row is a subject "
             "of its own, list the features in --features."
         )
+
+
+def is_subject_key(key: Array, outcome: Outcome) -> bool:
+    """Whether the rows that share a value of `key` are one lifetime, beyond any coincidence."""
+    if not _may_be_key(key[:TRIAL_ROWS], outcome.take(slice(TRIAL_ROWS))):
+        return False
+    subject = np.unique(key, return_inverse=True, equal_nan=False)[1]
+    outcome = dataclasses.replace(outcome, subject=subject)
+    pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
+    if pairs.later.size == 0 or not _may_be_key(key, outcome):
+        return False
+    if not repeats_its_time(outcome, pairs):
+        ends = outcome.time[pairs.earlier] * (1 - ROUNDING)
+        apart = outcome.entry is None or bool((outcome.entry[pairs.later] >= ends).all())
+        return apart and evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_KEY
+    _, which, ties = np.unique(outcome.time, return_inverse=True, return_counts=True)
+    one_each = pairs.later[np.unique(outcome.subject[pairs.later], return_index=True)[1]]
+    evidence = -np.log(ties[which[one_each]] / len(outcome))
+    failed = np.bincount(outcome.subject, outcome.status)[outcome.subject[one_each]] > 0
+    # A date of enrolment fixes the time of censoring, so some of the evidence must be events.
+    return bool(evidence[failed].sum() > EVIDENCE_FOR_LAYOUT and evidence.sum() > EVIDENCE_FOR_KEY)
+
+
+def _may_be_key(key: Array, outcome: Outcome) -> bool:
+    """Rows with one key share their outcome, or else no event comes before the last."""
+    earlier, later = Neighbours.of(key, outcome.time, outcome.status)
+    same_time = outcome.time[earlier] == outcome.time[later]
+    differs = ~same_time
+    if outcome.status[earlier].any():  # unless the event is marked on one row alone
+        differs |= outcome.status[earlier] != outcome.status[later]
+    shares_outcome = differs.sum() <= later.size / 50  # one pair in 50 may be a typing mistake
+    return bool(shares_outcome or not (same_time.any() or outcome.status[earlier].any()))

@@ -20,10 +20,7 @@ from survforest_cli.survival.visits import Visits, read_visits
 
 NEARLY_ALL, MOST = 0.9, 0.75  # shares of rows that make a pattern, in spite of some exceptions
 ROUNDING = 1e-6  # relative; single-precision times differ by a tenth of this
-# Evidence is -log of the chance that a pattern is a coincidence. A column that the user has
-# called the ID needs less of it than one that is picked out of many.
-EVIDENCE_FOR_LAYOUT, EVIDENCE_FOR_KEY = 7.0, 25.0
-FIRST_ROWS = 2000  # on which a key is tried first, since most columns fail at once
+EVIDENCE_FOR_LAYOUT = 7.0  # -log of the chance that a pattern is a coincidence: 1 in 1,000
 
 
 class Neighbours(NamedTuple):
@@ -46,7 +43,7 @@ def as_lifetimes(rows: History) -> History:
     spans = False
     if outcome.subjects < len(outcome):
         pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
-        if _repeats_its_time(outcome, pairs):
+        if repeats_its_time(outcome, pairs):
             return as_lifetimes(_first_rows(rows))
         if outcome.entry is None:
             outcome = _from_periods(table, outcome, roles, pairs)
@@ -85,7 +82,7 @@ def _entering(outcome: Outcome, entry: Array) -> Outcome:
     return dataclasses.replace(outcome, entry=entry if entry.any() else None)
 
 
-def _repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
+def repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
     """Whether each subject's rows repeat one outcome time.
 
     Separate lifetimes, such as two eyes, are censored together. So pairs with an event must agree
@@ -127,7 +124,7 @@ def _from_periods(
         if np.array_equal(status[pairs.earlier], status[pairs.later]):
             status[pairs.earlier] = CENSORED  # the final status was copied to every period
         return dataclasses.replace(outcome, entry=entry, status=status)
-    if _evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_LAYOUT:
+    if evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_LAYOUT:
         raise InputError(
             f"{table.header.source}: an event is only ever on the last row of a "
             f"{quoted(roles.id)}, so its rows are parts of one lifetime.\n"
@@ -137,7 +134,7 @@ def _from_periods(
     return outcome
 
 
-def _evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
+def evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
     """How strongly events that are only ever on a subject's last row suggest spans.
 
     Among k separate lifetimes, a lone event would be the last to end about once in k.
@@ -228,35 +225,3 @@ def with_visits(lifetimes: History, table: Table) -> History:
             f"the first in row {table.rows[stray.argmax()]} of {table.header.source}."
         )
     return dataclasses.replace(lifetimes, visits=visits, owner=owner)
-
-
-def is_subject_key(key: Array, outcome: Outcome) -> bool:
-    """Whether the rows that share a value of `key` are one lifetime, beyond any coincidence."""
-    if not _may_be_key(key[:FIRST_ROWS], outcome.take(slice(FIRST_ROWS))):
-        return False
-    subject = np.unique(key, return_inverse=True, equal_nan=False)[1]
-    outcome = dataclasses.replace(outcome, subject=subject)
-    pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
-    if pairs.later.size == 0 or not _may_be_key(key, outcome):
-        return False
-    if not _repeats_its_time(outcome, pairs):
-        ends = outcome.time[pairs.earlier] * (1 - ROUNDING)
-        apart = outcome.entry is None or bool((outcome.entry[pairs.later] >= ends).all())
-        return apart and _evidence_of_spans(outcome, pairs) > EVIDENCE_FOR_KEY
-    _, which, ties = np.unique(outcome.time, return_inverse=True, return_counts=True)
-    one_each = pairs.later[np.unique(outcome.subject[pairs.later], return_index=True)[1]]
-    evidence = -np.log(ties[which[one_each]] / len(outcome))
-    failed = np.bincount(outcome.subject, outcome.status)[outcome.subject[one_each]] > 0
-    # A date of enrolment fixes the time of censoring, so some of the evidence must be events.
-    return bool(evidence[failed].sum() > EVIDENCE_FOR_LAYOUT and evidence.sum() > EVIDENCE_FOR_KEY)
-
-
-def _may_be_key(key: Array, outcome: Outcome) -> bool:
-    """Rows with one key share their outcome, or else no event comes before the last."""
-    earlier, later = Neighbours.of(key, outcome.time, outcome.status)
-    same_time = outcome.time[earlier] == outcome.time[later]
-    differs = ~same_time
-    if outcome.status[earlier].any():  # unless the event is marked on one row alone
-        differs |= outcome.status[earlier] != outcome.status[later]
-    shares_outcome = differs.sum() <= later.size / 50  # one pair in 50 may be a typing mistake
-    return bool(shares_outcome or not (same_time.any() or outcome.status[earlier].any()))
