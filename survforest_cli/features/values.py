@@ -13,7 +13,6 @@ import numpy as np
 
 from survforest_cli.errors import InputError, listing, quoted
 from survforest_cli.io import cells
-from survforest_cli.io.stacking import fill_plain_numbers
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
@@ -122,7 +121,7 @@ def read_values(
     values, names = np.empty((len(features), len(table))), feature_columns(table.header, features)
     workers = Workers(jobs)
     numeric = {at: names[at] for at, feature in enumerate(features) if feature.kind != "category"}
-    done = fill_plain_numbers(table, numeric, values, workers)
+    done = cells.fill_plain_numbers(table, numeric, values)
     missing, unseen = np.zeros((2, len(features)), int)
 
     def fill(part: slice) -> None:

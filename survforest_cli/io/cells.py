@@ -1,9 +1,11 @@
 """Read a column as numbers or as levels, whichever format it came in."""
 
+import collections
 import contextlib
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.io.csv.layout import PLAIN_DECIMAL
-from survforest_cli.io.table import Table
+from survforest_cli.io.layout import PLAIN_DECIMAL
+from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import Array
+from survforest_cli.parallel import slices
 
 ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
 MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
@@ -28,6 +31,9 @@ DATE = (
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
 )
 FIRST_CELLS = 32  # on which text that is not numbers usually fails
+STACKED_CELLS, FEWEST_STACKED = 1 << 17, 16  # what stays in cache; columns that repay stacking
+# For each other decimal mark: makes it a point, and makes any point unreadable, since it may group
+POINT_FOR = {",": bytes.maketrans(b",.", b".,"), "": bytes.maketrans(b".", b",")}
 DATE_SAMPLE = 1000  # cells that are enough to tell whether a column holds dates
 # A number such as 1,234,567.8, and one such as 1,234, whose mark could be of either kind
 GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
@@ -142,13 +148,70 @@ def parse_numbers(table: Table, name: str) -> Parsed:
         column = table.column(name)  # yes and no are read by their labels, since 2 may code either
     if pa.types.is_temporal(column.type):  # a duration's ticks would pass for numbers
         return Parsed(np.full(len(table), np.nan), np.arange(len(table)))
-    if is_numeric(column.type) or header.decimal == ".":
-        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return Parsed(to_floats(column, header.na), np.empty(0, int))
+    if (found := _plain_numbers(column, header)) is not None:
+        return Parsed(found, np.empty(0, int))
     text = _with_decimal_points(table, name, without_missing(as_text(table, name), header.na))
     with contextlib.suppress(pa.ArrowInvalid):
         return Parsed(to_floats(text, header.na), np.empty(0, int))
     return _with_strays(text, header.na)
+
+
+def _plain_numbers(
+    column: pa.ChunkedArray, header: Header, spared: frozenset[str] = frozenset()
+) -> Array | None:
+    """The quick way to read numbers. None unless each cell is a bare number, or missing."""
+    with contextlib.suppress(pa.ArrowException):
+        if not is_text(column.type):
+            return to_floats(column, header.na) if is_numeric(column.type) else None
+        if header.decimal != ".":
+            column = _translated(column, POINT_FOR[header.decimal])
+        with contextlib.suppress(pa.ArrowInvalid):
+            return to_floats(column, header.na)
+        for part in (column[:FIRST_CELLS], column):  # a category fails on its first few
+            found = to_floats(without_missing(part, header.na, spared), header.na)
+        return found
+    return None
+
+
+def _translated(text: pa.ChunkedArray, table: bytes) -> pa.Array:
+    """As bytes.translate, which is many times quicker than replacing cell by cell."""
+    joined = pa.concat_arrays([pa.array([], text.type), *text.chunks])
+    valid, starts, content = joined.buffers()
+    changed = pa.py_buffer(content.to_pybytes().translate(table))
+    return pa.Array.from_buffers(text.type, len(text), [valid, starts, changed])
+
+
+def fill_plain_numbers(
+    table: Table, names: Mapping[int, str], values: Array, spared: frozenset[str] = frozenset()
+) -> set[int]:
+    """Read short columns in stacks, since their cost is in the calls and not in the cells.
+
+    `names` gives the column for some rows of `values` (columns, table rows). Returns those that
+    were filled. A stack is left to the caller if it holds anything but finite numbers and missing
+    values, or one of the `spared` words.
+    """
+    size, done = STACKED_CELLS // max(len(table), 1), set[int]()
+    if min(size, len(names)) < FEWEST_STACKED:
+        return done
+    by_type = collections.defaultdict(list)
+    for key, name in names.items():
+        if name not in table.header.labels and not _starts_with_word(column := table.column(name)):
+            by_type[column.type].append((key, column.chunks))
+    for kind, columns in by_type.items():
+        for part in slices(len(columns), size):
+            keys, chunks = zip(*columns[part], strict=True)
+            stack = pa.chunked_array(itertools.chain(*chunks), kind)
+            found = _plain_numbers(stack, table.header, spared)
+            if found is not None and not np.isinf(found).any():
+                values[list(keys)] = found.reshape(len(keys), len(table))
+                done.update(keys)
+    return done
+
+
+def _starts_with_word(column: pa.ChunkedArray) -> bool:
+    """Such a column would spoil its whole stack."""
+    first = column[0].as_py() if len(column) and is_text(column.type) else None
+    return bool(first and first[0].isalpha() and first.lower() not in MISSING_WORDS)
 
 
 def _with_strays(text: pa.ChunkedArray, na: tuple[str, ...]) -> Parsed:
@@ -162,18 +225,21 @@ def _with_strays(text: pa.ChunkedArray, na: tuple[str, ...]) -> Parsed:
 
 
 def to_floats(column: Any, na: tuple[str, ...]) -> Array:
-    """Cast to float64, with NaN for numeric codes in `na`. Arrow raises on other text."""
+    """Cast to float64, with NaN for codes in `na`, such as -99. Arrow raises on other text.
+
+    A float32 becomes the decimal that it stands for, as it would in CSV: 0.3, not 0.30000001.
+    """
     if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         column = column.cast(pa.string())
     # Arrow words an error for every stray cell, so it is quicker to fail on a few.
     column[:FIRST_CELLS].cast(pa.float64(), safe=False)
-    return without_codes(np.asarray(column.cast(pa.float64(), safe=False)), na)
+    found = np.asarray(column.cast(pa.float64(), safe=False))
+    if pa.types.is_float32(column.type):
+        from survforest_cli.kernels.binning import shorten  # late: `fit` reads while Numba loads
 
-
-def without_codes(numbers: Array, na: tuple[str, ...]) -> Array:
-    """The numbers with NaN for each that `na` names, such as -99."""
+        shorten(found := found.copy(), found.view(np.int64))
     codes = [float(word) for word in na if re.match(NUMBER, word)]
-    return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
+    return np.where(np.isin(found, codes), np.nan, found) if codes else found
 
 
 def without_missing(text: Any, na: tuple[str, ...], spared: frozenset[str] = frozenset()) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, listing
-from survforest_cli.io.csv.reading import open_csv
+from survforest_cli.io.csv import open_csv
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Source
 

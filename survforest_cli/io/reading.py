@@ -1,12 +1,15 @@
 """Open any table: a file, a folder of Parquet parts, or standard input."""
 
 import contextlib
+import dataclasses
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.io.formats import open_file
@@ -66,12 +69,19 @@ def _watched(source: Source, state: Callable[[], Any], before: Any = None) -> So
 def read_whole(source: Source, jobs: int, names: Sequence[str] | None = None) -> Table:
     """Read every row of an open table into memory: the named columns, or all of them."""
     request = Request(list(dict.fromkeys(names or source.header.names)), WHOLE_TABLE_PIECE)
-    table = concatenate(list(stream(lambda piece: piece(), source.pieces(request), jobs)))
+    table = concatenate(list(stream(_compact, source.pieces(request), jobs)))
     if table.skipped:
         log.info(f"Skipped {counted(table.skipped, 'empty row')} of {source.header.source}.")
     if len(table) == 0:
         raise InputError(f"{source.header.source} has a header and no rows.")
     return table
+
+
+def _compact(piece: Piece) -> Table:
+    """In a long, narrow table, 64-bit row numbers would take a third of the memory."""
+    table = piece()
+    rows, positions = table.rows.astype(np.int32), table.positions.astype(np.int32)
+    return dataclasses.replace(table, rows=rows, positions=positions)
 
 
 def read_table(path: str, reading: Reading, jobs: int) -> Table:

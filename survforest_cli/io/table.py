@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, quoted
-from survforest_cli.io.csv.grid import Grid, join
+from survforest_cli.io.options import Reading
 from survforest_cli.kernels.types import Array
 
 DIGITS = re.compile(r"\d+")
@@ -99,12 +99,18 @@ class Header:
         raise InputError(f"{self.source} has no column {quoted(name)} ({purpose}).\n{hint}")
 
 
+def new_header(source: str, names: Sequence[str], reading: Reading, decimal: str = ".") -> Header:
+    """A file's header. `decimal` is the mark that its text shows, which --decimal overrides."""
+    mark = reading.decimal
+    return Header(source, tuple(names), mark or decimal, bool(mark), reading.na)
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Some rows of a table, with their places in the file for messages and outputs."""
 
     header: Header
-    cells: pa.Table | Grid
+    cells: pa.Table
     rows: Array  # each row's number in its file; in CSV, the line on which it starts
     positions: Array  # each row's place after the header, from 1
     skipped: int = 0  # how many rows of nothing but separators were left out
@@ -117,14 +123,13 @@ class Table:
         return self.cells.column(name)
 
     def to_arrow(self) -> pa.Table:
-        """All the cells, column by column."""
-        return self.cells.to_arrow() if isinstance(self.cells, Grid) else self.cells
+        """All the cells."""
+        return self.cells
 
     def with_column(self, name: str, column: Any) -> "Table":
         """The table with other cells in one of its columns."""
-        cells = self.to_arrow()
-        place = cells.schema.get_field_index(name)
-        return dataclasses.replace(self, cells=cells.set_column(place, name, column))
+        place = self.cells.schema.get_field_index(name)
+        return dataclasses.replace(self, cells=self.cells.set_column(place, name, column))
 
     def error(self, index: Any, name: str, cause: str, remedy: str) -> InputError:
         """An error that names the file, row and column of a cell, for the caller to raise."""
@@ -176,18 +181,14 @@ def counting_order(name: str) -> str:
 
 def concatenate(tables: Sequence[Table]) -> Table:
     """Join the pieces of one table, in order."""
-    grids = [table.cells for table in tables if isinstance(table.cells, Grid)]
-    cells = join(grids) if len(grids) == len(tables) else _joined_columns(tables)
-    rows, positions = np.hstack([(table.rows, table.positions) for table in tables])
-    return Table(tables[0].header, cells, rows, positions, sum(table.skipped for table in tables))
-
-
-def _joined_columns(tables: Sequence[Table]) -> pa.Table:
+    header = tables[0].header
     try:
-        return pa.concat_tables(map(Table.to_arrow, tables), promote_options="permissive")
+        cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
-        source = tables[0].header.source
-        raise InputError(f"{source}: the parts differ in their types: {error}") from None
+        raise InputError(f"{header.source}: the parts differ in their types: {error}") from None
+    rows = np.concatenate([table.rows for table in tables])
+    positions = np.concatenate([table.positions for table in tables])
+    return Table(header, cells, rows, positions, sum(table.skipped for table in tables))
 
 
 def from_arrow(cells: pa.Table, source: str) -> Table:

@@ -17,7 +17,7 @@ import python_calamine as calamine
 
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.io import cells
-from survforest_cli.io.csv.reading import open_csv
+from survforest_cli.io.csv import open_csv
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Piece, Request, Source, Table, concatenate
 

@@ -13,6 +13,7 @@ MOST_BINS = 255  # one for each code from -127 to 127
 BOUNDARIES = np.array(
     [math.erfc((127 - code - 0.5) / UNIT / math.sqrt(2)) / 2 for code in range(MOST_BINS - 1)]
 )
+POWERS_OF_TEN = np.array([10**power for power in range(60)], float)  # past any float32
 
 
 class Bins(NamedTuple):
@@ -23,6 +24,29 @@ class Bins(NamedTuple):
     start: Array  # (columns + 1) int64: where each column's bins begin
     edge: Array  # by bin, float64; a column's first is not used
     code: Array  # by bin, int8
+
+
+@kernel
+def shorten(values: Array, bits: Array) -> None:
+    """Replace each value that was a float32 by the shortest decimal that gives that float32.
+
+    `bits` is the same memory as integers. Printing and parsing would take ten times as long.
+    """
+    for i in range(values.size):
+        value = values[i]
+        if value == 0 or not math.isfinite(value):
+            continue
+        binary_exponent = (bits[i] >> 52 & 0x7FF) - 1022
+        # Six digits always survive in a float32, and nine always tell it from its neighbours.
+        fewest = 5 - math.floor(binary_exponent * math.log10(2))
+        for decimals in range(fewest, fewest + 5):
+            power = POWERS_OF_TEN[abs(decimals)]
+            if decimals > 0:
+                values[i] = np.rint(value * power) / power
+            else:
+                values[i] = np.rint(value / power) * power
+            if np.float32(values[i]) == value:
+                break
 
 
 @kernel

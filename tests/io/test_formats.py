@@ -156,7 +156,7 @@ def test_a_sheets_dates_merged_cells_and_row_numbers(tmp_path):
     book.save(tmp_path / "d")
     table = read_table(str(tmp_path / "d"), Reading(), 1)
     assert table.rows.tolist() == [4, 5]
-    assert table.to_arrow().to_pydict() == {
+    assert table.cells.to_pydict() == {
         "day": [DAY, None],
         "at": [NOON, NOON.replace(hour=0)],
         "site": ["a", "a"],

@@ -21,12 +21,10 @@ from hypothesis import strategies as st
 
 from survforest_cli import InputError
 from survforest_cli.features.values import Feature, read_values
-from survforest_cli.io import stacking
-from survforest_cli.io.csv import grid
-from survforest_cli.io.csv.reading import open_csv
+from survforest_cli.io import cells
+from survforest_cli.io.csv import open_csv
 from survforest_cli.io.options import Reading
-from survforest_cli.io.table import Request, concatenate
-from survforest_cli.parallel import Workers
+from survforest_cli.io.table import Request, concatenate, from_arrow
 from survforest_cli.predict.batches import TableScorer
 
 FRAME = cohort(400)
@@ -213,7 +211,7 @@ def test_whatever_csv_writes_is_read_back(rows, delimiter, piece_rows):
     rows, text = rows * 30, io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
     table = read(text.getvalue(), piece_rows)
-    assert [tuple(row.values()) for row in table.to_arrow().to_pylist()] == rows
+    assert [tuple(row.values()) for row in table.cells.to_pylist()] == rows
     assert table.rows[-1] == text.getvalue().count("\n") - "".join(rows[-1]).count("\n")
 
 
@@ -223,26 +221,25 @@ def test_any_text_is_read_in_full_or_refused(body):
         table = read(f"a,b\n{body}", 2, delimiter=",", skip_rows=0)
     except InputError:
         return
-    assert "".join(
-        str(cell) for row in table.to_arrow().to_pylist() for cell in row.values()
-    ).count("x") == body.count("x")
+    assert "".join(str(cell) for row in table.cells.to_pylist() for cell in row.values()).count(
+        "x"
+    ) == body.count("x")
 
 
 @given(st.lists(st.text('x1," \n', max_size=5), min_size=2, max_size=12))
-def test_cells_are_split_as_the_csv_module_splits_them(parts):
+def test_cells_are_split_as_the_csv_module_splits_them_or_refused(parts):
     text = ",".join(parts) + "\n"
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(io.StringIO(text), skipinitialspace=True)
+    ]
+    header = ",".join(f"c{place}" for place in range(max(map(len, rows)))) or "c"
     try:
-        rows = [row or [""] for row in csv.reader(io.StringIO(text + "end"))]
-    except csv.Error:
+        table = read(f"{header}\n{text}", 2, delimiter=",", skip_rows=0)
+    except InputError:
         return
-    closed = rows.pop() == ["end"]
-    width = len(rows[0]) if rows else 1
-    places = {str(place): place for place in range(width)}
-    found = grid.split(text.encode(), ",", (text.count("\n"), width), places)
-    if closed and all(len(row) == width for row in rows):
-        assert [[c or "" for c in row.values()] for row in found.to_arrow().to_pylist()] == rows
-    else:
-        assert found is None
+    found = [[(cell or "").strip() for cell in row.values()] for row in table.cells.to_pylist()]
+    assert list(filter(any, found)) == list(filter(any, rows))
 
 
 DECIMALS = st.from_regex(r"-?([0-9]{1,18}\.?|[0-9]{0,9}\.[0-9]{1,40})(e-?[0-9])?", fullmatch=True)
@@ -253,10 +250,8 @@ def test_numbers_are_read_to_the_last_bit(texts, piece_rows):
     texts = texts * 110  # more than the first lines, so that there are several blocks
     text = "a,b\n" + "".join(f"x,{cell}\n" for cell in texts)
     table = read(text, piece_rows * 40, delimiter=",", skip_rows=0).take(slice(1, None))
-    values = np.empty((1, len(table)))
-    assert stacking.fill_plain_numbers(table, {0: "b"}, values, Workers(2)) == {0}
     expected = [np.nan if cell in ("", "NA", "-", ".") else float(cell) for cell in texts[1:]]
-    assert list(map(repr, values[0].tolist())) == list(map(repr, expected))
+    assert list(map(repr, cells.numbers(table, "b").tolist())) == list(map(repr, expected))
 
 
 @pytest.mark.parametrize("rows", [[], [1], [0, 2, 299], [299, 0, 0]])
@@ -268,21 +263,23 @@ def test_rows_are_taken_from_any_block_in_any_order(rows):
     np.testing.assert_array_equal(values[0], [np.nan if n == 1 else n for n in rows])
 
 
-def test_long_decimals_are_rounded_correctly():
+def test_a_float32_is_the_decimal_that_it_stands_for():
     rng = np.random.default_rng(0)
-    texts = [
-        repr(x) for x in (rng.normal(size=20_000) * 10.0 ** rng.integers(0, 9, 20_000)).tolist()
-    ]
-    # These lie halfway between two floats, or very nearly.
-    texts += [
-        f"{2**bits + n}{tail}"
-        for bits in (52, 53)
-        for n in range(9)
-        for tail in ("", ".5", ".49", ".51", ".01")
-    ]
-    table, values = read("\n".join(["b", *texts]), 5000, skip_rows=0), np.empty((1, len(texts)))
-    assert stacking.fill_plain_numbers(table, {0: "b"}, values, Workers(1)) == {0}
-    assert values[0].tolist() == list(map(float, texts))
+    long = rng.normal(size=20_000) * 10.0 ** rng.integers(-12, 20, 20_000)
+    stored = np.r_[0.3, 0, np.nan, 999.9, np.arange(5000) / 100, long].astype("f4")
+    found = cells.numbers(from_arrow(pa.table({"x": stored}), "table"), "x")
+    np.testing.assert_array_equal(found, [float(str(number)) for number in stored])
+
+
+def test_a_float32_time_falls_on_its_horizon(sf):
+    frame = FRAME.assign(time=FRAME.time / 10, age=FRAME.age / 100).round(3)
+    frame.to_csv("a.csv", index=False)
+    frame.astype({"time": "f4", "age": "f4"}).to_parquet("b.parquet")
+    found = []
+    for name in ("a.csv", "b.parquet"):
+        sf(f"fit {name} --id id --method cox -o m.sforest")
+        found.append(sf(f"predict m.sforest {name} --at 0.3").out)
+    assert found[0] == found[1]
 
 
 def test_a_duration_is_not_read_as_its_ticks(refused):
@@ -309,9 +306,7 @@ def test_columns_read_in_stacks_equal_those_read_one_by_one(sf, monkeypatch, nam
         return summary, scored.out, scored.err
 
     stacked = results()
-    monkeypatch.setattr(stacking, "STACKED_CELLS", 0)
-    assert results() == stacked
-    monkeypatch.setattr(stacking, "_fill_from_csv", lambda *_: set())
+    monkeypatch.setattr(cells, "STACKED_CELLS", 0)
     assert results() == stacked
     assert [item["name"] for item in stacked[0]["left_out"]] == ["x9", "x40", "x41", "x701"]
 
@@ -380,19 +375,17 @@ def test_events_as_numpy_saves_them_are_0_and_1(sf):
     assert sf("fit d.csv --method cox --json").json["events"] == numbers.event.sum()
 
 
-def test_a_column_may_be_given_up_while_another_block_is_reading_it(monkeypatch):
-    """The blocks are interleaved by hand, in an order that two threads could take."""
-    table, waiting = read("\n".join(["a,b", *["1,word"] * 400]), 50, skip_rows=0), []
+@pytest.mark.parametrize("line", ["some text", "a; b; c", "1,2,3,4"])
+@pytest.mark.parametrize("start", ["", "\n"])
+def test_a_quoted_cell_may_have_many_lines(line, start):
+    cell = start + "\n".join([line] * 300)
+    table = read(f'a,b,c,d\n1,2,3,"{cell}"\n4,5,6,x\n', 50)
+    assert table.column("d").to_pylist() == [cell, "x"]
+    assert table.rows.tolist() == [2, 302 + len(start)]
 
-    def each(workers, fill, blocks):
-        waiting.append(lambda: fill(blocks[1]))
-        fill(blocks[0])
 
-    def interrupted(count, size):
-        if waiting:
-            waiting.pop()()
-        return [slice(count)] if count else []
-
-    monkeypatch.setattr(Workers, "each", each)
-    monkeypatch.setattr(stacking, "slices", interrupted)
-    assert stacking.fill_plain_numbers(table, {0: "b"}, np.empty((1, 400)), Workers(2)) == set()
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_inches_are_not_quotes(count):
+    table = read("a,size,c\n" + '1,6 ",2\n' * count + "\n3,x,4\n", 50)
+    assert table.column("size").to_pylist() == ['6 "'] * count + ["x"]
+    assert table.rows[-1] == count + 3

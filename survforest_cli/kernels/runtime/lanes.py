@@ -134,21 +134,6 @@ def dot(typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any)
 
 
 @intrinsic
-def copy_until(typing: Any, text: Any, source: Any, target: Any, one: Any, other: Any) -> Any:
-    """Copy 32 bytes within an array, and count those before the first `one` or `other`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, source, target, *marks = arguments
-        vector = builder.load(_address(context, builder, text, array, source), align=1)
-        builder.store(vector, _address(context, builder, text, array, target), align=1)
-        found = (builder.icmp_unsigned("==", vector, _repeated(builder, mark)) for mark in marks)
-        bits = builder.bitcast(builder.or_(*found), INT32)
-        return builder.cttz(bits, cgutils.false_bit)
-
-    return types.int32(text, types.intp, types.intp, types.uint8, types.uint8), generate
-
-
-@intrinsic
 def add_pair(typing: Any, array: Any, offset: Any, first: Any, second: Any) -> Any:
     """Add to two neighbours in a float32 array at once."""
 
