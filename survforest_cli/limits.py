@@ -4,6 +4,7 @@ from survforest_cli.errors import InputError
 
 COLUMNS = 100_000
 LEVELS = 100_000
+CAUSES = 100
 HORIZONS = 2_000
 TREES = 10_000
 PERIODS = 1_000

@@ -354,7 +354,9 @@ def load(path: str | Path) -> SurvivalForest:
 
 def from_model(model: Model) -> SurvivalForest:
     """A fitted SurvivalForest round a model. Its input columns are the model's features."""
-    params: dict[str, Any] = vars(model.asked) | vars(model.roles) | {"na": model.na}
+    schema = model.schema
+    params: dict[str, Any] = vars(model.asked) | vars(schema.roles) | vars(schema.choice)
+    params["na"] = schema.na
     changed = {name: value for name, value in params.items() if value != DEFAULTS[name]}
     forest = SurvivalForest(**changed)
     forest.model_ = model

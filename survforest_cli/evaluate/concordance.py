@@ -67,7 +67,7 @@ class Pairs:
         keys = -np.r_[exits, 2 * weights.entry[late] + 1]
         signed = np.r_[outcome.weight, -outcome.weight[late]]
         self.outlasting = Sweep(np.r_[rows, late], keys, signed, -2 * self.step)
-        self.competing = np.flatnonzero(outcome.status == COMPETING)
+        self.competing = np.flatnonzero(outcome.status >= COMPETING)
 
     def _competing(self, rank: Array, weight: Array) -> Tally:
         rows = self.competing

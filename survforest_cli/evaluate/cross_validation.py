@@ -129,7 +129,7 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
         cohort = training.cohort.take(kept)
         features = model.encoding.features
-        study = Study(cohort, model.roles, features, landmarking=model.landmarking)
+        study = Study(cohort, model.schema, features, landmarking=model.landmarking)
         chosen = np.arange(len(features))
         if asked.select:
             study, chosen, _ = select(study, asked, False, folds.workers)
@@ -148,7 +148,7 @@ def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Re
     )
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
-        outcome = training.cohort.outcome.take(kept)
+        outcome = training.cohort.outcome.take(kept).pooled()
         update = fit_update(original.fitted, model.grid, learning.take(kept), outcome, workers)
         return dataclasses.replace(model, fitted=update), judged.take(held)
 

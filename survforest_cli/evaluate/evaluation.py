@@ -28,7 +28,7 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.outputs import horizons_for, label
-from survforest_cli.predict.recognition import TestSet, read_for, read_test_set, usual_rows, view_of
+from survforest_cli.predict.recognition import TestSet, read_test_set, usual_rows, view_of
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -85,7 +85,7 @@ def evaluate_model(
     folds = test_set = None
     with _warnings() as warnings:
         if options.cross_validated:
-            history = read_for(model, data)
+            history = model.schema.read(data)
             training = view_of(model, usual_rows(model, history), workers)
             asked = history.at_moment(*moment)
             rows, cohort, _ = view_of(model, asked, workers) if asked else training
@@ -180,7 +180,7 @@ def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | Non
 
 
 def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
-    rows = task.rows._replace(table=task.rows.table.with_na(model.na))
+    rows = task.rows._replace(table=task.rows.table.with_na(model.schema.na))
     data = task.data
     if not (model.roles.visit_time or data.roles.visit_time):  # the visits are for another model
         data = data._replace(visits=None)

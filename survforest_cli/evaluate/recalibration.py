@@ -53,7 +53,8 @@ def recalibrate_model(
         log.info("The model's earlier recalibration is replaced.")
     test_set = read_test_set(original, data, workers, options.new_data)
     cohort = test_set.cohort
-    update = fit_update(original.fitted, model.grid, test_set.inputs, cohort.outcome, workers)
+    outcome = cohort.outcome.pooled()
+    update = fit_update(original.fitted, model.grid, test_set.inputs, outcome, workers)
     if update.slope[0] <= LEAST_SLOPE:
         log.warning("The model does not rank these rows, so all now get nearly the same risk.")
     record = _record(model, data, cohort, workers)
@@ -131,8 +132,7 @@ def was_recalibrated_to(
 
 def _as_of(model: Model, data: Tables, day: str | None, workers: Workers) -> Cohort | None:
     """The table as it stood on a day, so that a later export of it is still known."""
-    then = dataclasses.replace(model, roles=dataclasses.replace(model.roles, as_of=day))
-    view = as_in_training(then, data, workers)
+    view = as_in_training(model, data, day, workers)
     return view.cohort if view else None
 
 

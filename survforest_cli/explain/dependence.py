@@ -24,7 +24,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.monitoring import report_surprises
 from survforest_cli.predict.outputs import Outputs
-from survforest_cli.predict.recognition import feature_table, read_for, usual_rows
+from survforest_cli.predict.recognition import feature_table, usual_rows
 from survforest_cli.survival.history import read_amounts
 from survforest_cli.survival.reading import Tables
 
@@ -97,9 +97,9 @@ def dependence(
 
 def _population(model: Model, data: Tables) -> Table:
     """Rows like those that the model learned from: at its landmarks, or one for each subject."""
-    table, roles, plan = data.table.with_na(model.na), model.roles, model.landmarking
+    table, roles, plan = data.table.with_na(model.schema.na), model.roles, model.landmarking
     if plan and table.header.lookup(roles.time or roles.end or ""):
-        return feature_table(model, usual_rows(model, read_for(model, data)))
+        return feature_table(model, usual_rows(model, model.schema.read(data)))
     if subject := table.header.lookup(roles.id or ""):
         table = table.take(np.sort(np.unique(levels(table, subject).code, return_index=True)[1]))
     return plan.with_clocks(table, np.full(len(table), plan.earliest), None) if plan else table

@@ -9,13 +9,13 @@ from survforest_cli.features.kinds import select_features
 from survforest_cli.features.landmark_features import Chosen, follow_visits
 from survforest_cli.features.leaks.search import without_leaks
 from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.schema import Schema
 from survforest_cli.features.values import Feature
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.history import History
 from survforest_cli.survival.landmarks import Landmarking
-from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, read_history
 
@@ -27,10 +27,9 @@ class Study:
     """The training data, read and checked, so that the table's text can be freed."""
 
     cohort: Cohort
-    roles: OutcomeRoles
+    schema: Schema
     features: tuple[Feature, ...]
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reasons
-    na: tuple[str, ...] = ()  # the user's own words for a missing value
     table_columns: int | None = None  # how many the table has, apart from the outcome's
     copies_grouped: bool = False  # whether rows that are copies of each other were made one subject
     landmarking: Landmarking | None = None  # if features change, and the rows are landmarks
@@ -51,15 +50,13 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
         return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
-    if history.hindsight:
-        found = without_leaks(found, history.hindsight, warn=False)
     chosen = Chosen(table, outcome, without_leaks(found, outcome))
     if history.visits:
         chosen = follow_visits(history, chosen, choice, bool(data.visits), workers)
-    return _checked_study(history, chosen)
+    return _checked_study(history, chosen, choice)
 
 
-def _checked_study(history: History, chosen: Chosen) -> Study:
+def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> Study:
     """Refuse rows that cannot be learned from, and group those that are copies."""
     roles, table, outcome, found = history.roles, chosen.table, chosen.outcome, chosen.found
     if not found.features:
@@ -76,10 +73,9 @@ def _checked_study(history: History, chosen: Chosen) -> Study:
     names = table.header.names
     return Study(
         cohort,
-        roles,
+        Schema(roles, history.events, choice, table.header.na),
         found.features,
         left_out={name: found.left_out[name] for name in names if name in found.left_out},
-        na=table.header.na,
         table_columns=len(names) - len(roles.columns),
         copies_grouped=copies,
         landmarking=chosen.landmarking,

@@ -21,6 +21,8 @@ def check_model(model: Model) -> None:
         (roles.time and (roles.event or roles.no_censoring)) or (roles.start and roles.end),
         "outcome",
     )
+    causes, statuses = len(model.schema.causes), model.schema.events.statuses.values()
+    require(0 < causes <= limits.CAUSES and set(statuses) <= set(range(causes + 1)), "causes")
     require(
         not plan or (plan.spacing > 0 and within(np.array([*vars(plan).values()]), 0)), "landmarks"
     )

@@ -22,7 +22,7 @@ from survforest_cli.survival.residuals import null_residuals
 def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
     cohort = study.cohort
-    outcome = study.cohort.outcome
+    outcome = study.cohort.outcome.pooled()
     method = METHODS[asked.method].load()
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
@@ -50,13 +50,12 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         causes=grid.causes,
         delayed=bool(placed.start.any()),
     )
-    data = TrainingData(sample, grid, encoding, cohort, order)
+    data = TrainingData(sample, grid, encoding, dataclasses.replace(cohort, outcome=outcome), order)
     result = method.fit(data, asked, workers)
     if asked.replicates:
         result = add_replicates(method, data, asked, result, workers)
     model = Model(
-        roles=study.roles,
-        na=study.na,
+        schema=study.schema,
         asked=asked,
         encoding=encoding,
         grid=grid,
@@ -70,9 +69,9 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:
     outcome = study.lifetimes or study.cohort.outcome
-    remarks = list(result.remarks)
+    roles, remarks = study.schema.roles, list(result.remarks)
     if study.landmarking:
-        every = f"{study.landmarking.spacing:.3g} {study.roles.time_unit or ''}".strip()
+        every = f"{study.landmarking.spacing:.3g} {roles.time_unit or ''}".strip()
         remarks.insert(0, f"Features change, so the rows are landmarks, one every {every}.")
     used = {n: result.chosen.get(n, given) for n, given in vars(asked).items() if asked.applies(n)}
     return Training(
@@ -80,7 +79,7 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         subjects=outcome.subjects if study.landmarking else study.cohort.outcome.subjects,
         events=outcome.events,
         competing_events=outcome.competing_events,
-        effective_size=round(outcome.effective_size, 1) if study.roles.weights else None,
+        effective_size=round(outcome.effective_size, 1) if roles.weights else None,
         table_columns=study.table_columns,
         left_out=study.left_out,
         copies_grouped=study.copies_grouped,

@@ -1,8 +1,11 @@
 """Rewrite the manifest of an older format as the current one. The arrays stay as they are."""
 
+from survforest_cli.io.cells import spelling
 from survforest_cli.methods.forest.parameters import why_none_held_out
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.archive import Manifest
+from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.options import OutcomeRoles
 
 
 def from_version_1(old: Manifest) -> Manifest:
@@ -33,6 +36,29 @@ def from_version_1(old: Manifest) -> Manifest:
     fields = "name", "kind", "missing", "low", "high", "levels", "codes"
     moved["features"] = {name: [own.get(name) for own in old["features"]] for name in fields}
     return old | moved | {"version": 2, "na": [], "landmarking": None, "arrays": arrays}
+
+
+def from_version_2(old: Manifest) -> Manifest:
+    """Version 2 had no schema, and pooled the competing causes."""
+    roles = OutcomeRoles(**old["roles"])
+    by_status = roles.censor_value, roles.event_value, roles.competing
+    statuses = {spelling(value): n for n, values in enumerate(by_status) for value in values}
+    causes = ["+".join(values) for values in by_status[1:] if values] or ["event"]
+    events = {"causes": causes, "statuses": statuses}
+    schema = {"roles": old["roles"], "events": events, "choice": _choice(old), "na": old["na"]}
+    return old | {"version": 3, "schema": schema}
+
+
+def _choice(old: Manifest) -> Manifest:
+    """The user's choices of features were not kept, but what they led to shows them."""
+    left_out, columns = old["training"]["left_out"], old["training"]["table_columns"]
+    features = zip(old["features"]["name"], old["features"]["kind"], strict=True)
+    kinds = {name: kind for name, kind in features if name not in CLOCKS}
+    return {
+        "features": [*kinds] if len(kinds) + len(left_out) < (columns or 0) else [],
+        "exclude": [name for name, why in left_out.items() if why == "excluded"],
+        "categorical": [name for name, kind in kinds.items() if kind == "category"],
+    }
 
 
 def _fitted(settings: Manifest) -> Manifest:

@@ -8,6 +8,7 @@ from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
 from survforest_cli.features.drift import Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
+from survforest_cli.features.schema import Schema
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import Fitted
 from survforest_cli.methods.settings import Settings
@@ -62,8 +63,7 @@ class Recalibration:
 class Model:
     """How to read a table, and what was learned from one."""
 
-    roles: OutcomeRoles
-    na: tuple[str, ...]  # the user's words for a missing value, which hold for new data too
+    schema: Schema
     asked: Settings  # kept so that cross-validation can fit again in the same way
     encoding: Encoding
     grid: TimeGrid
@@ -73,6 +73,11 @@ class Model:
     landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
     normal: Normal | None = None  # what drift is measured from
     recalibration: Recalibration | None = None
+
+    @property
+    def roles(self) -> OutcomeRoles:
+        """The outcome's options, as `fit` settled them."""
+        return self.schema.roles
 
     def inputs(
         self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS

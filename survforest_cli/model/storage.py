@@ -12,6 +12,8 @@ from survforest_cli.errors import InputError, require
 from survforest_cli.features.drift import Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.schema import Schema
 from survforest_cli.features.values import Feature
 from survforest_cli.kernels.binning import Bins
 from survforest_cli.kernels.types import Array
@@ -21,14 +23,15 @@ from survforest_cli.methods.table import fitted_class
 from survforest_cli.model import archive
 from survforest_cli.model.archive import Manifest
 from survforest_cli.model.checks import check_model
-from survforest_cli.model.migration import from_version_1
+from survforest_cli.model.migration import from_version_1, from_version_2
 from survforest_cli.model.model import Accuracy, Model, Recalibration, Training
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.events import Events
 from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.time_grid import TimeGrid
 
-FORMAT, VERSION = "survforest-model", 2
+FORMAT, VERSION = "survforest-model", 3
 # The arrays that every model has, by their part of the model, with their types in memory.
 ARRAYS = {
     "bins": {"source": "i8", "missing": "i1", "start": "i8", "edge": "f8", "code": "i1"},
@@ -57,8 +60,7 @@ def save(model: Model, file: IO[bytes], workers: Workers) -> None:
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
-        "roles": vars(model.roles),
-        "na": model.na,
+        "schema": dataclasses.asdict(model.schema),
         "options": model.asked.given(),
         "features": _store_features(model.encoding.features),
         "grid": _fields(model.grid, ARRAYS["grid"]),
@@ -87,6 +89,12 @@ def _restore_features(entry: Manifest) -> tuple[Feature, ...]:
     entry = entry | {"levels": map(tuple, entry["levels"])}
     rows = zip(*(entry[name] for name in Feature.__match_args__), strict=True)
     return tuple(itertools.starmap(Feature, rows))
+
+
+def _restore_schema(entry: Manifest) -> Schema:
+    events = Events(tuple(map(str, entry["events"]["causes"])), entry["events"]["statuses"])
+    roles, choice = OutcomeRoles(**entry["roles"]), FeatureRoles(**entry["choice"])
+    return Schema(roles, events, choice, tuple(map(str, entry["na"])))
 
 
 def _store(fitted: Fitted, path: str, arrays: dict[str, Array]) -> Manifest:
@@ -124,13 +132,14 @@ def _read(file: zipfile.ZipFile, workers: Workers) -> Model:
         raise NewerFormat(f"has format version {manifest['version']}, newer than {VERSION}.")
     if manifest["version"] == 1:
         manifest = from_version_1(manifest)
+    if manifest["version"] == 2:
+        manifest = from_version_2(manifest)
     require(manifest["version"] == VERSION, "an unknown version")
     arrays = _read_arrays(file, manifest, workers)
     features = _restore_features(manifest["features"])
     training, accuracy = manifest["training"], manifest["training"]["accuracy"]
     model = Model(
-        roles=OutcomeRoles(**manifest["roles"]),
-        na=tuple(map(str, manifest["na"])),
+        schema=_restore_schema(manifest["schema"]),
         asked=Settings(**manifest["options"]),
         encoding=Encoding(features, Bins(**arrays["bins"]), **arrays["encoding"]),
         grid=TimeGrid(**manifest["grid"], **arrays["grid"]),

@@ -7,13 +7,12 @@ import numpy as np
 
 from survforest_cli.errors import InputError, log
 from survforest_cli.features.values import feature_columns
-from survforest_cli.io import cells, dates
+from survforest_cli.io import dates
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import MomentOptions
 from survforest_cli.survival.calendar import Calendar, as_of_day, read_calendar, read_ends
-from survforest_cli.survival.event_values import missing_events, read_status
 from survforest_cli.survival.history import read_times
 from survforest_cli.survival.landmarks import CLOCKS
 from survforest_cli.survival.options import OutcomeRoles
@@ -45,7 +44,7 @@ class Moments:
         # A table that holds its own visits must be read whole, and then given to `index`.
         self.clock: str | None = None  # the column of their times
         if visits:
-            self.visits = read_visits(visits.with_na(model.na), roles, header.names)
+            self.visits = read_visits(visits.with_na(model.schema.na), roles, header.names)
         elif model.landmarking:
             self.clock = header.lookup(roles.visit_time or "")
         self.features = self._feature_columns(header)
@@ -85,7 +84,7 @@ class Moments:
         """Index a table of visits, and give the rows to score: with --as-of, one a subject."""
         if not table.header.lookup(self.roles.id or ""):
             return table
-        rows = table.with_na(self.model.na)
+        rows = table.with_na(self.model.schema.na)
         self.visits = read_visits(rows, self.roles)
         if not self.roles.as_of:
             return table
@@ -97,7 +96,7 @@ class Moments:
     def now(self, table: Table) -> Now:
         """Place a batch of rows."""
         roles, visits = self.roles, self.visits
-        table = table.with_na(self.model.na)
+        table = table.with_na(self.model.schema.na)
         calendar = so_far = since = None
         if table.header.lookup(roles.start or "") and (self.conditional or visits):
             calendar = read_calendar(table, roles)
@@ -130,9 +129,8 @@ class Moments:
         ended = end <= day
         if name := table.header.lookup(roles.event or ""):
             # The end of a censored row only says when it was last seen.
-            ended &= ~missing_events(cells.levels(table, name), roles)
             rows = table.take(np.flatnonzero(ended))
-            ended[ended] = read_status(rows, cells.levels(rows, name), roles)[0] != CENSORED
+            ended[ended] = self.model.schema.events.read(rows, name) != CENSORED
         if entry := table.header.lookup(roles.entry or ""):
             # A span holds only from its entry, and only until its end.
             ended |= read_times(table, entry, roles, calendar) > calendar.times(day)

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.errors import InputError, log
 from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.fingerprints import subjects_digest
 from survforest_cli.features.values import Surprises, read_values
 from survforest_cli.io import cells, dates
-from survforest_cli.io.table import Header, Table
+from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.monitoring import check_time_scale, report_surprises
 from survforest_cli.survival.history import History, Rows
-from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import NoOneYet, Tables, read_history
+from survforest_cli.survival.reading import NoOneYet, Tables
 from survforest_cli.survival.residuals import null_residuals
 
 MOST_SEEN = 0.1  # the share of training rows beyond which a table is not new data
@@ -50,7 +49,7 @@ class Bags:
 
     def __init__(self, model: Model, training: View, key: str | None) -> None:
         self.model, self.cohort, self.key = model, training.cohort, key
-        self.residuals = null_residuals(model.grid, model.grid.place(self.cohort.outcome))
+        self.residuals = null_residuals(model.grid, model.grid.place(self.cohort.outcome.pooled()))
         numbers = self.cohort.by_content[1].tolist()
         self.numbers = dict(zip(self._names(training.rows.table), numbers, strict=True))
 
@@ -63,34 +62,6 @@ class Bags:
 
     def _names(self, table: Table) -> list[str] | list[int]:
         return cells.levels(table, self.key).by_row() if self.key else table.positions.tolist()
-
-
-def read_for(model: Model, data: Tables) -> History:
-    """The table's lifetimes, read as the model's were."""
-    roles = _roles(model, data.table.header, data.roles)
-    return read_history(Tables(data.table.with_na(model.na), roles, data.visits))
-
-
-def _roles(model: Model, header: Header, given: OutcomeRoles) -> OutcomeRoles:
-    """The model's roles, unless given anew. New data need not have its IDs or weights."""
-    stated = {name: value for name, value in vars(given).items() if value}
-    # An option that is given anew clears the model's options that would contradict it.
-    for is_given, cleared in (
-        (given.event_value, {"competing": (), "censor_value": ()}),
-        (given.entry or given.visit_time, {"entry": None, "visit_time": None}),
-        (given.event, {"no_censoring": False}),
-        (given.no_censoring, {"event": None}),
-        (given.time, {"start": None, "end": None, "as_of": None}),
-        (given.start or given.end, {"time": None}),
-    ):
-        if is_given:
-            stated = cleared | stated
-    for role in ("id", "weights"):
-        name = getattr(model.roles, role)
-        if name and role not in stated and header.lookup(name) is None:
-            log.info(f"{header.source} has no column {quoted(name)}, so no --{role} is used.")
-            stated[role] = None
-    return dataclasses.replace(model.roles, **stated)
 
 
 def usual_rows(model: Model, history: History) -> Rows:
@@ -130,7 +101,7 @@ def read_test_set(
 
     In a comparison, another model has already chosen the `rows` from the same data.
     """
-    history = read_for(model, data)
+    history = model.schema.read(data)
     asked = rows or history.at_moment(landmark, given)
     view = view_of(model, asked or usual_rows(model, history), workers)
     day = history.landmark_day(landmark) if landmark else None
@@ -159,7 +130,7 @@ def find_bags(
     The table is judged as it stood on the model's last day, so a later export is still known.
     """
     fingerprint, source = model.fingerprint, data.table.header.source
-    if not (view := view or as_in_training(model, data, workers)):
+    if not (view := view or as_in_training(model, data, model.roles.as_of, workers)):
         return None
     cohort = view.cohort
     if not fingerprint.matches(cohort.hashes):
@@ -185,15 +156,14 @@ def find_bags(
     return Bags(model, view, data.table.header.lookup(data.roles.id or model.roles.id or ""))
 
 
-def as_in_training(model: Model, data: Tables, workers: Workers) -> View | None:
-    """The rows that the model would have learned from this table, on its own last day."""
-    as_of = model.roles.as_of or data.roles.as_of
-    roles = dataclasses.replace(data.roles, as_of=as_of, censor_at=None)
+def as_in_training(model: Model, data: Tables, day: str | None, workers: Workers) -> View | None:
+    """The rows that the model would have learned from this table, as it stood on a day."""
+    roles = dataclasses.replace(data.roles, as_of=day or data.roles.as_of, censor_at=None)
     # The notes on this table have been given already. Other threads keep theirs.
     thread = threading.get_ident()
     log.addFilter(others := lambda record: record.thread != thread)
     try:
-        history = read_for(model, data._replace(roles=roles))
+        history = model.schema.read(data._replace(roles=roles))
     except NoOneYet:
         return None
     finally:

@@ -24,7 +24,7 @@ def summary_document(model: Model) -> dict[str, Any]:
     training, grid = model.training, model.grid
     sometimes = {
         "effective_sample_size": training.effective_size,
-        "na": model.na,
+        "na": model.schema.na,
         "remarks": training.remarks,
         "harrell_c_by_features": training.selection,
         "recalibrated_to": recalibration_fields(model),

@@ -13,7 +13,6 @@ from survforest_cli.survival.options import DAYS_IN, OutcomeRoles
 
 # What databases and spreadsheets put where a date is not known.
 PLACEHOLDERS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01")
-FAR_FUTURE = 47_000  # a day in 2098; an end after it stands for none
 
 
 class Calendar(NamedTuple):
@@ -56,12 +55,6 @@ def settle_dates(roles: OutcomeRoles, table: Table, visits: Table | None) -> Out
 def as_of_day(roles: OutcomeRoles) -> float:
     """The last day of which anything is known."""
     return dates.parse_day(roles.as_of, roles.date_format, "--as-of") if roles.as_of else np.inf
-
-
-def last_day(calendar: Calendar, time: Array) -> float:
-    """The latest real date among the starts and ends: about when they were exported."""
-    days = np.r_[calendar.origin, calendar.days(time)]
-    return float(days.max(where=days < FAR_FUTURE, initial=-np.inf))
 
 
 def read_calendar(table: Table, roles: OutcomeRoles) -> Calendar:

@@ -11,6 +11,7 @@ from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.survival.calendar import Calendar
+from survforest_cli.survival.events import Events
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.visits import Visits
@@ -30,15 +31,13 @@ class History:
     """One row for each unbroken lifetime, with any later measurements kept apart."""
 
     roles: OutcomeRoles
+    events: Events
     table: Table
     outcome: Outcome
     calendar: Calendar | None = None
     visits: Visits | None = None
     owner: Any = None  # by lifetime: its number in `visits`
     spans: Rows | None = None  # start-stop rows as they were given
-    # If follow-up was cut short, the outcome as the table has it. Only the search for leaks may
-    # look, since a column that was filled in later is one.
-    hindsight: Outcome | None = None
 
     def take(self, rows: Array) -> "History":
         return dataclasses.replace(
@@ -47,7 +46,6 @@ class History:
             outcome=self.outcome.take(rows),
             calendar=self.calendar and self.calendar.take(rows),
             owner=self.visits and self.owner[rows],
-            hindsight=self.hindsight and self.hindsight.take(rows),
         )
 
     def at_entry(self) -> Rows:

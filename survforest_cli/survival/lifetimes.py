@@ -74,7 +74,6 @@ def _joined(spans: History) -> History:
         visits=Visits(spans.table, run, outcome.start),
         owner=np.arange(len(last)),
         spans=Rows(spans.table, outcome),
-        hindsight=None,
     )
 
 

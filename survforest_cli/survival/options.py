@@ -48,7 +48,9 @@ class OutcomeRoles:
     event_value: tuple[str, ...] = option(
         (), "The values that mean the event. Not needed for 0/1, true/false or yes/no.", "V,..."
     )
-    competing: tuple[str, ...] = option((), "The values that mean a competing event.", "V,...")
+    competing: tuple[str, ...] = option(
+        (), "The values that mean a competing event. Each is a cause of its own.", "V,..."
+    )
     censor_value: tuple[str, ...] = option(
         (), "The values that mean censoring, when more than one is left over.", "V,..."
     )
@@ -79,6 +81,9 @@ class OutcomeRoles:
     date_format: str | None = date_format_option()
     visit_time: str | None = option(
         None, "Rows are measurements of an --id, taken at this time or date.", "COL", **DATES
+    )
+    visit_kind: str | None = option(
+        None, "Says what each visit row is: an event's type, or a test's name.", "COL", **DATES
     )
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ class Outcome:
     """Arrays by row. A row is at risk in (entry, time]; with no `entry`, from the start."""
 
     time: Array
-    status: Array  # CENSORED, EVENT or COMPETING
+    status: Array  # CENSORED, EVENT, or from COMPETING upward for each competing cause
     weight: Array
     subject: Array  # numbered from 0; a subject's rows are resampled together
     entry: Array | None = None
@@ -40,7 +40,7 @@ class Outcome:
     @property
     def competing_events(self) -> int:
         """The number of rows that end in a competing event."""
-        return int(np.count_nonzero(self.status == COMPETING))
+        return int(np.count_nonzero(self.status >= COMPETING))
 
     @property
     def effective_size(self) -> float:
@@ -56,6 +56,10 @@ class Outcome:
     def number_at_risk(self, time: float) -> int:
         """The rows that are under observation at a time, as a report counts them."""
         return int(np.count_nonzero((self.start <= time) & (time <= self.time)))
+
+    def pooled(self) -> "Outcome":
+        """With all the competing causes as one."""
+        return dataclasses.replace(self, status=np.minimum(self.status, np.uint8(COMPETING)))
 
     def until(self, end: Any) -> "Outcome":
         """With follow-up censored at this time, which each row may have for itself."""

@@ -47,7 +47,7 @@ class RiskSets:
         self.mean_weight = (np.bincount(self.at, self.weight[self.events]) / tied)[self.at]
         self.has_ties = bool(self.gone.any())
         # The chance of being under observation is proportional to 1 / jump.
-        self.staying = np.flatnonzero((status == COMPETING) & subdistribution)
+        self.staying = np.flatnonzero((status >= COMPETING) & subdistribution)
         self.left_at = weights.jump[step[self.staying] - 1]
         self.observed = 1 / np.maximum(weights.jump[steps - 1], 1e-300)
 

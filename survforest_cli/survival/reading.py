@@ -13,13 +13,11 @@ from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
 from survforest_cli.survival.calendar import (
     as_of_day,
-    last_day,
     read_calendar,
     read_ends,
     settle_dates,
 )
-from survforest_cli.survival.event_labels import by_label, with_codes
-from survforest_cli.survival.event_values import missing_events, read_status
+from survforest_cli.survival.events import Events, missing_levels, settle_events, stated_values
 from survforest_cli.survival.history import History, read_amounts, read_times
 from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes, from_visits, with_visits
 from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
@@ -72,10 +70,11 @@ def _usual_column(header: Header, role: str) -> str:
     )
 
 
-def read_history(data: Tables) -> History:
+def read_history(data: Tables, known: Events | None = None, settled: bool = False) -> History:
     """The lifetimes of a table. Their roles have every column, date and event value spelled out.
 
     A row does not count if it is incomplete, starts after --as-of, or only repeats an outcome.
+    For new data, the model's events are `known`. If they are `settled`, no value is given anew.
     """
     table = data.table
     roles = locate(data.table.header, data.roles)
@@ -84,20 +83,19 @@ def read_history(data: Tables) -> History:
         hint = "--visit-time" if visits else "--visit-time; for a second table, add --visits"
         clock = (visits or table).header.find(roles.visit_time, hint)
         roles = dataclasses.replace(roles, visit_time=clock)
-    rows = _read_rows(table, settle_dates(by_label(table.header, roles), table, visits))
-    rows = dataclasses.replace(rows, roles=with_codes(table.header, rows.roles))
+    rows = _read_rows(table, settle_dates(roles, table, visits), known, settled)
     history = from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows)
     if roles.censor_at is not None:
         history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
         if len(history.outcome) == 0:
             raise InputError(f"No one is at risk before --censor-at {roles.censor_at:g}.")
-        cut = history.outcome.until(roles.censor_at)
-        whole = history.hindsight or history.outcome
-        history = dataclasses.replace(history, outcome=cut, hindsight=whole)
+        history = dataclasses.replace(history, outcome=history.outcome.until(roles.censor_at))
     return with_visits(history, visits.with_na(table.header.na)) if visits else history
 
 
-def _read_rows(table: Table, roles: OutcomeRoles) -> History:
+def _read_rows(
+    table: Table, roles: OutcomeRoles, meanings: Events | None, settled: bool
+) -> History:
     """A history in which every row that counts is a lifetime of its own."""
     calendar = None
     known = np.full(len(table), np.inf)
@@ -112,14 +110,16 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
         if later.all():
             raise NoOneYet(f"Every row of {table.header.source} starts after {roles.as_of}.")
         log.info(f"Left out {counted(int(later.sum()), 'row')} that start after {roles.as_of}.")
-        return _read_rows(table.take(np.flatnonzero(~later)), roles)
+        return _read_rows(table.take(np.flatnonzero(~later)), roles, meanings, settled)
     events = _read_events(table, roles, time)
     no_time = np.isnan(time)
-    no_event = missing_events(events, roles) & ~(time > known)
+    no_event = missing_levels(events, stated_values(roles))[events.code] & ~(time > known)
     if (incomplete := no_time | no_event).any():
         _check_incomplete(table, roles, no_time, no_event, events)
-        return _read_rows(table.take(np.flatnonzero(~incomplete)), roles)
-    status, roles = _status(table, roles, events, time)
+        return _read_rows(table.take(np.flatnonzero(~incomplete)), roles, meanings, settled)
+    if not (meanings and settled):
+        roles, meanings = settle_events(table, roles, meanings)
+    status = _status(table, roles, meanings, time)
     weight = read_amounts(table, roles.weights, "weight") if roles.weights else np.ones(len(table))
     if not weight.any():
         raise InputError(f"{table.header.source}: every weight is zero.")
@@ -128,11 +128,7 @@ def _read_rows(table: Table, roles: OutcomeRoles) -> History:
         raise table.error(absent.argmax(), roles.entry or "", cause, "Correct the table.")
     subject = _read_subjects(table, roles.id) if roles.id else np.arange(len(table))
     outcome = Outcome(time, status, weight, subject, None if entry is None else entry.clip(0))
-    if not calendar:
-        return History(roles, table, outcome)
-    exported = calendar.times(last_day(calendar, time))
-    hindsight = outcome.until(exported) if (exported > known).any() else None
-    return History(roles, table, outcome.until(known), calendar, hindsight=hindsight)
+    return History(roles, meanings, table, outcome.until(known), calendar)
 
 
 def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels:
@@ -148,21 +144,14 @@ def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels
     return cells.Levels(["1"], np.zeros(len(table), int))
 
 
-def _status(
-    table: Table, roles: OutcomeRoles, events: cells.Levels, time: Array
-) -> tuple[Array, OutcomeRoles]:
-    """Each row's status, and the roles with every event value. An open row needs no value."""
+def _status(table: Table, roles: OutcomeRoles, events: Events, time: Array) -> Array:
     if not roles.event:
-        return np.full(len(table), EVENT, np.uint8), roles
-    status = np.zeros(len(table), np.uint8)
-    rows = np.flatnonzero(~missing_events(events, roles))
-    if rows.size < len(table):
-        table, events = table.take(rows), cells.levels(table.take(rows), roles.event)
-    status[rows], roles = read_status(table, events, roles)
-    if (wrong := np.isinf(time[rows]) & (status[rows] != CENSORED)).any():
+        return np.full(len(table), EVENT, np.uint8)
+    status = events.read(table, roles.event)
+    if (wrong := np.isinf(time) & (status != CENSORED)).any():
         cause = "the end is empty, but the event has happened"
         raise table.error(wrong.argmax(), roles.end or "", cause, "Fill in its date.")
-    return status, roles
+    return status
 
 
 def _check_incomplete(

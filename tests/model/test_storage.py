@@ -56,13 +56,13 @@ def test_version_2_models_open_whole_and_predict_as_they_did(name):
     assert summary.items() <= json.loads(json.dumps(model.summary())).items()
 
 
-def test_the_newest_saved_models_have_this_format_and_every_kind_of_part():
+def test_the_newest_saved_models_have_the_released_format_and_every_kind_of_part():
     def kinds(entry):
         return {entry["kind"]}.union(*map(kinds, entry["parts"]))
 
-    files = map(zipfile.ZipFile, (SAVED.parent / f"v{VERSION}").glob("*.sforest"))
+    files = map(zipfile.ZipFile, SAVED_2.glob("*.sforest"))
     manifests = [json.loads(file.read("manifest.json")) for file in files]
-    assert {manifest["version"] for manifest in manifests} == {VERSION}
+    assert {manifest["version"] for manifest in manifests} == {2}
     assert set().union(*(kinds(manifest["fitted"]) for manifest in manifests)) == set(KINDS)
 
 
@@ -158,8 +158,8 @@ def with_manifest(change):
 
 
 def test_newer_oversized_and_foreign_files_are_explained(refused):
-    with_manifest(lambda manifest: manifest.update(version=3))
-    refused("inspect m.sforest", "version 3", "Upgrade")
+    with_manifest(lambda manifest: manifest.update(version=VERSION + 1))
+    refused("inspect m.sforest", f"version {VERSION + 1}", "Upgrade")
     with_manifest(lambda manifest: manifest["arrays"]["trees.left"].update(shape=[10**12]))
     refused("inspect m.sforest", "limit")
     Path("m.sforest").write_text("time,event\n")

@@ -151,16 +151,6 @@ def test_tables_that_do_not_fit_together_are_refused(change, words):
         SurvivalForest(**ROLES).fit(customers, visits=change(usage))
 
 
-def test_a_column_that_tells_of_an_end_after_as_of_is_left_out():
-    customers, usage = export()
-    gone = customers.left.notna()
-    customers = customers.assign(
-        state=np.where(gone, "gone", "here"), why=(customers.fee + 1).where(gone)
-    )
-    summary = SurvivalForest(**ROLES, trees=10).fit(customers, visits=usage).summary()
-    assert [column["name"] for column in summary["left_out"]] == ["state", "why"]
-
-
 def test_a_feed_of_visits_that_has_stopped_is_drift(sf, refused):
     customers, usage = export()
     customers[customers.joined < "2026-01-01"].to_csv("c.csv", index=False)
