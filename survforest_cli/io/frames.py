@@ -8,8 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from survforest_cli.errors import InputError
-from survforest_cli.io.arrow_types import plain_types
-from survforest_cli.io.table import Table, from_arrow
+from survforest_cli.io.table import Table, from_arrow, plain_types
 
 
 def has_names(data: Any) -> bool:

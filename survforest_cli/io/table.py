@@ -1,9 +1,12 @@
 """A table in memory that remembers where its rows came from."""
 
+import collections
+import contextlib
 import dataclasses
 import difflib
 import functools
 import re
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,19 +33,9 @@ class Header:
     na: tuple[str, ...] = ()  # the user's own words for a missing value
     # For each column that has value labels, as in Stata and SPSS: the label of each code
     labels: dict[str, dict[Any, str]] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        limits.check(len(self.names), limits.COLUMNS, f"columns in {self.source}")
-        if len(self._exact) == len(self.names):
-            return
-        seen: set[str] = set()
-        for name in self.names:
-            if name in seen:
-                raise InputError(
-                    f"{self.source}: the header has the duplicate column {quoted(name)}.\n"
-                    "Rename or remove one of them."
-                )
-            seen.add(name)
+    repeated: frozenset[str] = frozenset()  # names of several columns, which cannot be used
+    from_1904: bool = False  # whether Excel's day numbers count from 1904, and not from 1900
+    parts: tuple[tuple[int, str], ...] = ()  # of a folder: each file's first position, and name
 
     @functools.cached_property
     def _exact(self) -> frozenset[str]:
@@ -101,8 +94,10 @@ class Header:
 
 def new_header(source: str, names: Sequence[str], reading: Reading, decimal: str = ".") -> Header:
     """A file's header. `decimal` is the mark that its text shows, which --decimal overrides."""
-    mark = reading.decimal
-    return Header(source, tuple(names), mark or decimal, bool(mark), reading.na)
+    limits.check(len(names), limits.COLUMNS, f"columns in {source}")
+    counts, mark = collections.Counter(names), reading.decimal
+    repeated = frozenset(name for name, count in counts.items() if count > 1)
+    return Header(source, tuple(counts), mark or decimal, bool(mark), reading.na, repeated=repeated)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +115,11 @@ class Table:
 
     def column(self, name: str) -> pa.ChunkedArray:
         """The cells of the column with exactly this name."""
+        if name in self.header.repeated:
+            raise InputError(
+                f"{self.header.source}: the header has the duplicate column {quoted(name)}.\n"
+                "Rename or remove one of them. If neither is needed, fit with --exclude."
+            )
         return self.cells.column(name)
 
     def to_arrow(self) -> pa.Table:
@@ -133,7 +133,9 @@ class Table:
 
     def error(self, index: Any, name: str, cause: str, remedy: str) -> InputError:
         """An error that names the file, row and column of a cell, for the caller to raise."""
-        place = f"{self.header.source}, row {self.rows[index]}, column {quoted(name)}"
+        begun = [file for first, file in self.header.parts if first <= self.positions[index]]
+        source = begun[-1] if begun else self.header.source
+        place = f"{source}, row {self.rows[index]}, column {quoted(name)}"
         return InputError(f"{place}: {cause}.\n{remedy}")
 
     def with_na(self, words: Sequence[str]) -> "Table":
@@ -179,9 +181,12 @@ def counting_order(name: str) -> str:
     return DIGITS.sub(lambda digits: digits[0].zfill(20), name)
 
 
-def concatenate(tables: Sequence[Table]) -> Table:
-    """Join the pieces of one table, in order."""
-    header = tables[0].header
+def concatenate(tables: Sequence[Table], header: Header | None = None) -> Table:
+    """Join the pieces of one table, in order. `header` is the whole's, if not the first piece's."""
+    header = header or tables[0].header
+    others = [table for table in tables if len(table) and table.header.source != header.source]
+    if parts := tuple((int(table.positions[0]), table.header.source) for table in others):
+        header = dataclasses.replace(header, parts=parts)
     try:
         cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
@@ -193,6 +198,56 @@ def concatenate(tables: Sequence[Table]) -> Table:
 
 def from_arrow(cells: pa.Table, source: str) -> Table:
     """A Table of cells that are already in memory, with rows numbered from 1."""
-    header = Header(source, tuple(cells.column_names))
+    header = new_header(source, cells.column_names, Reading())
     rows = np.arange(1, cells.num_rows + 1)
     return Table(header, cells, rows, rows)
+
+
+@contextlib.contextmanager
+def refusing_damage(source: str, what: str) -> Iterator[None]:
+    """Report a library's failure to read a file as bad input. Damage can raise anything."""
+    try:
+        yield
+    except (InputError, MemoryError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # a panic in a Rust library is not an Exception
+        raise InputError(
+            f"{source} is not a readable {what}: {str(error).strip().rstrip('.')}.\n"
+            "It may be damaged, cut short or locked. Copy it again, or save the table as CSV."
+        ) from None
+
+
+def plain_types(cells: pa.Table, categories: set[str] | None = None) -> pa.Table:
+    """Make string views, UUIDs and intervals text, and the named `categories` dictionaries."""
+    for at, (name, kind) in enumerate(zip(cells.column_names, cells.schema.types, strict=True)):
+        declared = pa.types.is_dictionary(kind)
+        if convert := _converter(kind.value_type if declared else kind):
+            column = cells.column(at)
+            if declared:
+                column = pa.chunked_array(
+                    [convert(part.dictionary).take(part.indices) for part in column.chunks], "str"
+                )
+            cells = cells.set_column(at, name, column if declared else convert(column))
+        elif categories and name in categories and not declared:
+            cells = cells.set_column(at, name, cells.column(at).dictionary_encode())
+    return cells
+
+
+def _converter(kind: pa.DataType) -> Any:
+    """The function that gives a column of this type as text, if it needs one."""
+    if kind.id == pa.string_view().id:
+        return lambda column: column.cast(pa.string())
+    if getattr(kind, "extension_name", "") == "arrow.uuid" or kind == pa.binary(16):
+        return lambda column: _texts(column, _uuid)
+    parts = getattr(kind, "storage_type", kind)
+    if pa.types.is_struct(parts) and [field.name for field in parts] == ["left", "right"]:
+        return lambda column: _texts(column.cast(parts), "{0[left]} to {0[right]}".format)  # pd.cut
+    return None
+
+
+def _uuid(value: Any) -> str:
+    return str(uuid.UUID(bytes=value) if isinstance(value, bytes) else value)
+
+
+def _texts(column: Any, text_of: Any) -> pa.Array:
+    return pa.array([None if v is None else text_of(v) for v in column.to_pylist()], pa.string())

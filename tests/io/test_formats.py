@@ -9,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from helpers import cohort
 
+from survforest_cli import InputError
 from survforest_cli.io.options import Reading
 from survforest_cli.io.reading import read_table
 
@@ -35,8 +38,8 @@ def workbook(path, **sheets):
     return book
 
 
-def zipped(path, members):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
 
@@ -66,6 +69,8 @@ WRITERS = {
         path, notes=[["Read me"]], data=[["Cohort 7"], [], *([None, *row] for row in ROWS)]
     ),
     "zip": lambda path: zipped(path, {"a/d.csv": CLEAN, "__MACOSX/a/._d.csv": "x", "README": "x"}),
+    "lzma": lambda path: zipped(path, {"d.csv": CLEAN}, zipfile.ZIP_LZMA),
+    "parquet": FRAME.to_parquet,
     "zipped parquet": lambda path: zipped(path, {"d.parquet": FRAME.to_parquet()}),
     "spaces": text(FRAME.to_csv(index=False, sep=" ")),
     "spaces and decimal commas": text(FRAME.to_csv(index=False, sep=" ", decimal=",")),
@@ -135,6 +140,10 @@ DAYS = (DAY - datetime.date(1960, 1, 1)).days
         (pyreadstat.write_dta, "%tdDD/NN/CCYY", DAYS, DAY),
         (pyreadstat.write_dta, "%tcHH:MM_DDmonCCYY", (DAYS + 0.5) * 86_400_000, NOON),
         (pyreadstat.write_dta, "%tq", 241, DAY),
+        (pyreadstat.write_dta, "%tw", 60 * 52 + 13, DAY),
+        (pyreadstat.write_dta, "%tw", -1, datetime.date(1959, 12, 24)),
+        (pyreadstat.write_xport, "DTDATE9.", (DAYS + 0.5) * 86_400, NOON),
+        (pyreadstat.write_xport, "TIME8.", 43_200, NOON.time()),
         (pyreadstat.write_xport, "DATE9.", DAYS, DAY),
         (pyreadstat.write_xport, "MONYY7.", DAYS, DAY),
         (pyreadstat.write_xport, "DATEAMPM22.", (DAYS + 0.5) * 86_400, NOON),
@@ -230,3 +239,107 @@ def test_a_model_of_value_labels_knows_their_codes_in_a_csv(sf):
         .table.filter(like="risk")
         .equals(sf("predict d.sforest d.dta").table.filter(like="risk"))
     )
+
+
+def test_a_date_format_on_a_number_that_is_no_date_leaves_the_number(tmp_path):
+    pyreadstat.write_xport(
+        pd.DataFrame({"x": [2e9]}), tmp_path / "d", variable_format={"x": "DATE9."}
+    )
+    assert read_table(str(tmp_path / "d"), Reading(), 1).column("x").to_pylist() == [2e9]
+
+
+def test_parquets_old_timestamps_reach_the_year_9999(tmp_path):
+    never = [NOON, datetime.datetime(9999, 12, 31)]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(pa.table({"left": never}), tmp_path / "d", **options)
+    assert read_table(str(tmp_path / "d"), Reading(), 1).column("left").to_pylist() == never
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_that_is_cut_short_is_refused(refused, version):
+    pyreadstat.write_xport(FRAME, "whole", file_format_version=version)
+    content = Path("whole").read_bytes()
+    first, width = content.index(b"HEADER RECORD*******OBS") + 80, 4 * 8 + 2 * 3
+    # Inside a card; between cards; between rows; and between both, which only a count can show
+    ends = [len(content) - 201, len(content) - 160, first + 7 * width]
+    for end in ends + [first + 80 * width] * (version == 8):
+        Path("v").write_bytes(content[:end])
+        refused("fit v", "v is not a readable", "ends early")
+
+
+@pytest.mark.parametrize("form", ["stata", "workbook", "lzma", "parquet"])
+def test_a_flipped_byte_never_gives_an_unexplained_failure(sf, form):
+    WRITERS[form]("whole")
+    content, refusals = Path("whole").read_bytes(), 0
+    for at in np.random.default_rng(0).integers(4, min(len(content), 3000), 60):
+        Path("v").write_bytes(content[:at] + bytes([content[at] ^ 255]) + content[at + 1 :])
+        try:
+            read_table("v", Reading(), 1)
+        except InputError as error:
+            refusals += 1
+            assert str(error).startswith("v")
+    assert refusals
+
+
+@pytest.mark.parametrize(("mark", "offset"), [(b"EVENT", 0), (b"AGE", -20)])
+def test_a_damaged_spss_file_is_refused_even_if_it_crashes_its_reader(sf, mark, offset):
+    WRITERS["spss with a missing code"]("v")
+    content = bytearray(Path("v").read_bytes())
+    content[content.index(mark) + offset] ^= 255
+    Path("v").write_bytes(content)
+    assert sf("fit v", status=2).err.startswith("error: v ")
+
+
+@pytest.mark.parametrize("cells", [["ZZ100000"], ["J130"], ["XFD1048576"], ["A900000", "XFD3"]])
+def test_a_stray_cell_is_named(refused, cells):
+    book = workbook("d.xlsx", data=ROWS, clean=ROWS)
+    for cell in cells:
+        book["data"][cell] = "x"
+    book["clean"]["ZZ100000"].number_format = "0.00"  # a style alone is no stray
+    book.save("d.xlsx")
+    refused("fit d.xlsx --sheet data", "d.xlsx", *cells)
+    assert len(read_table("d.xlsx", Reading(sheet="clean"), 1)) == len(FRAME)
+
+
+def test_a_workbook_may_count_days_from_1904(tmp_path):
+    book = workbook(tmp_path / "d", data=[["shown", "serial"], [DAY, 42_460]])
+    book.epoch = openpyxl.utils.datetime.CALENDAR_MAC_1904
+    book.save(tmp_path / "d")
+    table = read_table(str(tmp_path / "d"), Reading(), 1)
+    assert table.column("shown").to_pylist() == [DAY]
+    assert table.header.from_1904
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "workbook"])
+@pytest.mark.xfail(reason="the search for an outcome still reads every column")
+def test_a_duplicate_name_matters_only_if_its_column_is_used(sf, refused, form):
+    frame = pd.concat([FRAME.age.rename("note"), FRAME, FRAME.stage.rename("note")], axis=1)
+    if form == "csv":
+        frame.to_csv("v", index=False)
+    elif form == "parquet":
+        pq.write_table(pa.table([own for _, own in frame.items()], list(frame)), "v")
+    else:
+        workbook("v", data=[list(frame), *([1, *row, "x"] for row in ROWS[1:])])
+    Path("d.csv").write_text(CLEAN)
+    sf("fit d.csv --method cox")
+    for line in ("--exclude note", "--features age,stage,noise,smoker"):
+        sf(f"fit v --method cox {line}")
+        assert scores(sf, "v.sforest", "v") == scores(sf, "d.sforest", "d.csv")
+    for line in ("fit v", "predict d.sforest v --keep note"):
+        refused(line, "duplicate column 'note'")
+
+
+def test_a_folder_of_csv_files_is_one_table(sf, refused):
+    Path("d.csv").write_text(CLEAN)
+    Path("parts").mkdir()
+    Path("parts/0.csv").touch()
+    FRAME[:50].to_csv("parts/2.csv", index=False)
+    FRAME[50:].iloc[:, ::-1].rename(columns=str.upper).to_csv("parts/10.csv.gz", index=False)
+    for name in ("d.csv", "parts"):
+        sf(f"fit {name} --method cox")
+    assert scores(sf, "parts.sforest", "parts") == scores(sf, "d.sforest", "d.csv")
+    FRAME[:3].assign(age=[1, "x", 3]).to_csv("parts/3.csv", index=False)
+    for command in ("fit", "predict d.sforest"):
+        refused(f"{command} parts", "3.csv, row 3, column 'age'")
+    FRAME[:3].drop(columns="age").to_csv("parts/3.csv", index=False)
+    refused("fit parts", "3.csv has no column 'age'")

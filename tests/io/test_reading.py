@@ -103,7 +103,7 @@ AMBIGUOUS = {
     "encoding": (edited(300, "I", "Ï").encode("latin-1"), "row 300", "--encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "row 1", "--encoding"),
     "thousands": (FRAME.assign(age="1,234").to_csv(index=False), "row 2", "'age'", "--decimal"),
-    "duplicate": (edited(1, "noise", "age"), "duplicate", "'age'"),
+    "duplicate": (FRAME[[*FRAME, "age"]].to_csv(index=False), "duplicate", "'age'"),
     "long row": (edited(250, "$", ",x"), "row 250", "8 cells"),
     "short row": (edited(3, ",I+,", ","), "row 3", "6 cells"),
     "unclosed quote": (edited(200, ",I", ',"I'), "row 200", "quote"),

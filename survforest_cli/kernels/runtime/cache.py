@@ -24,6 +24,11 @@ from numba.core import caching, compiler, serialize
 log = logging.getLogger("survforest")
 DIGEST_BYTES = 32
 KERNELS = Path(__file__).parent.parent
+# Those that change the code. One run with NUMBA_OPT=0 must not slow down every later one.
+COMPILER_SETTINGS = (
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX", "BOUNDSCHECK"),
+    *("DEBUG_JIT", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES"),
+)
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -79,7 +84,9 @@ def source_digest() -> str:
 @functools.cache
 def folder() -> Path:
     """The first usable cache folder. It holds code that we run, so no one else may write there."""
-    name = f"{source_digest()}-numba{numba.__version__}-{sys.implementation.cache_tag}"
+    settings = repr([getattr(numba.config, setting, None) for setting in COMPILER_SETTINGS])
+    version = f"numba{numba.__version__}-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
+    name = f"{source_digest()}-{version}-{sys.implementation.cache_tag}"
     for root in _roots():
         with contextlib.suppress(OSError):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
