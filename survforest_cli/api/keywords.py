@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import re
+import shlex
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
@@ -30,6 +31,7 @@ OTHER_NAMES = {
     "sample_weight": "weights, which names a column of X or y",
 }
 FLAG = re.compile(r"(?<![\w'-])--([a-z]+(?:-[a-z]+)*)(?: (\d+\b|[a-z]+(?:-[a-z]+)*))?")
+TO_PASTE = re.compile(r"^  --(id|exclude|trust) (.+)$", re.M)  # the answers to a question
 
 _known: Fields = {}  # every option that some function takes
 
@@ -97,6 +99,7 @@ def _entry(field: dataclasses.Field[Any]) -> str:
 
 def as_keywords(message: str) -> str:
     """A message as Python would spell it: min_leaf for --min-leaf, and seed=1 for --seed 1."""
+    message = TO_PASTE.sub(lambda line: f"  {line[1]}={shlex.split(line[2])[0]!r}", message)
     return FLAG.sub(_keyword, message)
 
 

@@ -1,6 +1,7 @@
 """Decide which columns are features, and of what kind."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,18 +11,9 @@ import pyarrow as pa
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, log, quoted
-from survforest_cli.features.identifiers import (
-    EXCLUDED,
-    FEW_VALUES,
-    FREE_TEXT,
-    is_row_number,
-    reason_in_name,
-)
-from survforest_cli.features.leaks.finding import ENOUGH_TO_JUDGE
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, column_parts, count_by_column, read_booleans
 from survforest_cli.io import cells
-from survforest_cli.io.stacking import fill_plain_numbers
 from survforest_cli.io.table import Table, counting_order
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
@@ -30,6 +22,21 @@ from survforest_cli.survival.outcome import Outcome
 NUMBER_WITH_UNIT = r"^[$€£¥<>~(]? ?[+-]?\d[\d., '’\x{a0}\x{202f}]*\)? ?([%€$-]|[a-zµ/]{1,6})?$"  # noqa: RUF001
 UNIT_SAMPLE, UNIT_SHARE = 10_000, 0.95  # of stray cells; so many like $5 or 70 kg are numbers
 DISTINCT_SHARE = 0.9  # of the rows; text with more distinct values is not a category
+ROW_NAME = re.compile(r"\(unnamed \d+\)|unnamed: \d+|\.\.\.\d+|__index_level_\d+__|rownames?", re.I)
+ID_NAME = re.compile(
+    r"(?i:(.*[_. ])?id|(p|pat|patient|subj|u?subj|subject)id|row|index)|.*[a-z]I[Dd]"
+)
+SUBJECT_NAME = re.compile(r"(?i)(p|pat|patient|subj|subject|person|customer|user)?[_. ]?id")
+CENSORING_NAMES = {"cens", "censor", "censored", "censoring", "cnsr", "is_censored"}
+ENOUGH_TO_JUDGE = 20  # with fewer rows, an honest feature can look like anything
+FEW_VALUES = 12  # up to this many, a column can be a set of levels, and cannot be an identifier
+# The reasons for leaving out a column that might yet name the subjects.
+IDENTIFIERS = NAMED_ID, FREE_TEXT, EXCLUDED = (
+    "an identifier",
+    "an identifier or free text",
+    "excluded",
+)
+UNVARYING = ("empty", "constant")
 
 Verdict = Feature | str  # a feature, or the reason why the column is left out
 
@@ -41,7 +48,7 @@ class Selection(NamedTuple):
     values: Array  # (features, rows)
     left_out: dict[str, str]  # the reason for each
     asked: set[str]  # the columns that the user has named
-    named: bool  # whether the user has listed every feature
+    trusted: set[str]  # the columns that the user vouches for, in --trust or --features
 
     def without(self, reasons: dict[str, str]) -> "Selection":
         """The selection with these features left out too, each for its reason."""
@@ -60,27 +67,28 @@ def select_features(
     header = table.header
     named = header.find_all(roles.features, "--features")
     excluded = header.find_all(roles.exclude, "--exclude")
+    trusted = set(header.find_all(roles.trust, "--trust"))
     categorical = set(header.find_all(roles.categorical, "--categorical"))
-    if clash := [name for name in (*named, *categorical) if name in reserved]:
+    if clash := [name for name in (*named, *trusted, *categorical) if name in reserved]:
         raise InputError(f"{listing(clash)} cannot be a feature: it has another role.")
     chosen = set(named or header.names) - set(excluded) - set(reserved)
     # Random draws pick features by position, so the order must not come from the file.
     names = sorted(chosen, key=lambda name: (counting_order(name.casefold()), name))
     values = np.zeros((len(names), len(table)))
-    asked = {*named, *categorical}
+    asked = {*named, *trusted, *categorical}
 
     verdicts = _judge_columns(table, names, asked, categorical, values, workers)
     for at, verdict in enumerate(verdicts):
         if isinstance(verdict, str) or verdict.name in asked:
             continue
-        if is_row_number(verdict, values[at], outcome.time):
+        if _is_row_number(verdict, values[at], outcome.time):
             verdicts[at] = "a row number or identifier"
     features = tuple(verdict for verdict in verdicts if isinstance(verdict, Feature))
     left_out = {name: v for name, v in zip(names, verdicts, strict=True) if isinstance(v, str)}
     if left_out:
         values = values[[name not in left_out for name in names]]
     left_out |= dict.fromkeys(excluded, EXCLUDED)
-    return Selection(features, values, left_out, asked, bool(named))
+    return Selection(features, values, left_out, asked, {*named, *trusted})
 
 
 def _judge_columns(
@@ -93,11 +101,11 @@ def _judge_columns(
 ) -> list[Verdict]:
     """Also fills in the columns' values."""
     verdicts: list[Verdict | None] = [
-        None if name in asked else reason_in_name(table, name) for name in names
+        None if name in asked else _reason_in_name(table, name) for name in names
     ]
     unsettled = {at: name for at, name in enumerate(names) if verdicts[at] is None}
     numeric = {at: name for at, name in unsettled.items() if name not in categorical}
-    done = fill_plain_numbers(table, numeric, values, workers, cells.ZERO_WORDS)
+    done = cells.fill_plain_numbers(table, numeric, values, cells.ZERO_WORDS)
 
     def judge(part: slice) -> list[Verdict]:
         for at, name in enumerate(names[part], part.start):
@@ -231,3 +239,28 @@ def _commonest_spellings(levels: list[str], counts: list[int]) -> list[str]:
     keys = [key if len(key) == 2 else key.casefold() for key in keys]
     chosen = {key: level for _, level, key in sorted(zip(counts, levels, keys, strict=True))}
     return [chosen[key] for key in keys]
+
+
+def _reason_in_name(table: Table, name: str) -> str | None:
+    """Why a column's name rules it out, if it does. An ID must also have many values."""
+    if ROW_NAME.fullmatch(name):
+        return "row names or no name"
+    if SUBJECT_NAME.fullmatch(name) and cells.is_plain(table.column(name).type):
+        enough = min(FEW_VALUES, len(table) / 2)
+        return NAMED_ID if len(cells.levels(table, name).names) > enough else None
+    if name.casefold() in CENSORING_NAMES:
+        return "part of the outcome"
+    return None
+
+
+def _is_row_number(feature: Feature, values: Array, time: Array) -> bool:
+    """Whether whole numbers only count or label the rows. In a sorted file they tell the time."""
+    if feature.kind != "number" or feature.missing or values.size < ENOUGH_TO_JUDGE:
+        return False
+    span = feature.high - feature.low
+    if span < values.size - 1 or span % 1 or (values % 1).any():
+        return False
+    steps = np.diff(time[np.argsort(values)])
+    follows_time = (steps >= 0).all() or (steps <= 0).all()
+    suspect = span == values.size - 1 or follows_time or ID_NAME.fullmatch(feature.name)
+    return bool(suspect) and np.unique(values).size == values.size

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.features.kinds import Selection, select_features
-from survforest_cli.features.leaks.search import without_copies
+from survforest_cli.features.kinds import UNVARYING, Selection, select_features
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import read_values
 from survforest_cli.io import cells
@@ -15,8 +14,6 @@ from survforest_cli.parallel import Workers
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.landmarks import CLOCKS, Landmarking, plan_landmarks
 from survforest_cli.survival.outcome import Outcome
-
-UNVARYING = ("empty", "constant")
 
 
 class Chosen(NamedTuple):
@@ -30,28 +27,20 @@ class Chosen(NamedTuple):
 
 
 def follow_visits(
-    history: History, on_entry: Chosen, choice: FeatureRoles, joined: bool, workers: Workers
+    history: History,
+    on_entry: Chosen,
+    last: Selection,
+    choice: FeatureRoles,
+    joined: bool,
+    workers: Workers,
 ) -> Chosen:
     """The rows at landmarks, if features change or are `joined` from a table of visits."""
-    last, plan = _at_end(history, on_entry.found, choice, workers), plan_landmarks(history)
+    plan = plan_landmarks(history)
     stacked = plan.rows(history)
     if not (joined or _changes(history, stacked, last)):
         return on_entry._replace(found=on_entry.found.without(last.left_out))
     table, outcome, found = _at_landmarks(history, plan, stacked, last, choice, workers)
     return Chosen(table, outcome, found, plan, _usual_moments(history, plan, found))
-
-
-def _at_end(
-    history: History, first: Selection, choice: FeatureRoles, workers: Workers
-) -> Selection:
-    """The columns as they last stood, less those that were ruled out on entry or leak by then.
-
-    A column that is empty or constant at one moment may yet change, and so is not ruled out.
-    """
-    table, outcome, *_ = history.at_end()
-    last = select_features(table, choice, history.roles.columns, outcome, workers)
-    ruled_out = {name: why for name, why in first.left_out.items() if why not in UNVARYING}
-    return without_copies(last.without(ruled_out), outcome, bool(history.spans))
 
 
 def _candidates(last: Selection) -> list[str]:
@@ -84,6 +73,7 @@ def _at_landmarks(
     choice = FeatureRoles(
         features=(*choice.features, *CLOCKS) if choice.features else (),
         exclude=tuple(name for name in last.left_out if name not in wanted),
+        trust=choice.trust,
         categorical=choice.categorical,
     )
     found = select_features(table, choice, history.roles.columns, outcome, workers)

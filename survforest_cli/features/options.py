@@ -11,6 +11,9 @@ class FeatureRoles:
         (), "The columns to predict from. Default: every other column.", "COL,..."
     )
     exclude: tuple[str, ...] = option((), "Columns to leave out.", "COL,...")
+    trust: tuple[str, ...] = option(
+        (), "Columns that were known at the start: never left out, or asked about.", "COL,..."
+    )
     categorical: tuple[str, ...] = option(
         (), "Columns to treat as categories, even if they hold numbers.", "COL,..."
     )

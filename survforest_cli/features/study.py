@@ -4,11 +4,11 @@ import dataclasses
 
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.features.cohort import Cohort
-from survforest_cli.features.keys import find_key, has_copies, refuse_repeats
+from survforest_cli.features.keys import find_key, has_copies
 from survforest_cli.features.kinds import select_features
 from survforest_cli.features.landmark_features import Chosen, follow_visits
-from survforest_cli.features.leaks.search import without_leaks
 from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.questions import screened
 from survforest_cli.features.schema import Schema
 from survforest_cli.features.values import Feature
 from survforest_cli.io.table import Table
@@ -41,7 +41,8 @@ class Study:
 def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
     history = read_history(data)
-    roles, (table, outcome, *_) = history.roles, history.at_entry()
+    roles, entry = history.roles, history.at_entry()
+    table, outcome = entry.table, entry.outcome
     found = select_features(table, choice, roles.columns, outcome, workers)
     if not roles.id and (key := find_key(table, found, outcome)):
         log.warning(
@@ -50,9 +51,10 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
         return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
-    chosen = Chosen(table, outcome, without_leaks(found, outcome))
+    found, last = screened(history, entry, found, choice, workers)
+    chosen = Chosen(table, outcome, found)
     if history.visits:
-        chosen = follow_visits(history, chosen, choice, bool(data.visits), workers)
+        chosen = follow_visits(history, chosen, last, choice, bool(data.visits), workers)
     return _checked_study(history, chosen, choice)
 
 
@@ -64,8 +66,6 @@ def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> St
         raise InputError(f"{table.header.source} has no usable feature.{''.join(reasons)}")
     cohort = Cohort(found.values, outcome)
     copies = not roles.id and has_copies(cohort)
-    if not (roles.id or found.named):
-        refuse_repeats(found, outcome, table.header.source)
     if copies:
         log.info("Some rows are copies of others. They all count, but are resampled together.")
         cohort = cohort.with_copies_grouped()

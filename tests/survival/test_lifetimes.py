@@ -31,9 +31,10 @@ def periods(frame=PEOPLE):
 )
 def test_a_subject_key_is_found_by_its_values(sf, name, key):
     frame = noise(300, 5).assign(**{name: [*map(key, range(300))]})
-    result = fit(sf, repeated(frame).sample(frac=1, random_state=0))
-    summary = result.json
-    assert summary["outcome"]["id"] == name and f"'{name}'" in result.err
+    rows = repeated(frame).sample(frac=1, random_state=0)
+    assert f"  --id {name}\n" in fit(sf, rows, status=2).err
+    assert fit(sf, rows, f"--exclude {name}").json["rows"] == len(rows)
+    summary = fit(sf, rows, f"--id {name}").json
     assert (summary["rows"], summary["events"]) == (300, frame.event.sum())
     assert summary["out_of_bag"]["harrell_c"] == pytest.approx(0.5, abs=0.06)
 
@@ -146,7 +147,8 @@ def test_a_key_is_found_when_only_the_last_row_marks_the_event(sf):
     rows = rows.assign(
         account=rows.index * 7919 % 1009, event=rows.event * ~rows.index.duplicated("last")
     )
-    summary = fit(sf, rows).json
+    assert "--id account" in fit(sf, rows, status=2).err
+    summary = fit(sf, rows, "--id account").json
     assert (summary["rows"], summary["events"]) == (300, PEOPLE.event.sum())
 
 
@@ -156,7 +158,8 @@ def test_repeats_are_refused_if_no_column_names_every_subject(sf, refused):
     rows.drop(columns="key").to_csv("unnamed.csv", index=False)
     refused("fit unnamed.csv", "repeat one subject", "--id")
     rows.assign(key=["", *rows.key[1:]]).to_csv("blank.csv", index=False)
-    refused("fit blank.csv", "'key'", "the ID is missing")
+    refused("fit blank.csv", "--id key")
+    refused("fit blank.csv --id key", "'key'", "the ID is missing")
 
 
 def test_periods_may_be_rounded(sf):

@@ -126,13 +126,17 @@ def test_before_the_first_visit_values_are_missing_and_strays_are_counted(caplog
     assert {f["name"] for f in summary["features"] if f["missing"]} >= {"logins", "tickets"}
 
 
-def test_a_column_that_was_filled_in_afterwards_is_left_out():
+def test_a_column_that_was_filled_in_afterwards_is_asked_about():
     customers, usage = export()
     lived = (customers.left.clip(upper=DAY).fillna(pd.Timestamp(DAY)) - customers.joined).dt.days
     customers = customers.assign(
         paid=customers.fee * lived, email=customers.customer.map("{}@x".format)
     )
-    summary = SurvivalForest(**ROLES, trees=10).fit(customers, visits=usage).summary()
+    with pytest.raises(InputError, match=r"trust='paid'$"):
+        SurvivalForest(**ROLES).fit(customers, visits=usage)
+    summary = (
+        SurvivalForest(**ROLES, trees=10, exclude="paid").fit(customers, visits=usage).summary()
+    )
     assert [column["name"] for column in summary["left_out"]] == ["paid", "email"]
 
 

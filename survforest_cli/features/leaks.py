@@ -1,0 +1,355 @@
+"""Find the columns that give the outcome away, by their values.
+
+A leak was recorded at or after the end of follow-up, so it makes a model look far better than it
+is. An honest feature may predict the events, and a date of enrolment may fix the censoring. But
+neither is ever sure of the event, and neither knows when both kinds of row will end.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import quoted
+from survforest_cli.features.kinds import FEW_VALUES
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
+from survforest_cli.survival.outcome import Outcome
+
+MOST_ROWS, MOST_COLUMNS = 2000, 256  # that are examined; a leak that matters shows in so many rows
+SCREENED_ROWS = 100  # on which the columns of a wider table are ranked
+FEWEST_ROWS = 15  # on which a relation is judged
+EVIDENCE = 14.0  # -log of the chance of a coincidence: about one test in a million
+SLIPS = 0.02  # the share of rows that may break a pattern, as mistakes in typing do
+MATERIAL = 0.1  # a pattern in a smaller share of the rows or events barely flatters a model
+DISAGREEMENTS = 0.15  # misses plus false alarms: two records of one event differ by up to this
+# Honest features of public cohorts stay below the first of each pair. The second applies where no
+# one drops out: only the events can speak then, and a strong feature does predict those.
+CORRELATION, PAIR_FIT = (0.6, 0.9), (0.85, 0.97)
+
+
+class Finding(NamedTuple):
+    """Why a column is suspected."""
+
+    evidence: str
+    certain: bool = False  # if not, an honest column could look the same, and only the user knows
+
+
+class Ends:
+    """How and when the rows ended, in the forms that every column is compared with."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome, time = outcome, outcome.time
+        self.lived, self.failed = time - outcome.start, outcome.status != CENSORED
+        dropped_out = ~self.failed & (self.lived < 0.98 * self.lived.max())  # not at the very end
+        sides = [rows for rows in (self.failed, dropped_out) if rows.sum() >= FEWEST_ROWS]
+        # Dropouts cannot speak alone, since a date of enrolment rightly follows their times.
+        self.sides = sides if self.failed.sum() >= FEWEST_ROWS else []
+        # The times by which 10%, 15% and so on of the events had happened, and the very end.
+        shares, events = np.arange(MATERIAL, 1, 0.05), time[self.failed | ~self.failed.any()]
+        self.times = np.r_[np.quantile(events, shares, method="lower"), np.inf]
+        self.causes, self.events, self.dropouts = (
+            self._by_time(rows) for rows in (outcome.status == EVENT, self.failed, ~self.failed)
+        )
+
+    def _by_time(self, ended: Array) -> Array:
+        """(2, rows, times): such ends by each time, as seen and as expected by Nelson-Aalen."""
+        start, time = self.outcome.start, self.outcome.time
+        at = np.sort(time[ended])
+        at_risk = np.searchsorted(np.sort(start), at) - np.searchsorted(np.sort(time), at)
+        hazard = np.r_[0, np.cumsum(1 / at_risk)]
+        first, last = (np.minimum(own[:, None], self.times) for own in (start, time))
+        expected = hazard[at.searchsorted(last, "right")] - hazard[at.searchsorted(first, "right")]
+        return np.stack([ended[:, None] & (time[:, None] <= self.times), expected])
+
+
+def find_leaks(
+    features: Sequence[Feature], values: Array, outcome: Outcome, origin: Array | None = None
+) -> dict[str, Finding]:
+    """Among the values on entry. `origin` has the days on which dated rows began."""
+    rows, columns = _sample(values, outcome)
+    features, x = [features[at] for at in columns], values[np.ix_(columns, rows)]
+    ends, found = Ends(outcome.take(rows)), dict[str, Finding]()
+    numbers = {f.name: own for f, own in zip(features, x, strict=True) if f.kind == "number"}
+    for feature, column in zip(features, x, strict=True):
+        groups = _groups(feature, column)
+        findings = [*_tells_event(feature, column, groups, ends, DISAGREEMENTS)]
+        findings += [
+            *_follows_time(feature, column, ends),
+            *_is_spared(feature, column, groups, ends),
+        ]
+        if findings:
+            found[feature.name] = max(findings, key=lambda finding: finding.certain)
+    for name, column in numbers.items():
+        evidence, equal = _other_time(column, ends) or ("", np.zeros(rows.size, bool))
+        if evidence and not (name in found and found[name].certain):
+            found[name] = Finding(evidence)
+        if name in found:  # then so is a flag that says if it is blank, or only repeats our time
+            absent = ~(column > 0) if evidence else np.isnan(column)
+            for flag in _flags(features, x, ~absent & ~equal, absent | (equal & ~ends.failed)):
+                found.setdefault(flag, Finding(f"it is a flag that goes with {quoted(name)}"))
+    rest = {name: column for name, column in numbers.items() if name not in found}
+    return found | dict(_pairs(rest, ends.outcome.start if origin is None else origin[rows], ends))
+
+
+def find_copies(
+    features: Sequence[Feature], values: Array, outcome: Outcome, spans: bool
+) -> dict[str, Finding]:
+    """Among the last values, which rightly foretell much, so that only copies count.
+
+    A count of visits rightly grows with the time, but a span must not know when it will end.
+    """
+    rows, columns = _sample(values, outcome)
+    ends, found = Ends(outcome.take(rows)), dict[str, Finding]()
+    for feature, column in ((features[at], values[at, rows]) for at in columns):
+        findings = [*_tells_event(feature, column, _groups(feature, column), ends, SLIPS)]
+        findings += [own for own in _follows_time(feature, column, ends) if spans and own.certain]
+        if findings:
+            found[feature.name] = max(findings, key=lambda finding: finding.certain)
+    return found
+
+
+def _sample(values: Array, outcome: Outcome) -> tuple[Array, Array]:
+    """The rows to examine, evenly by time among events and the rest, and the columns.
+
+    Of a wide table, those are the first ones, and those that are most related to the outcome.
+    """
+    failed, by_time = outcome.status != CENSORED, np.argsort(outcome.time, kind="stable")
+    by_time = by_time[outcome.time[by_time] > 0]  # who left at once may lack any measurement
+    sides = by_time[failed[by_time]], by_time[~failed[by_time]]
+    rows = np.hstack([side[:: 1 + 2 * side.size // MOST_ROWS] for side in sides])
+    if len(values) <= MOST_COLUMNS:
+        return rows, np.arange(len(values))
+    few = rows[:: 1 + rows.size // SCREENED_ROWS]
+    x, targets = values[:, few], np.array([outcome.time[few], failed[few]])
+    strength = abs(_correlations(x, targets)).max(1)
+    gaps = np.isnan(x).any(1)
+    strength[gaps] += abs(_correlations(np.isnan(x[gaps]) * 1.0, targets)).max(1)
+    return rows, np.union1d(
+        np.arange(MOST_COLUMNS // 2), np.argsort(-strength)[: MOST_COLUMNS // 2]
+    )
+
+
+def _groups(feature: Feature, x: Array) -> dict[str, Array]:
+    """The rows with each value. Of many values only the commonest, such as "none", stands apart."""
+    blank = x == feature.levels.index("") if "" in feature.levels else np.isnan(x)
+    kinds, counts = np.unique(x[~blank], return_counts=True)
+    groups, rest = {"blank": blank}, ~blank
+    if kinds.size > FEW_VALUES:
+        kinds = kinds[counts == counts.max()][: int(counts.max() > MATERIAL * x.size)]
+    for kind in kinds:
+        groups[quoted(feature.levels[int(kind)]) if feature.levels else f"{kind:g}"] = x == kind
+        rest &= x != kind
+    groups["anything else" if kinds.size else "filled"] = rest
+    return {name: rows for name, rows in groups.items() if rows.any()}
+
+
+def _tells_event(
+    feature: Feature, x: Array, groups: dict[str, Array], ends: Ends, slack: float
+) -> Iterator[Finding]:
+    """Whether the values tell the rows that had the event, by some time, from the rest."""
+    time = ends.outcome.time[:, None]
+    had = np.c_[ends.causes[0, :, -1], ends.events[0, :, ::-1]]
+    times = np.r_[np.inf, ends.times[::-1]]
+    spared = (1 - had) * ((time > times) | np.isinf(times))
+    member = np.array([*groups.values()])
+    ways = [(member, len(times) if slack > SLIPS else 2, slack)] * (len(groups) > 1)
+    if feature.kind == "category":
+        ways.append((x == np.arange(min(len(feature.levels), 100))[:, None], 2, SLIPS))
+    else:
+        cuts = np.sort(x)[[(~ends.failed).sum() - 1, ends.failed.sum() - 1]]
+        ways += [(np.array([x <= cut, ~(x <= cut)]), 2, SLIPS) for cut in cuts]
+    for member, most, allowed in ways:
+        counts = np.array([member @ had[:, :most], member @ spared[:, :most]])
+        totals = counts.sum(1, keepdims=True).clip(1)
+        wrong = (counts / totals).min(0).sum(0)
+        chance = totals * counts.sum(0) / totals.sum(0)
+        evidence = (counts * np.log(counts.clip(1) / chance.clip(1e-9))).sum((0, 1)) - len(member)
+        material = (totals[1, 0] > MATERIAL * totals[0, 0]) | np.isinf(times[:most])
+        for at in np.flatnonzero((wrong <= allowed) & (evidence > EVIDENCE) & material)[:1]:
+            early = ~ends.failed & (ends.lived < np.median(ends.lived[ends.failed]))
+            exact = wrong[at] == 0 and at < 2
+            if exact and (early.sum() >= FEWEST_ROWS or np.unique(x).size == 2):
+                yield Finding("a copy of the event", certain=True)
+            when = f" by time {times[at]:g}" if at >= 2 else ""
+            share = 1 - wrong[at] / 2
+            yield Finding(f"it tells whether the event happened{when}, in {share:.0%} of rows")
+
+
+def _is_spared(
+    feature: Feature, x: Array, groups: dict[str, Array], ends: Ends
+) -> Iterator[Finding]:
+    """Whether some rows never end in one way, or for a while in neither, though many should."""
+    groups = dict(groups)
+    if len(groups) > 2:
+        groups |= {f"not {name}": ~rows for name, rows in groups.items()}
+    by_value = len(groups)
+    if feature.kind == "number" and (known := np.sort(x[~np.isnan(x)])).size:
+        low, high = known[known.size // 4], known[-1 - known.size // 4]
+        groups |= {f"at most {low:g}": x <= low, f"at least {high:g}": x >= high}
+    member = np.array([*groups.values()], float)
+    causes, events, dropouts = (member @ own for own in (ends.causes, ends.events, ends.dropouts))
+    no_cause = (causes[0] <= SLIPS * causes[1])[:, -1]
+    no_cause &= causes[1, :, -1] > max(EVIDENCE, MATERIAL * ends.causes[0, :, -1].sum())
+    size, censored = member.sum(1), 1 - ends.failed.mean()
+    only_events = (dropouts[0, :, -1] <= SLIPS * size * censored) & (size * censored > EVIDENCE)
+    only_events &= size > MATERIAL * ends.failed.sum()
+    no_end = (events[0] <= SLIPS * events[1]) & (dropouts[0] <= SLIPS * dropouts[1])
+    no_end &= (events[1] > EVIDENCE) & (size > MATERIAL * x.size)[:, None]
+    for at, name in enumerate(groups):
+        # A contract may put off every event, but cannot stop dropouts or fill in a blank.
+        stretch = no_end[at] & (
+            (dropouts[1, at] > EVIDENCE / 2) | (name in ("filled", "not blank"))
+        )
+        if at < by_value and no_cause[at]:
+            yield Finding(f"rows where it is {name} have next to no events")
+        elif at < by_value and only_events[at]:
+            yield Finding(f"rows where it is {name} have next to nothing but events")
+        elif stretch.any():
+            yield Finding(f"rows where it is {name} never end by time {ends.times[stretch][-1]:g}")
+
+
+def _follows_time(feature: Feature, x: Array, ends: Ends) -> Iterator[Finding]:
+    """Whether the values put the rows in order of time."""
+    if feature.kind == "category":
+        level = x.astype(int)  # levels have no order, so each stands for its mean time
+        x = (np.bincount(level, ends.lived) / np.bincount(level).clip(1))[level]
+        if len(feature.levels) > x.size / 10:
+            return
+    for time in [ends.lived] if ends.outcome.entry is None else [ends.lived, ends.outcome.time]:
+        if _is_copy(x, time):
+            yield Finding("a copy of the time", certain=True)
+    known = ~np.isnan(x) & ((x != 0) | (feature.kind == "boolean"))  # a total of nothing stays 0
+    least = []
+    for rows in (side & known for side in ends.sides):
+        if rows.sum() < FEWEST_ROWS:
+            return
+        rho = rank_correlation(x[rows], ends.lived[rows])
+        # Two standard errors down, on the scale of Fisher's z.
+        if (
+            math.tanh(math.atanh(0.9999 * abs(rho)) - 2 / math.sqrt(rows.sum()))
+            < (CORRELATION[len(ends.sides) == 1])
+        ):
+            return
+        least.append(rho)
+    if least and least[0] * least[-1] > 0:
+        rho = min(least, key=abs)
+        yield Finding(f"it follows the time, with a rank correlation of {rho:.2f}")
+
+
+def _is_copy(x: Array, time: Array) -> bool:
+    """Whether it orders nearly every pair of rows as the time does, and has many values.
+
+    The few loads of a stress test can order the lives perfectly too.
+    """
+    rows = np.flatnonzero(~np.isnan(x))
+    x, time = x[rows], time[rows]
+    if x.size < FEWEST_ROWS or abs(rank_correlation(x, time)) < 0.75:
+        return False
+    few = slice(None, None, 1 + x.size // 500)
+    order = np.sign(x[few, None] - x[few]) * np.sign(time[few, None] - time[few])
+    varied = np.unique(x).size >= min(FEW_VALUES, max(np.unique(time).size, 3))
+    return bool(varied and abs(order.sum()) >= (1 - SLIPS / 2) * abs(order).sum())
+
+
+def _other_time(x: Array, ends: Ends) -> tuple[str, Array] | None:
+    """If it is the time of something else: the evidence, and the rows where the two times meet."""
+    time, known = ends.outcome.time, x > 0
+    if known.sum() < FEWEST_ROWS:
+        return None
+    # In other units, a time that often equals ours has the highest or the lowest ratio to it.
+    ratios = np.sort((x / time)[known & (time >= np.median(time[known]))])
+    for unit in (1.0, *ratios[[ratios.size // 10, -1 - ratios.size // 10]]):
+        rounding = 0.005 * x * (unit != 1) + (unit < 0.5 and not (x % 1 > 0).any())
+        equal, by_chance = (
+            abs(x - unit * t) <= rounding for t in (time, np.roll(time, x.size // 3))
+        )
+        if equal.sum() > max(MATERIAL * known.sum(), 4 * by_chance.sum()):
+            # A loan's term has few values, and the total of a few prices has few ratios.
+            fewest = min(np.unique(own).size for own in (x[equal], (ratios / unit).round(2)))
+            if fewest > min(FEW_VALUES, 0.75 * np.unique(time).size):
+                share = equal.mean()
+                return (
+                    f"it equals the time in {share:.0%} of rows, as another endpoint would",
+                    equal,
+                )
+    # By chance, each value would pass the time of this share of the rows.
+    expected = np.searchsorted(np.sort(time), x[known]).sum() / time.size
+    after = (x > time).sum()
+    rare = after <= min(1 + SLIPS * known.sum(), MATERIAL * expected)
+    if rare and expected > EVIDENCE + 4 * after and ends.outcome.entry is None:
+        evidence = "it is hardly ever after the time (if it holds entry times, name it in --entry)"
+        return evidence, x > 0.9 * time  # another endpoint may have been rounded down
+    return None
+
+
+def _flags(features: Sequence[Feature], x: Array, happened: Array, did_not: Array) -> Iterator[str]:
+    """The columns that have one value wherever something did not happen, and often another else."""
+    if min(happened.sum(), did_not.sum()) < FEWEST_ROWS:
+        return
+    for feature, column in zip(features, np.nan_to_num(x, nan=np.inf), strict=True):
+        kinds, counts = np.unique(column[did_not], return_counts=True)
+        at_rest, marked = 1 - counts.max() / counts.sum(), column != kinds[counts.argmax()]
+        share = marked[happened | did_not].mean()
+        error = math.sqrt(share * (1 - share) * (1 / happened.sum() + 1 / did_not.sum()))
+        gap = marked[happened].mean() - at_rest
+        if gap > 4 * max(at_rest, error, MATERIAL / 2):
+            yield feature.name
+
+
+def _pairs(numbers: dict[str, Array], start: Array, ends: Ends) -> Iterator[tuple[str, Finding]]:
+    """Of two columns whose ratio or difference is the time, the one that was recorded later."""
+    if not ends.sides:
+        return
+    names, x = [*map(quoted, numbers), "the start"], np.array([*numbers.values(), start])
+    needed, used = PAIR_FIT[len(ends.sides) == 1], set[int]()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scales = (np.log(x), np.log(ends.lived), True), (x, ends.lived, False)
+    for z, target, logged in scales:
+        r, between = _correlations(z, target[None]), _correlations(z, z)
+        fit = np.triu((r**2 + r.T**2 - 2 * r * r.T * between) / (1 - between**2).clip(1e-9), 1)
+        # `fit` is roughly each pair's R². Only the best 20 that show promise get a regression.
+        for place in np.argsort(-fit, axis=None)[: min((fit > 0.3).sum(), 20)]:
+            pair = list(divmod(int(place), len(z)))
+            fits = [_regress(z[pair][:, rows], target[rows]) for rows in ends.sides]
+            share, slopes = min(fits, key=lambda own: own[0])
+            # The total of a rate follows the time. The end of a span has the time added to it.
+            later = pair[int(np.argmax(abs(r[pair, 0]) if logged else slopes))]
+            later = min(pair) if later == len(numbers) else later
+            if share >= needed and not used & set(pair):
+                used.add(later)
+                evidence = f"with {names[sum(pair) - later]} it gives the time (R² {share:.2f})"
+                yield list(numbers)[later], Finding(evidence)
+
+
+def _regress(x: Array, target: Array) -> tuple[float, Array]:
+    """The R² and slopes of a least-squares fit to the rows with no value missing."""
+    rows = np.isfinite(x).all(0)
+    if rows.sum() < FEWEST_ROWS or not np.ptp(target[rows]):
+        return 0.0, np.zeros(len(x))
+    x, target = x[:, rows].T - x[:, rows].mean(1), target[rows] - target[rows].mean()
+    slopes = np.linalg.lstsq(x, target)[0]
+    return 1 - float(np.square(target - x @ slopes).sum() / np.square(target).sum()), slopes
+
+
+def rank_correlation(one: Array, other: Array) -> float:
+    """Spearman's, of values with none missing."""
+    ranks = []
+    for values in (one, other):
+        _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+        ranks.append((np.cumsum(ties) - (ties + values.size) / 2)[which])
+    return float(ranks[0] @ ranks[1] / max(math.prod(map(np.linalg.norm, ranks)), 1e-9))
+
+
+def _correlations(one: Array, other: Array) -> Array:
+    """Between the rows of two matrices. A missing value counts as its row's mean."""
+
+    def standardised(x: Array) -> Array:
+        known = np.isfinite(x)
+        x = np.where(known, x, 0)
+        x /= abs(x).max(1, keepdims=True, initial=1e-300)  # so that no square overflows
+        x = (x - x.sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(1)) * known
+        return x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-9)
+
+    return standardised(one) @ standardised(other).T

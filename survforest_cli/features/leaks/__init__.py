@@ -1,1 +1,0 @@
-"""Find the columns that give the outcome away."""
