@@ -16,7 +16,7 @@ ONLY_IN = {
     "numba": ("kernels/",),
     "typer": ("cli/",),
     "rich": ("cli/", "present/"),
-    "matplotlib": ("present/plots/",),
+    "matplotlib": ("present/",),
     "pandas": ("api/", "io/frames.py"),
     "pyreadstat": ("io/statistical.py",),
     "python_calamine": ("io/workbooks.py",),

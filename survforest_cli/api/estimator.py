@@ -34,10 +34,8 @@ from survforest_cli.parallel import Workers, available_cores
 from survforest_cli.predict.batches import TableScorer
 from survforest_cli.predict.monitoring import limits_drift
 from survforest_cli.predict.options import Checks, PredictOptions
-from survforest_cli.present.dependence import dependence_table
-from survforest_cli.present.importance import importance_table
-from survforest_cli.present.plots.dependence import dependence_figure
-from survforest_cli.present.plots.importance import importance_figure
+from survforest_cli.present.dependence import dependence_figure, dependence_table
+from survforest_cli.present.importance import importance_figure, importance_table
 from survforest_cli.present.summary import summary_document
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.reading import Tables
@@ -133,8 +131,10 @@ class SurvivalForest:
         """
         data = self._tables(X, y, visits, options)
         asked = results.evaluate_options(options, html)
-        found = evaluate_model(self._model(), data, asked, self._workers(), rivals_of(against))
-        return results.report(found, plot, json, html)
+        model, rivals = self._model(), rivals_of(against)
+        return results.report(
+            lambda: evaluate_model(model, data, asked, self._workers(), rivals), plot, json, html
+        )
 
     @takes(RecalibrateOptions, OutcomeRoles)
     def recalibrate(self, X: Any, y: Any = None, visits: Any = None, **options: Any) -> Any:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from survforest_cli.api.inputs import rivals_of, source_of
 from survforest_cli.api.keywords import gather, takes
 from survforest_cli.evaluate import evaluation
+from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.options import EvaluateOptions
-from survforest_cli.evaluate.result import Evaluation
 from survforest_cli.explain.contributions import RowExplainer
 from survforest_cli.explain.options import ExplainOptions
 from survforest_cli.io.frames import as_table
@@ -19,11 +19,11 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.present import plots
+from survforest_cli.present.accuracy import accuracy_figure
+from survforest_cli.present.contributions import contributions_figure
+from survforest_cli.present.curves import curves_figure
 from survforest_cli.present.evaluation import evaluation_document, evaluation_table
-from survforest_cli.present.page import validation_page
-from survforest_cli.present.plots.accuracy import accuracy_figure
-from survforest_cli.present.plots.contributions import contributions_figure
-from survforest_cli.present.plots.curves import curves_figure
+from survforest_cli.present.page import heard_warnings, validation_page
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.reading import Tables
 
@@ -77,10 +77,12 @@ def evaluate_options(given: Mapping[str, Any], html: bool) -> EvaluateOptions:
     return options.for_page()
 
 
-def report(result: Evaluation, plot: bool, json: bool, html: bool) -> Any:
+def report(evaluate: Callable[[], Evaluation], plot: bool, json: bool, html: bool) -> Any:
     """An evaluation as its figure, its page, its JSON document or its table."""
     if html:
-        return validation_page(result)
+        with heard_warnings() as warnings:
+            return validation_page(evaluate(), warnings)
+    result = evaluate()
     if plot:
         return figure_of(lambda: accuracy_figure(result))
     return evaluation_document(result) if json else evaluation_table(result).to_pandas()
@@ -105,4 +107,6 @@ def evaluate_scored(
     data = Tables(as_table(scored), gather(OutcomeRoles, options))
     asked = evaluate_options(options, html)
     rivals = rivals_of(against)
-    return report(evaluation.evaluate_scored(data, asked, Workers(), rivals), plot, json, html)
+    return report(
+        lambda: evaluation.evaluate_scored(data, asked, Workers(), rivals), plot, json, html
+    )

@@ -19,7 +19,16 @@ _bars: list[Any] = []
 
 
 class _Handler(logging.Handler):
+    """Says each thing once, though a table may be read again for each model or date."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() in self.said:
+            return
+        self.said.add(record.getMessage())
         prefix = {logging.WARNING: "warning: ", logging.ERROR: "error: "}.get(record.levelno, "")
         with contextlib.suppress(OSError):
             if sys.stderr:

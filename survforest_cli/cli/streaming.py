@@ -16,9 +16,8 @@ from survforest_cli.io.table import Table
 from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.predict.options import Checks
-from survforest_cli.present.contributions import show_contributions
-from survforest_cli.present.plots.contributions import contributions_figure
-from survforest_cli.present.plots.curves import curves_figure
+from survforest_cli.present.contributions import contributions_figure, show_contributions
+from survforest_cli.present.curves import curves_figure
 from survforest_cli.present.terminal import MOST_ROWS, show_table
 
 KEPT_CONTRIBUTIONS = 100_000

@@ -1,17 +1,17 @@
 """Whether predicted risks match what happened, and what acting on them is worth."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.censoring import KnownStatus
+from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.partial_likelihood import EXACT, RiskSets, fit_cox, hazard_ratio
 from survforest_cli.survival.splines import curved_terms, place_knots
 
-THRESHOLDS = np.arange(1, 100) / 100
 MOST_ITERATIONS = 50
 LOG_HAZARD_RANGE = (-17, 3)  # beyond it, a fitted risk rounds to 0 or 1
 KNOTS = 3
@@ -61,10 +61,6 @@ class Risks:
         terms = (terms - terms.mean(1, keepdims=True)) / terms.std(1, keepdims=True)
         return terms[:, : self.risk.size].copy(), terms[:, self.risk.size :]
 
-    @functools.cached_property
-    def _thresholds_passed(self) -> Array:
-        return np.searchsorted(THRESHOLDS, self.risk, "right")
-
     def slope(self, known: KnownStatus) -> float:
         """The calibration slope: 1 is right, and under 1 means that the risks are too extreme.
 
@@ -113,16 +109,70 @@ class Risks:
         mean = float(gap @ sets.weight / sets.weight.sum())
         return Smooth(curve, mean, *quantiles(gap, sets.weight, [0.5, 0.9]).tolist())
 
-    def net_benefit(self, known: KnownStatus) -> Array:
-        """By threshold: the net benefit of treating those at or above it.
 
-        That is the true positives, less the false ones times the threshold's odds (Vickers and
-        Elkin 2006).
-        """
-        cells = 2 * self._thresholds_passed + known.case
-        counts = np.bincount(cells, known.weight, 2 * THRESHOLDS.size + 2).reshape(-1, 2)
+class Decisions:
+    """What it is worth to act on every risk at or above each of some thresholds."""
+
+    def __init__(self, risk: Array) -> None:
+        self.thresholds = np.arange(1, 100) / 100
+        self._odds = self.thresholds / (1 - self.thresholds)
+        self._passed = np.searchsorted(self.thresholds, risk, "right")
+
+    def net_benefit(self, known: KnownStatus) -> Array:
+        """The true positives, less the false ones times the odds (Vickers and Elkin 2006)."""
+        cells = 2 * self._passed + known.case
+        counts = np.bincount(cells, known.weight, 2 * self.thresholds.size + 2).reshape(-1, 2)
         false, true = np.cumsum(counts[:0:-1], axis=0)[::-1].T
-        return true - THRESHOLDS / (1 - THRESHOLDS) * false
+        return true - self._odds * false
+
+    def benefit_of_treating_all(self, known: KnownStatus) -> Array:
+        """The net benefit that a model has to beat."""
+        return known.risk - self._odds * (1 - known.risk)
+
+
+class RiskGroup:
+    """The rows whose risk at a horizon lies between two bounds."""
+
+    def __init__(
+        self, outcome: Outcome, risk: Array, rows: Array, horizon: float, bounds: Sequence[float]
+    ) -> None:
+        self.rows, self.horizon, self.bounds = rows, horizon, bounds
+        self.weights = CensoringWeights(outcome.take(rows))
+        known = self.weights.known_at(horizon)
+        self.predicted = expected_risk(self.weights.outcome, known, risk[rows])
+        self.events = int(known.case.sum())
+
+    def observed(self, weight: Array) -> float:
+        """Its Kaplan-Meier or Aalen-Johansen risk, or NaN if its follow-up ends too soon.
+
+        `weight` is by row of the whole sample.
+        """
+        return self.weights.reweighted(weight[self.rows]).known_at(self.horizon).observed
+
+    def curve(self) -> tuple[Array, Array]:
+        """Times from 0 to the horizon or the end of its follow-up, and its risk at each."""
+        weights = self.weights
+        last = weights.step_at(self.horizon)
+        times = np.r_[0, weights.times[:last], min(self.horizon, weights.times[-1])]
+        return times, weights.table.risk[np.r_[: last + 1, last]]
+
+
+def quantile_groups(outcome: Outcome, risk: Array, horizon: float, count: int) -> list[RiskGroup]:
+    """Groups of about equal size. Tied risks stay together, so there may be fewer."""
+    cuts = np.quantile(risk, np.arange(1, count) / count).tolist()
+    return groups_between(outcome, risk, horizon, cuts, ties_rise=False)
+
+
+def groups_between(
+    outcome: Outcome, risk: Array, horizon: float, cuts: Sequence[float], ties_rise: bool = True
+) -> list[RiskGroup]:
+    """The groups that are not empty. If `ties_rise`, a risk on a cut is in the group above it."""
+    group = np.searchsorted(cuts, risk, "right" if ties_rise else "left")
+    bounds = [0.0, *cuts, 1.0]
+    return [
+        RiskGroup(outcome, risk, np.flatnonzero(group == at), horizon, bounds[at : at + 2])
+        for at in np.flatnonzero(np.bincount(group))
+    ]
 
 
 def _cloglog(risk: Array) -> Array:
@@ -135,11 +185,6 @@ def quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
     weight = weight[order]
     middle = np.cumsum(weight) - weight / 2
     return np.interp(middle[0] + np.multiply(shares, middle[-1] - middle[0]), middle, values[order])
-
-
-def benefit_of_treating_all(known: KnownStatus) -> Array:
-    """By threshold: the net benefit that a model has to beat."""
-    return known.risk - THRESHOLDS / (1 - THRESHOLDS) * (1 - known.risk)
 
 
 def expected_risk(outcome: Outcome, known: KnownStatus, risk: Array) -> float:

@@ -1,34 +1,35 @@
 """Evaluate a model on a table, or any tool's predictions: what the `evaluate` command does."""
 
-import contextlib
 import dataclasses
-import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.errors import InputError, counted, log
-from survforest_cli.evaluate.comparison import Results, Rival, compare
 from survforest_cli.evaluate.cross_validation import cross_validate, deal_folds
 from survforest_cli.evaluate.options import EvaluateOptions
-from survforest_cli.evaluate.predictions import Predictions
+from survforest_cli.evaluate.predictions import Predictions, predict
 from survforest_cli.evaluate.recalibration import was_recalibrated_to
-from survforest_cli.evaluate.result import Evaluation
-from survforest_cli.evaluate.rivals import Against, check_outcome, matching_rows
-from survforest_cli.evaluate.scored_tables import read_rival, read_scored, scored_horizons
+from survforest_cli.evaluate.results import Models, Results, compare
+from survforest_cli.evaluate.rivals import (
+    Against,
+    check_outcome,
+    matching_rows,
+    read_rival,
+    read_scored,
+    scored_horizons,
+)
 from survforest_cli.evaluate.subgroups import subgroups
-from survforest_cli.evaluate.tournament import tournament
-from survforest_cli.features.cohort import Inputs
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.outputs import horizons_for, label
 from survforest_cli.predict.recognition import TestSet, read_test_set, usual_rows, view_of
+from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -38,6 +39,52 @@ from survforest_cli.survival.time_grid import TimeGrid
 MOST_TIMES = 100  # over which the Brier score is integrated
 MOST_CELLS = 50_000_000  # rows times those times; a large table gets fewer, to bound memory
 FEWEST_TIMES = 20
+PLOTTED_TIMES = 50
+
+
+class Evaluation(NamedTuple):
+    """The table of results with its notes, and what it was measured on."""
+
+    results: Results
+    notes: tuple[str, ...]
+    options: EvaluateOptions
+    weights: CensoringWeights
+    models: Models
+    source: str  # the table's name
+    time_unit: str | None
+    from_the_start: bool  # and not from a landmark
+    name: str = "the model"
+    model: Model | None = None
+    values: Array | None = None  # (features, rows), if there is a model
+
+    @property
+    def sample(self) -> str:
+        """How our predictions were made."""
+        return self.models[None].sample
+
+    @property
+    def rivals(self) -> list[str]:
+        return [name for name in self.models if name]
+
+    @property
+    def ours(self) -> Results:
+        """Our own figures for the whole sample."""
+        return self.results.where(rival=None, part=None)
+
+    def over_time(self, rival: str | None) -> Results:
+        """For a plot: a model's AUC and Brier score at many times."""
+        predicted = self.models[rival]
+        if predicted.risk is None or predicted.curves is None:
+            return Results([])
+        count = int(np.searchsorted(predicted.times, predicted.horizons.max(), "right"))
+        picks = np.arange(count - 1, -1, -max(count // PLOTTED_TIMES, 1))
+        times = np.r_[predicted.times[picks], predicted.horizons.max()]
+        times, first = np.unique(times, return_index=True)
+        last = predicted.risk[:, predicted.horizons.argmax()]
+        risk = np.c_[predicted.curves[:, picks], last][:, first]
+        picked = Predictions(times, np.c_[predicted.ranking[:, 0], risk], risk)
+        names = ("events", "auc", "brier", "observed_risk")
+        return compare(self.weights, {None: picked}, EvaluateOptions(), Workers(1), names)
 
 
 class _Task(NamedTuple):
@@ -52,19 +99,29 @@ class _Task(NamedTuple):
     workers: Workers
     folds: Callable[[Model, Rows, Array], Array] | None = None  # gives cross-validated results
 
-    def predict(self, model: Model, test_set: TestSet | None = None) -> tuple[str, Predictions]:
-        """The sample's name, and the model's predictions for the rows."""
+    def predict(self, model: Model, test_set: TestSet | None = None) -> Predictions:
+        """The model's predictions for the rows."""
         data, rows, options, workers = self.data, self.rows, self.options, self.workers
         if self.folds:
             results = self.folds(model, rows, np.r_[self.horizons, self.times])
-            predicted = _as_predictions(model.grid, self.horizons, self.times, results)
-            return "cross-validated", predicted
+            ranking, curves = np.split(results, [1 + self.horizons.size], axis=1)
+            curves = np.ascontiguousarray(curves, np.float32)
+            periods = model.grid if model.grid.periods else None
+            return Predictions(
+                self.horizons,
+                ranking,
+                ranking[:, 1:],
+                self.times,
+                curves,
+                periods,
+                "cross-validated",
+            )
         test_set = test_set or read_test_set(
             model, data, workers, options.new_data, options.landmark, rows=rows
         )
         predicted = predict(model, test_set.inputs, self.horizons, self.times, workers, rows.so_far)
         seen = was_recalibrated_to(model, data, options, workers)
-        return "recalibration" if seen else test_set.sample, predicted
+        return dataclasses.replace(predicted, sample="recalibration") if seen else predicted
 
 
 def evaluate_model(
@@ -83,28 +140,26 @@ def evaluate_model(
     moment = options.landmark, options.given
     horizons = horizons_for(model.grid, at, conditional=any(moment)).times
     folds = test_set = None
-    with _warnings() as warnings:
-        if options.cross_validated:
-            history = model.schema.read(data)
-            training = view_of(model, usual_rows(model, history), workers)
-            asked = history.at_moment(*moment)
-            rows, cohort, _ = view_of(model, asked, workers) if asked else training
-            folds = partial(cross_validate, deal_folds(data, history, training, options, workers))
-        else:
-            test_set = read_test_set(model, data, workers, options.new_data, *moment)
-            rows, cohort = test_set.rows, test_set.cohort
-        roles = data.roles if data.roles.time else model.roles
-        roles = dataclasses.replace(roles, id=data.roles.id or model.roles.id)
-        times = _integration_times(model.grid, horizons.max(), len(cohort))
-        task = _Task(data, roles, rows, horizons, times, options, workers, folds)
-        sample, predicted = task.predict(model, test_set)
-        rivals = _rivals(task, predicted, against or {}, model)
-        why = "never out of bag" if rows.so_far is None else "that the model cannot follow so far"
-        task = task._replace(rows=rows._replace(outcome=cohort.outcome))
-        result, kept = _evaluate(task, sample, predicted, rivals, why, model)
-    if sample == "recalibration":
+    if options.cross_validated:
+        history = model.schema.read(data)
+        training = view_of(model, usual_rows(model, history), workers)
+        asked = history.at_moment(*moment)
+        rows, cohort, _ = view_of(model, asked, workers) if asked else training
+        folds = partial(cross_validate, deal_folds(data, history, training, options, workers))
+    else:
+        test_set = read_test_set(model, data, workers, options.new_data, *moment)
+        rows, cohort = test_set.rows, test_set.cohort
+    roles = data.roles if data.roles.time else model.roles
+    roles = dataclasses.replace(roles, id=data.roles.id or model.roles.id)
+    times = _integration_times(model.grid, horizons.max(), len(cohort))
+    task = _Task(data, roles, rows, horizons, times, options, workers, folds)
+    models = _with_rivals(task, task.predict(model, test_set), against or {}, model)
+    why = "never out of bag" if rows.so_far is None else "that the model cannot follow so far"
+    task = task._replace(rows=rows._replace(outcome=cohort.outcome))
+    result, kept = _evaluate(task, models, why, model)
+    if result.sample == "recalibration":
         log.warning("The model was recalibrated to these rows. Use other data, or --folds.")
-    return result._replace(model=model, values=cohort.values[:, kept], warnings=tuple(warnings))
+    return result._replace(model=model, values=cohort.values[:, kept])
 
 
 def evaluate_scored(
@@ -113,41 +168,12 @@ def evaluate_scored(
     """On a table that holds its own predictions."""
     if options.cross_validated:
         raise InputError("--folds needs a model to refit: survforest evaluate MODEL DATA.")
-    with _warnings() as warnings:
-        rows, predicted = read_scored(data, options)
-        roles = locate(data.table.header, data.roles)
-        task = _Task(data, roles, rows, predicted.horizons, predicted.times, options, workers)
-        rivals = _rivals(task, predicted, against or {}, None)
-        result, _ = _evaluate(task, "scored", predicted, rivals, "with no prediction", None)
-    return result._replace(name=result.source, warnings=tuple(warnings))
-
-
-def predict(
-    model: Model,
-    inputs: Inputs,
-    horizons: Array,
-    times: Array,
-    workers: Workers,
-    given: Array | None = None,
-) -> Predictions:
-    """A model's predictions at the horizons and times. A row that is in every bag has NaN."""
-    from_start = given is None or model.landmarking
-    results, wins = workers.together(
-        lambda: score_and_risks(model, inputs, np.r_[horizons, times], workers, given),
-        lambda: tournament(model, inputs, horizons) if from_start else None,
-    )
-    predicted = _as_predictions(model.grid, horizons, times, results)
-    if wins is not None:
-        wins[np.isnan(results[:, 0])] = np.nan
-        return dataclasses.replace(predicted, ranking=wins)
-    return predicted
-
-
-def _as_predictions(grid: TimeGrid, horizons: Array, times: Array, results: Array) -> Predictions:
-    """`results` are the rows' scores, then their risks at the horizons, then those at the times."""
-    ranking, over_time = np.split(results, [1 + horizons.size], axis=1)
-    periods = grid if grid.periods else None
-    return Predictions(horizons, ranking, ranking[:, 1:], times, over_time, periods)
+    rows, predicted = read_scored(data, options)
+    roles = locate(data.table.header, data.roles)
+    task = _Task(data, roles, rows, predicted.horizons, predicted.times, options, workers)
+    models = _with_rivals(task, predicted, against or {}, None)
+    result, _ = _evaluate(task, models, "with no prediction", None)
+    return result._replace(name=result.source)
 
 
 def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
@@ -158,28 +184,27 @@ def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
     return np.linspace(0, last, min(room, MOST_TIMES) + 1)
 
 
-def _rivals(task: _Task, ours: Predictions, against: Against, model: Model | None) -> list[Rival]:
-    rivals = []
+def _with_rivals(task: _Task, ours: Predictions, against: Against, model: Model | None) -> Models:
+    models: dict[str | None, Predictions] = {None: ours}
     for name, other in against.items():
         try:
             if isinstance(other, Table):
-                sample, predicted = _scored(task, other)
+                predicted = _scored(task, other)
             else:
                 if model:
                     check_outcome(model.roles, other.roles, name)
                 # Beside a model whose trees stay as they are, a rival must not be grown anew.
                 fixed = model and model.recalibration and not other.recalibration
-                sample, predicted = _modelled(task._replace(folds=None) if fixed else task, other)
+                predicted = _modelled(task._replace(folds=None) if fixed else task, other)
         except InputError as error:
             raise InputError(f"--against {name}: {error}") from None
         # The discrete metrics need its risks in each of our periods.
-        alike = predicted.risk is not None and np.array_equal(predicted.times, ours.times)
-        predicted = dataclasses.replace(predicted, periods=ours.periods if alike else None)
-        rivals.append(Rival(name, sample, predicted))
-    return rivals
+        periods = None if predicted.risk is None else ours.periods
+        models[name] = dataclasses.replace(predicted, periods=periods)
+    return models
 
 
-def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
+def _modelled(task: _Task, model: Model) -> Predictions:
     rows = task.rows._replace(table=task.rows.table.with_na(model.schema.na))
     data = task.data
     if not (model.roles.visit_time or data.roles.visit_time):  # the visits are for another model
@@ -192,43 +217,35 @@ def _modelled(task: _Task, model: Model) -> tuple[str, Predictions]:
     return task._replace(data=data, rows=rows).predict(model)
 
 
-def _scored(task: _Task, scored: Table) -> tuple[str, Predictions]:
+def _scored(task: _Task, scored: Table) -> Predictions:
     if task.rows.so_far is not None and not (task.options.landmark or task.options.given):
         raise InputError("Say when its predictions were made, with --landmark or --given.")
     places = matching_rows(scored, task.data.table, task.rows, task.roles)
-    return "scored", read_rival(scored, places, task.rows.outcome, task.horizons, task.options)
+    return read_rival(scored, places, task.rows.outcome, task.horizons, task.options)
 
 
 def _evaluate(
-    task: _Task,
-    sample: str,
-    predicted: Predictions,
-    rivals: list[Rival],
-    why_empty: str,
-    model: Model | None,
+    task: _Task, models: Models, why_empty: str, model: Model | None
 ) -> tuple[Evaluation, Array | slice]:
     """The evaluation, and which of the rows are in it."""
     options = task.options
-    scored = _predicted_by_all(task.rows.outcome, predicted, rivals, why_empty)
+    scored = _predicted_by_all(task.rows.outcome, models, why_empty)
     table = task.rows.table.take(scored)
     outcome = task.rows.outcome.take(scored)
-    predicted = predicted.take(scored)
-    rivals = [rival.take(scored) for rival in rivals]
-
-    def results(rows: Array | slice) -> Results:
-        others = [rival.take(rows) for rival in rivals]
-        return compare(outcome.take(rows), predicted.take(rows), others, options, task.workers)
-
-    _warn_of_dependent_entry(outcome, predicted.ranking[:, 0])
-    groups = _groups(table, outcome, options, model)
+    models = {name: predicted.take(scored) for name, predicted in models.items()}
+    _warn_of_dependent_entry(outcome, models[None].ranking[:, 0])
+    weights = CensoringWeights(outcome)
+    figures = list(compare(weights, models, options, task.workers))
+    for name, rows in _groups(table, outcome, options, model).items():
+        own = {name: predicted.take(rows) for name, predicted in models.items()}
+        found = compare(CensoringWeights(outcome.take(rows)), own, options, task.workers)
+        figures += [figure._replace(part=("group", name)) for figure in found]
     evaluation = Evaluation(
-        sample=sample,
-        overall=results(slice(None)),
-        groups={name: results(rows) for name, rows in groups.items()},
+        results=Results(figures),
+        notes=(),
         options=options,
-        outcome=outcome,
-        predicted=predicted,
-        rivals=rivals,
+        weights=weights,
+        models=models,
         source=task.data.table.header.source,
         time_unit=task.data.roles.time_unit or (model.roles.time_unit if model else None),
         from_the_start=task.rows.so_far is None,
@@ -236,13 +253,11 @@ def _evaluate(
     return evaluation, scored
 
 
-def _predicted_by_all(
-    outcome: Outcome, ours: Predictions, rivals: list[Rival], why_empty: str
-) -> Array | slice:
+def _predicted_by_all(outcome: Outcome, models: Models, why_empty: str) -> Array | slice:
     """The rows for which every model has a prediction. The others are counted in a warning."""
     kept = np.ones(len(outcome), bool)
-    theirs = [(rival.predicted, f"with no prediction from {rival.name}") for rival in rivals]
-    for predicted, why in [(ours, why_empty), *theirs]:
+    for name, predicted in models.items():
+        why = f"with no prediction from {name}" if name else why_empty
         empty = kept & np.isnan(predicted.ranking).any(1)
         kept &= ~empty
         if not outcome.weight[kept].any():
@@ -262,28 +277,6 @@ def _groups(
     features = model.encoding.features if model else ()
     is_category = any(feature.name == column and feature.levels for feature in features)
     return subgroups(table, outcome, column, not (is_category or by == options.folds_by))
-
-
-@contextlib.contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """The warnings that are logged meanwhile, for a reader who will not see the terminal."""
-    warnings: list[str] = []
-    seen: set[str] = set()
-
-    def note(record: logging.LogRecord) -> bool:
-        # Rivals read the same table, and would say the same of it again.
-        if (message := record.getMessage()) in seen:
-            return False
-        seen.add(message)
-        if record.levelno >= logging.WARNING:
-            warnings.append(message)
-        return True
-
-    log.addFilter(note)
-    try:
-        yield warnings
-    finally:
-        log.removeFilter(note)
 
 
 def _warn_of_dependent_entry(outcome: Outcome, score: Array) -> None:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from survforest_cli.evaluate.evaluation import predict
-from survforest_cli.evaluate.report import Estimate, Report, measure
+from survforest_cli.evaluate.predictions import predict
+from survforest_cli.evaluate.results import Results, measure
 from survforest_cli.evaluate.selection import SUMMARY_METRICS, select
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.study import Study
@@ -21,7 +21,7 @@ MOST_ROWS = 50_000  # that are scored for the summary
 
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     """The model, with its accuracy recorded for the summary."""
-    reports: dict[int, Report] = {}
+    reports: dict[int, Results] = {}
     if asked.select:
         study, _, reports = select(study, asked, True, workers)
     model, codes = fit(study, asked, workers)
@@ -49,7 +49,7 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     return _as_accuracy(measure(outcome, predicted.take(scored), workers, SUMMARY_METRICS))
 
 
-def _after_selection(training: Training, reports: dict[int, Report], size: int) -> Training:
+def _after_selection(training: Training, reports: dict[int, Results], size: int) -> Training:
     """Even out of bag, the rows that chose the features would flatter them."""
     return replace(
         training,
@@ -59,11 +59,12 @@ def _after_selection(training: Training, reports: dict[int, Report], size: int) 
     )
 
 
-def _as_accuracy(report: Report) -> Accuracy:
-    by_horizon = [{"time": at.time} | _stored(at.metrics) for at in report.horizons]
-    return Accuracy(report.rows, _stored(report.metrics)["harrell_c"], by_horizon)
+def _as_accuracy(results: Results) -> Accuracy:
+    overall, *horizons = results.split("time").values()
+    by_horizon = [{"time": at["auc"].time} | _stored(at) for at in horizons]
+    return Accuracy(int(overall["rows"].value), _stored(overall)["harrell_c"], by_horizon)
 
 
-def _stored(metrics: dict[str, Estimate]) -> dict[str, float | None]:
+def _stored(results: Results) -> dict[str, float | None]:
     """JSON has no NaN. Rounding hides the last bits, so the model file is the same anywhere."""
-    return {k: None if np.isnan(e.value) else round(e.value, 10) for k, e in metrics.items()}
+    return {f.metric: None if np.isnan(f.value) else round(f.value, 10) for f in results}

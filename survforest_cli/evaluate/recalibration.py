@@ -8,7 +8,7 @@ import numpy as np
 from survforest_cli.errors import log
 from survforest_cli.evaluate.options import EvaluateOptions, RecalibrateOptions
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.evaluate.report import Report, measure
+from survforest_cli.evaluate.results import Results, measure
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
@@ -39,8 +39,8 @@ class Change(NamedTuple):
     """The new model, and how it and the old one do on the rows that it was fitted to."""
 
     model: Model
-    before: Report
-    after: Report
+    before: Results
+    after: Results
 
 
 def recalibrate_model(
@@ -74,11 +74,11 @@ def _record(model: Model, data: Tables, cohort: Cohort, workers: Workers) -> Rec
     return Recalibration(len(cohort), cohort.outcome.events, as_of, fingerprint)
 
 
-def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) -> Report:
+def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) -> Results:
     results = score_and_risks(model, test_set.inputs, horizons, workers)
     scored = ~np.isnan(results[:, 0])
     ranking = results[scored]
-    predicted = Predictions(horizons, ranking, ranking[:, 1:], np.empty(0), None)
+    predicted = Predictions(horizons, ranking, ranking[:, 1:])
     return measure(test_set.cohort.outcome.take(scored), predicted, workers, COMPARED)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.permutation import lost_accuracy
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.evaluate.report import Report, measure
+from survforest_cli.evaluate.results import Results, measure
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.kinds import select_features
 from survforest_cli.features.options import FeatureRoles
@@ -34,7 +34,7 @@ FOLDS = 3
 TREES = 60  # in each of the elimination's fits
 MOST_ROWS = 20_000  # that those are fitted to
 TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
-SUMMARY_METRICS = ("harrell_c", "auc", "brier", "scaled_brier")
+SUMMARY_METRICS = ("rows", "harrell_c", "auc", "brier", "scaled_brier")
 
 
 class Selection(NamedTuple):
@@ -42,7 +42,7 @@ class Selection(NamedTuple):
 
     study: Study
     kept: Array  # their places among the features that there were
-    reports: dict[int, Report]  # by number of features
+    reports: dict[int, Results]  # by number of features
 
 
 def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> Selection:
@@ -61,7 +61,7 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
         fold = fold_of(subject[rows], asked.seed, FOLDS)
         reports = _cross_validate(study, cohort, fold, quick, wanted, horizons, workers)
     if asked.select == "auto":
-        scores = {size: np.nan_to_num(r.metrics["harrell_c"].value) for size, r in reports.items()}
+        scores = {size: np.nan_to_num(r["harrell_c"].value) for size, r in reports.items()}
         wanted = min(size for size in scores if scores[size] >= max(scores.values()) - TOLERANCE)
     *_, (kept, _) = _eliminate(study, cohort, quick, wanted, workers)
     chosen = _narrowed(study, study.cohort, kept)
@@ -134,7 +134,7 @@ def _cross_validate(
     fewest: int,
     horizons: Array,
     workers: Workers,
-) -> dict[int, Report]:
+) -> dict[int, Results]:
     risks: dict[int, Array] = {}
     for held in (fold == number for number in range(FOLDS)):
         for kept, model in _eliminate(study, cohort.take(~held), quick, fewest, workers):
@@ -143,6 +143,6 @@ def _cross_validate(
             own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
     reports = {}
     for size, risk in risks.items():
-        predicted = Predictions(horizons, np.c_[risk.mean(1), risk], risk, np.empty(0), None)
+        predicted = Predictions(horizons, np.c_[risk.mean(1), risk], risk)
         reports[size] = measure(cohort.outcome, predicted, workers, SUMMARY_METRICS)
     return reports

@@ -1,8 +1,8 @@
-"""Count concordant pairs in O(n log n), with a Fenwick tree."""
+"""The loops of the metrics: concordant pairs by a Fenwick tree, and Brier scores over time."""
 
 from typing import NamedTuple
 
-from survforest_cli.kernels.runtime.jit import helper, kernel
+from survforest_cli.kernels.runtime.jit import as_float, helper, kernel, unsigned
 from survforest_cli.kernels.types import Array
 
 
@@ -48,3 +48,27 @@ def weight_below(tree: Array, rank: int) -> float:
         weight += tree[rank]
         rank -= rank & -rank
     return weight
+
+
+class Followed(NamedTuple):
+    """Some rows, and the first of a run of times by which each had entered, and had ended."""
+
+    row: Array  # its place among the risks
+    entered: Array
+    ended: Array
+    case: Array  # 1.0 if it ended in the event
+    weight: Array  # while it is at risk
+    failure_weight: Array  # once it has ended
+
+
+@kernel
+def sum_squared_errors(rows: Followed, risk: Array, at_risk: Array, ended: Array) -> None:
+    """By time, add the weighted squared errors of (rows, times) of risks to one sum or other."""
+    for at in range(rows.row.size):
+        own = risk[rows.row[at]]
+        case, weight, failure_weight = rows.case[at], rows.weight[at], rows.failure_weight[at]
+        for time in range(unsigned(rows.entered[at]), unsigned(rows.ended[at])):
+            at_risk[time] += weight * as_float(own[time]) ** 2
+        if failure_weight > 0:
+            for time in range(unsigned(rows.ended[at]), unsigned(ended.size)):
+                ended[time] += failure_weight * (case - own[time]) ** 2

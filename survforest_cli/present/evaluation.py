@@ -1,4 +1,4 @@
-"""An evaluation as JSON, as a long table, and on the terminal."""
+"""The table of results as JSON, as CSV, and as tables of text for the terminal and the page."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -7,50 +7,73 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, counted
-from survforest_cli.evaluate.comparison import Comparison, Results
+from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.metrics import METRICS
-from survforest_cli.evaluate.report import Estimate, HorizonReport, Report
-from survforest_cli.evaluate.result import Evaluation
-from survforest_cli.present import metric_tables
-from survforest_cli.present.metric_tables import SAMPLES, TextTable, figures
-from survforest_cli.present.terminal import cell, say, show, show_table
+from survforest_cli.evaluate.results import Figure, Results
+from survforest_cli.present.terminal import TextTable, cell, say, show, show_table, time_text
 
 Record = dict[str, Any]
 DECIMALS = 10
-TABLES = ("calibration", "net_benefit", "smooth_calibration", "risk_groups")  # of each horizon
 EXPLAINED = ("harrell_c", "uno_c", "discrete_c", "auc", "concordance", "ici", "e50", "e90")
+SAMPLES = {
+    "test": "The model has not seen these outcomes.",
+    "out-of-bag": "These are the training rows, each predicted without itself. That is internal "
+    "validation, and says nothing of other populations.",
+    "cross-validated": "Each row was predicted by a fit that left out its fold.",
+    "recalibration": "The model was recalibrated to these rows, so its calibration here is "
+    "flattered. This is not a test.",
+    "scored": "The predictions came with the table. How they were made is not known here.",
+}
 
 
 def evaluation_document(evaluation: Evaluation) -> Record:
     """All the tables. With --bootstrap, each estimate has its interval beside it as NAME_ci."""
 
     def fields(named: Mapping[str, Any]) -> Record:
-        plain = {k: v.value if isinstance(v, Estimate) else v for k, v in named.items()}
-        intervals = {f"{k}_ci": v.interval for k, v in named.items() if isinstance(v, Estimate)}
-        return plain | intervals if evaluation.options.bootstrap else plain
+        figures = {name: item for name, item in named.items() if isinstance(item, Figure)}
+        record = {**named} | {name: figure.value for name, figure in figures.items()}
+        if evaluation.options.bootstrap:
+            record |= {f"{k}_ci": f.interval for k, f in figures.items() if METRICS[f.metric].needs}
+        return record
 
-    def horizon(at: HorizonReport) -> Record:
-        time = int(at.time) if at.time.is_integer() else at.time
-        tables = {name: [fields(row._asdict()) for row in getattr(at, name)] for name in TABLES}
-        extras = {name: value for name, value in ({"reason": at.reason} | tables).items() if value}
-        return {"time": time} | fields(figures(at)) | extras
+    def horizon(time: float, at: Results) -> Record:
+        record: Record = {"time": int(time) if time.is_integer() else time} | fields(_metrics(at))
+        if reason := at["auc"].note:
+            record["reason"] = reason
+        for figure in filter(lambda figure: figure.point, at):
+            record.setdefault(figure.metric, []).append(fields(_point(figure)))
+        return record
 
-    def part(report: Report) -> Record:
-        return fields(figures(report)) | {"horizons": [*map(horizon, report.horizons)]}
+    def report(own: Results) -> Record:
+        horizons = [horizon(time, at) for time, at in own.horizons().items()]
+        return fields(_metrics(own.where(time=None))) | {"horizons": horizons}
 
-    def compared(one: Comparison) -> Record:
-        names = {"against": one.against, "sample": one.sample}
-        return names | part(one.difference) | {"theirs": part(one.theirs)}
+    def compared(results: Results) -> Record:
+        own = results.split("rival", "difference")
+        comparisons = [
+            {"against": name, "sample": evaluation.models[name].sample}
+            | report(own[name, True])
+            | {"theirs": report(own[name, False])}
+            for name in evaluation.rivals
+        ]
+        return report(own[None, False]) | ({"comparisons": comparisons} if comparisons else {})
 
-    def whole(results: Results) -> Record:
-        comparisons = [*map(compared, results.comparisons)]
-        return part(results.report) | ({"comparisons": comparisons} if comparisons else {})
+    parts = evaluation.results.split("part")
+    document: Record = {"sample": evaluation.sample} | compared(parts.pop(None))
+    if by := evaluation.options.grouped_by:
+        document["by"] = by
+    for (key, name), results in parts.items():
+        document.setdefault(f"{key}s", []).append({key: name} | compared(results))
+    return document
 
-    document = {"sample": evaluation.sample} | whole(evaluation.overall)
-    groups = [{"group": name} | whole(results) for name, results in evaluation.groups.items()]
-    return (
-        document | {"by": evaluation.options.grouped_by, "groups": groups} if groups else document
-    )
+
+def _metrics(results: Results) -> dict[str, Figure]:
+    return {figure.metric: figure for figure in results if not figure.point}
+
+
+def _point(figure: Figure) -> Record:
+    """A curve's row, with the figure in its own column."""
+    return {name: figure if item is None else item for name, item in (figure.point or {}).items()}
 
 
 def evaluation_table(evaluation: Evaluation) -> pa.Table:
@@ -59,44 +82,133 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
     A row that names a rival in `against` holds ours minus theirs.
     """
     which = evaluation.options.table
+    curve = which.replace("-", "_") if which != "metrics" else None
+    keys = {part[0]: "(all)" for part in evaluation.results.split("part") if part}
     records = []
-    for keys, sample, report in _reports(evaluation):
-        for row in _rows(report, sample, which.replace("-", "_")):
-            column, estimate = next((k, v) for k, v in row.items() if isinstance(v, Estimate))
-            record = keys | row | {column: round(estimate.value, DECIMALS)}
-            if evaluation.options.bootstrap:
-                bounds = estimate.interval or (np.nan, np.nan)
-                record["lower"], record["upper"] = np.round(bounds, DECIMALS)
-            records.append(record)
+    for (part, rival, difference), own in evaluation.results.split(
+        "part", "rival", "difference"
+    ).items():
+        if rival and not difference:
+            continue
+        whose = (
+            keys | dict([part] if part else []) | ({"against": rival} if evaluation.rivals else {})
+        )
+        for figure in own:
+            if (figure.metric if figure.point else None) == curve:
+                sample = evaluation.models[rival].sample
+                records.append(whose | _record(figure, sample, evaluation.options.bootstrap))
     if not records:
         raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
     columns = {k: [record[k] for record in records] for k in records[0]}
-    types = {"against": pa.string()}
+    types = {"against": pa.string(), "time": pa.float64()}
     return pa.table({k: pa.array(v, types.get(k), from_pandas=True) for k, v in columns.items()})
 
 
-def _reports(evaluation: Evaluation) -> Iterator[tuple[Record, str, Report]]:
-    """Each report in the long table, with the cells that tell it apart, and its sample."""
-    for group, results in [("(all)", evaluation.overall), *evaluation.groups.items()]:
-        keys: Record = {"group": group} if evaluation.groups else {}
-        if results.comparisons:
-            keys["against"] = None
-        yield keys, evaluation.sample, results.report
-        for one in results.comparisons:
-            yield keys | {"against": one.against}, one.sample, one.difference
+def _record(figure: Figure, sample: str, rounds: int | None) -> Record:
+    row = {"sample": sample, "metric": figure.metric, "time": figure.time, "value": figure}
+    if figure.point:
+        row = {"time": figure.time} | _point(figure)
+    value = round(float(figure.value), DECIMALS)
+    record: Record = {name: value if item is figure else item for name, item in row.items()}
+    if rounds:
+        record["lower"], record["upper"] = np.round(figure.interval or (np.nan, np.nan), DECIMALS)
+    return record
 
 
-def _rows(report: Report, sample: str, which: str) -> Iterator[Record]:
-    """A table's rows, each with one estimate."""
-    if which != "metrics":
-        for at in report.horizons:
-            yield from ({"time": at.time} | row._asdict() for row in getattr(at, which))
-        return
-    by_horizon = [(at.time, figures(at)) for at in report.horizons]
-    for time, named in [(np.nan, figures(report)), *by_horizon]:
-        for name, figure in named.items():
-            value = figure if isinstance(figure, Estimate) else Estimate(float(figure))
-            yield {"sample": sample, "metric": name, "time": time, "value": value}
+def figure_text(figure: Figure | None) -> str:
+    """A count, or an estimate with any interval. A difference is signed, and more exact."""
+    if figure is None or np.isnan(figure.value):
+        return "-"
+    if not METRICS[figure.metric].needs:
+        return f"{figure.value:,}"
+    form = "{:+z.4f}" if figure.difference else "{:z.3f}"
+    bounds = f" ({form}, {form})".format(*figure.interval) if figure.interval else ""
+    return form.format(figure.value) + bounds
+
+
+def side_by_side(corner: str, columns: Mapping[str, Iterable[Figure]]) -> TextTable:
+    """One column for each heading with its figures, and a row for each metric of the last."""
+    named = [{f.metric: f for f in own if not f.point} for own in columns.values()]
+    rows = [[METRICS[k].label, *(figure_text(own.get(k)) for own in named)] for k in named[-1]]
+    return TextTable([corner, *columns], rows)
+
+
+def by_time(results: Results, unit: str | None) -> dict[str, Results]:
+    """The figures over all follow-up and at each horizon, by their titles."""
+    return {
+        "Overall" if time is None else f"At {time_text(time, unit, named=True)}": at
+        for time, at in results.split("time").items()
+    }
+
+
+def main_tables(evaluation: Evaluation) -> Iterator[TextTable]:
+    """The whole sample over all follow-up, and then with one column for each horizon."""
+    ours, unit = evaluation.ours, evaluation.time_unit
+    overall = [figure for figure in ours.where(time=None) if METRICS[figure.metric].needs]
+    yield side_by_side("Overall", {"Value": overall})
+    yield side_by_side("Horizon", {time_text(t, unit): at for t, at in ours.horizons().items()})
+
+
+def part_tables(evaluation: Evaluation) -> dict[str, list[TextTable]]:
+    """By key, such as "group": a column for each value, over all follow-up and at each horizon."""
+    columns: dict[str, dict[str, dict[str, Results]]] = {}
+    for part, own in evaluation.results.where(rival=None).split("part").items():
+        for title, at in by_time(own, evaluation.time_unit).items() if part else ():
+            columns.setdefault(part[0], {}).setdefault(title, {})[cell(part[1])] = at
+    return {key: [side_by_side(*table) for table in own.items()] for key, own in columns.items()}
+
+
+def comparison_tables(evaluation: Evaluation, rival: str) -> Iterator[TextTable]:
+    """Ours, theirs and the difference, over all follow-up and then at each horizon."""
+    for title, at in by_time(evaluation.results.where(part=None), evaluation.time_unit).items():
+        plain = Results([figure._replace(interval=None) for figure in at if not figure.difference])
+        gaps = [
+            figure
+            for figure in at.where(rival=rival, difference=True)
+            if METRICS[figure.metric].needs and figure.metric != "observed_risk"  # alike for both
+        ]
+        ours, theirs = plain.where(rival=None), plain.where(rival=rival)
+        yield side_by_side(title, {"Ours": ours, "Theirs": theirs, "Ours - theirs": gaps})
+
+
+def risk_group_tables(evaluation: Evaluation) -> Iterator[TextTable]:
+    """For each horizon, the groups of --risk-groups."""
+    for time, groups in evaluation.ours.where(metric="risk_groups").horizons().items():
+        rows = []
+        for figure in groups:
+            low, high, size, events, predicted, _ = _point(figure).values()
+            counts = f"{size:,}", f"{events:,}"
+            rows.append([risk_range(low, high), *counts, cell(predicted, 3), figure_text(figure)])
+        title = f"Risk at {time_text(time, evaluation.time_unit, named=True)}"
+        yield TextTable([title, "Rows", "Events", "Predicted", "Observed"], rows)
+
+
+def risk_range(low: float, high: float) -> str:
+    """A risk group's name."""
+    start, end = f"{100 * low:g}%", f"{100 * high:g}%"
+    if low == 0:
+        return f"under {end}"
+    return f"{start} or more" if high == 1 else f"{start} to {end}"
+
+
+def reasons(evaluation: Evaluation) -> Iterator[str]:
+    """Why some figures are missing."""
+    for figure in evaluation.results.where(metric="auc", rival=None):
+        if figure.note and figure.time is not None:
+            where = f" in {cell(figure.part[1])}" if figure.part else ""
+            when = time_text(figure.time, evaluation.time_unit, named=True)
+            yield f"At {when}{where}, {figure.note}."
+
+
+def size_text(evaluation: Evaluation, joint: str = ", ") -> str:
+    """Such as "200 rows, 90 events"."""
+    outcome = evaluation.weights.outcome
+    return counted(len(outcome), "row") + joint + counted(outcome.events, "event")
+
+
+def part_title(evaluation: Evaluation, key: str) -> str:
+    """The heading of the tables for each group, or for each value of another key."""
+    return f"By {cell(evaluation.options.grouped_by) if key == 'group' else key}"
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
@@ -104,29 +216,23 @@ def show_evaluation(evaluation: Evaluation) -> None:
     if evaluation.options.table != "metrics":
         show_table(evaluation_table(evaluation), ("time", "threshold", "risk_from", "risk_to"))
         return
-    report = evaluation.overall.report
-    size = f"{counted(report.rows, 'row')}, {counted(report.events, 'event')}"
-    say(f"{evaluation.sample.capitalize()}: {size}", "bold")
+    say(f"{evaluation.sample.capitalize()}: {size_text(evaluation)}", "bold")
     say(SAMPLES[evaluation.sample], "dim")
-    _show_all(metric_tables.main_tables(evaluation))
-    _show_all(metric_tables.risk_group_tables(evaluation))
-    if evaluation.groups:
-        say(f"By {cell(evaluation.options.grouped_by)}", "bold")
-        _show_all(metric_tables.group_tables(evaluation))
-    for comparison in evaluation.overall.comparisons:
-        say(f"Against {cell(comparison.against)} ({comparison.sample})", "bold")
-        _show_all(metric_tables.comparison_tables(evaluation, comparison))
-    for reason in metric_tables.reasons(evaluation):
+    sections = {"": [*main_tables(evaluation), *risk_group_tables(evaluation)]}
+    sections |= {part_title(evaluation, key): own for key, own in part_tables(evaluation).items()}
+    for rival in evaluation.rivals:
+        title = f"Against {cell(rival)} ({evaluation.models[rival].sample})"
+        sections[title] = [*comparison_tables(evaluation, rival)]
+    for title, tables in sections.items():
+        if title:
+            say(title, "bold")
+        for table in tables:
+            show(*table)
+    for reason in reasons(evaluation):
         say(reason, "dim")
-    for name in EXPLAINED:
-        if name in report.metrics | report.horizons[0].metrics:
-            say(f"{METRICS[name].label}: {METRICS[name].meaning}", "dim")
+    for name in filter(evaluation.results.__contains__, EXPLAINED):
+        say(f"{METRICS[name].label}: {METRICS[name].meaning}", "dim")
     if evaluation.options.bootstrap:
         say("In brackets: 95% bootstrap intervals.", "dim")
     elif evaluation.rivals:
         say("To see whether a difference is more than chance, add --bootstrap 500.", "dim")
-
-
-def _show_all(tables: Iterable[TextTable]) -> None:
-    for table in tables:
-        show(*table)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from survforest_cli.errors import printable
-from survforest_cli.present.metric_tables import TextTable
 from survforest_cli.present.plots import panels, save_figure
+from survforest_cli.present.terminal import TextTable
 
 MOST_COLUMNS = 5  # of figures; a wider table is continued below, so that it fits on paper
 SHORT_TABLE = 20  # rows; up to this many are kept on one sheet

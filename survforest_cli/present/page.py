@@ -1,47 +1,65 @@
-"""A validation study as one page, to hand to a clinician or to print."""
+"""A validation study as one page, to share or to print."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from survforest_cli import __version__
-from survforest_cli.errors import counted
-from survforest_cli.evaluate.comparison import Comparison
+from survforest_cli.errors import counted, log
+from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.metrics import METRICS
-from survforest_cli.evaluate.report import Estimate
-from survforest_cli.evaluate.result import Evaluation
-from survforest_cli.features.profile import MOST_FEATURES
-from survforest_cli.present import cohorts, html, metric_tables
+from survforest_cli.evaluate.results import Figure
+from survforest_cli.features.level_order import in_natural_order
+from survforest_cli.features.profile import MOST_FEATURES, profile
+from survforest_cli.features.values import Feature
+from survforest_cli.model.model import Model
+from survforest_cli.present import evaluation as tables
+from survforest_cli.present import html
+from survforest_cli.present.accuracy import PANEL_SIZE, accuracy_panels
+from survforest_cli.present.evaluation import SAMPLES, figure_text
 from survforest_cli.present.html import element
-from survforest_cli.present.metric_tables import SAMPLES, figure_text
-from survforest_cli.present.plots.accuracy import PANEL_SIZE, accuracy_panels
 from survforest_cli.present.summary import as_options, outcome_roles, recalibration_lines
-from survforest_cli.present.times import time_text
+from survforest_cli.present.terminal import TextTable, cell, time_text
 
-MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()} | {
-    "At risk": "Still followed at the horizon, and free of any event.",
-    "Events": "Seen by the horizon.",
-}
-CALIBRATION = (
-    "Do the predicted risks come true? A curve above the diagonal means that they are too low, and "
-    "one below it that they are too high. The points are groups of equal size, and the histogram "
-    "shows where the predictions lie."
-)
-NET_BENEFIT = (
-    "Would acting on the model do good? Choose the risk at which you would treat. The model helps "
-    "there if its line is above both treating all and treating none. A net benefit of 0.01 is "
-    "worth one more true case found in 100 people, with no more needless treatment."
-)
+MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()}
 OVER_TIME = "How well the model ranks, and how far it errs, at each time up to the last horizon."
 MISSING = (
     "No row is left out for a missing feature. A missing number counts as the training median, "
     "and the model may also use the fact that it is missing."
 )
 COMPLETE = "None of these features has a missing value, here or in the training data."
+HEADS = ["This cohort", "Training data"]
 
 
-def validation_page(evaluation: Evaluation, provenance: Mapping[str, str] | None = None) -> str:
+class _Listener(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.thread = threading.get_ident()
+        self.heard: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self.thread:
+            self.heard.append(record.getMessage())
+
+
+@contextlib.contextmanager
+def heard_warnings() -> Iterator[list[str]]:
+    """The warnings that are logged meanwhile, since a page's reader will not see the terminal."""
+    log.addHandler(listener := _Listener())
+    try:
+        yield listener.heard
+    finally:
+        log.removeHandler(listener)
+
+
+def validation_page(
+    evaluation: Evaluation, warnings: Sequence[str], provenance: Mapping[str, str] | None = None
+) -> str:
     """The HTML. `provenance` adds lines to its last table, such as the command that made it."""
+    evaluation = evaluation._replace(notes=tuple(dict.fromkeys([*warnings, *evaluation.notes])))
     title = f"Validation of {evaluation.name}"
     if evaluation.source != evaluation.name:
         title += f" on {evaluation.source}"
@@ -52,9 +70,8 @@ def validation_page(evaluation: Evaluation, provenance: Mapping[str, str] | None
 
 
 def _opening(evaluation: Evaluation) -> Iterator[str]:
-    report, sample = evaluation.overall.report, evaluation.sample
-    size = f"{counted(report.rows, 'row')} and {counted(report.events, 'event')}."
-    yield element("p", f"{size} {SAMPLES[sample]}", "caution" if sample == "recalibration" else "")
+    sample, size = evaluation.sample, tables.size_text(evaluation, " and ")
+    yield element("p", f"{size}. {SAMPLES[sample]}", "caution" if sample == "recalibration" else "")
     if moment := evaluation.options.landmark or evaluation.options.given:
         yield element("p", f"Times count from {moment}, for those who were still at risk then.")
     elif not evaluation.from_the_start:
@@ -62,18 +79,18 @@ def _opening(evaluation: Evaluation) -> Iterator[str]:
     yield html.bullets(_findings(evaluation))
     if evaluation.options.bootstrap:
         yield element("p", "Brackets after an estimate, bands and bars are 95% intervals.", "note")
-    for warning in evaluation.warnings:
+    for warning in evaluation.notes:
         yield element("p", warning, "caution")
 
 
 def _findings(evaluation: Evaluation) -> Iterator[str]:
     """The main figures in sentences, at the last horizon that has them."""
-    horizons = evaluation.overall.report.horizons
-    usable = [(at.time, number) for number, at in enumerate(horizons) if not at.reason]
+    horizons = evaluation.ours.horizons()
+    usable = [time for time, at in horizons.items() if not at["auc"].note]
     if not usable:
         return
-    time, number = max(usable)
-    metrics = horizons[number].metrics
+    time = max(usable)
+    metrics = horizons[time]
     when = time_text(time, evaluation.time_unit, named=True)
     yield f"Discrimination: the AUC at {when} is {figure_text(metrics['auc'])}; 0.5 is chance."
     if "observed_risk" in metrics:
@@ -82,16 +99,16 @@ def _findings(evaluation: Evaluation) -> Iterator[str]:
             f"{metrics['predicted_risk'].value:.1%} were predicted to. Predicted risks are off by "
             f"{100 * metrics['ici'].value:.1f} percentage points on average."
         )
-    for comparison in evaluation.overall.comparisons:
-        gaps = comparison.difference.horizons[number].metrics
+    for rival in evaluation.rivals:
+        gaps = evaluation.results.where(rival=rival, difference=True, time=time, part=None)
         names = {"auc": "AUC", "brier": "Brier score"}
         said = " and ".join(_verdict(names[name], gaps[name]) for name in names if name in gaps)
-        yield f"Against {comparison.against}, at {when}, this model has {said}."
+        yield f"Against {rival}, at {when}, this model has {said}."
 
 
-def _verdict(name: str, gap: Estimate) -> str:
+def _verdict(name: str, gap: Figure) -> str:
     if not gap.interval:
-        return f"a difference in {name} of {figure_text(gap, signed=True)}"
+        return f"a difference in {name} of {figure_text(gap)}"
     low, high = gap.interval
     amount = f"({gap.value:+.4f}, from {low:+.4f} to {high:+.4f})"
     if low <= 0 <= high:
@@ -101,9 +118,9 @@ def _verdict(name: str, gap: Estimate) -> str:
 
 def _cohort(evaluation: Evaluation) -> Iterator[str]:
     yield element("h2", "Cohort")
-    yield html.table(cohorts.outcome_table(evaluation))
+    yield html.table(_outcome_table(evaluation))
     if model := evaluation.model:
-        yield html.table(features := cohorts.feature_table(evaluation))
+        yield html.table(features := _feature_table(evaluation))
         if (count := len(model.encoding.features)) > MOST_FEATURES:
             yield element(
                 "p", f"These are the first {MOST_FEATURES} of {count:,} features.", "note"
@@ -112,51 +129,46 @@ def _cohort(evaluation: Evaluation) -> Iterator[str]:
             yield element("p", "This model's file has no training quartiles or counts.", "note")
         complete = not any(row[0].startswith(" missing") for row in features.rows)
         yield element("p", COMPLETE if complete else MISSING, "note")
-        if np.ptp(evaluation.outcome.weight) or model.roles.weights:
+        if np.ptp(evaluation.weights.outcome.weight) or model.roles.weights:
             yield element("p", "Counts and quartiles are unweighted. Risks are weighted.", "note")
 
 
 def _performance(evaluation: Evaluation) -> Iterator[str]:
     yield element("h2", "Performance")
-    overall, by_horizon = metric_tables.main_tables(evaluation)
+    overall, by_horizon = tables.main_tables(evaluation)
     yield from (html.table(table, MEANINGS) for table in (by_horizon, overall))
-    yield from (element("p", reason, "note") for reason in metric_tables.reasons(evaluation))
+    yield from (element("p", reason, "note") for reason in tables.reasons(evaluation))
 
 
 def _plots(evaluation: Evaluation) -> Iterator[str]:
     panels = accuracy_panels(evaluation)
-    for title, guide, drawings in (
-        ("Calibration", CALIBRATION, panels.calibration),
-        ("Clinical usefulness", NET_BENEFIT, panels.net_benefit),
-        ("Over time", OVER_TIME, panels.over_time),
-        ("Risk groups", "What happened to those in each band of risk.", panels.risk_groups),
-    ):
-        if drawings:
-            yield element("h2", title) + element("p", guide) + html.plots(drawings, PANEL_SIZE)
-    yield from map(html.table, metric_tables.risk_group_tables(evaluation))
+    for title, drawings in panels.items():
+        guide = element("p", MEANINGS.get(title, OVER_TIME))
+        yield element("h2", title) + guide + html.plots(drawings, PANEL_SIZE)
+    yield from map(html.table, tables.risk_group_tables(evaluation))
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:
-    for comparison in evaluation.overall.comparisons:
-        yield element("h2", f"Against {comparison.against}")
-        yield element("p", _how_compared(evaluation, comparison))
-        yield from map(html.table, metric_tables.comparison_tables(evaluation, comparison))
+    for rival in evaluation.rivals:
+        yield element("h2", f"Against {rival}")
+        yield element("p", _how_compared(evaluation, rival))
+        yield from map(html.table, tables.comparison_tables(evaluation, rival))
 
 
-def _how_compared(evaluation: Evaluation, comparison: Comparison) -> str:
+def _how_compared(evaluation: Evaluation, rival: str) -> str:
     text = f"Ours is {evaluation.name}. Both are judged on the same rows."
     if evaluation.options.bootstrap:
         text += " A difference whose interval includes 0 may be chance."
-    if comparison.sample != evaluation.sample:
-        text += f" As for theirs: {SAMPLES[comparison.sample]}"
+    if (sample := evaluation.models[rival].sample) != evaluation.sample:
+        text += f" As for theirs: {SAMPLES[sample]}"
     return text
 
 
 def _subgroups(evaluation: Evaluation) -> Iterator[str]:
-    if evaluation.groups:
-        yield element("h2", f"By {evaluation.options.grouped_by}")
-        yield element("p", "Each group is judged as if alone. Small groups differ by chance.")
-        yield from map(html.table, metric_tables.group_tables(evaluation))
+    for key, own in tables.part_tables(evaluation).items():
+        yield element("h2", tables.part_title(evaluation, key))
+        yield element("p", "Each is judged as if alone. Small samples differ by chance.")
+        yield from map(html.table, own)
 
 
 def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, str]:
@@ -169,7 +181,7 @@ def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, s
         facts["Settings"] = as_options(model.training.settings)
         if model.recalibration:
             facts["Recalibration"] = " ".join(recalibration_lines(model))
-    smoother = "Fine and Gray's" if evaluation.outcome.competing_events else "Cox's"
+    smoother = "Fine and Gray's" if evaluation.weights.outcome.competing_events else "Cox's"
     facts["Methods"] = (
         "Censoring is allowed for by inverse probability weights (Graf et al. 1999). Calibration "
         f"curves are three-knot splines in {smoother} model, with follow-up ended at the horizon."
@@ -180,3 +192,100 @@ def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, s
             "with the predictions held fixed."
         )
     return facts | {"Software": f"survforest {__version__}"}
+
+
+def _outcome_table(evaluation: Evaluation) -> TextTable:
+    """Sizes, events and follow-up. A scored table has no training data to stand beside."""
+    outcome, model, unit = evaluation.weights.outcome, evaluation.model, evaluation.time_unit
+    events, competing = outcome.events, outcome.competing_events
+    columns = [_counts(len(outcome), outcome.subjects, events, competing, outcome.time.max(), unit)]
+    if model:
+        columns.append(_training_counts(model, unit))
+        competing += model.training.competing_events
+    rows = {name: [column[name] for column in columns] for name in columns[0]}
+    if rows["Subjects"] == rows["Rows"]:
+        del rows["Subjects"]
+    if not competing:
+        del rows["Competing events"]
+    # Risks that count from a later time have no match in the training data's curve.
+    if model and evaluation.from_the_start:
+        for time, at in evaluation.ours.horizons().items():
+            risks = at["observed_risk"].value, model.grid.observed_risk(time)
+            name = f"Observed risk at {time_text(time, unit, named=True)}"
+            rows[name] = ["-" if np.isnan(risk) else f"{risk:.1%}" for risk in risks]
+    heads = ["Outcome", *HEADS[: len(columns)]]
+    return TextTable(heads, [[name, *texts] for name, texts in rows.items()])
+
+
+def _counts(
+    rows: int, subjects: int, events: int, competing: int, follow_up: float, unit: str | None
+) -> dict[str, str]:
+    return {
+        "Rows": f"{rows:,}",
+        "Subjects": f"{subjects:,}",
+        "Events": _share(events, rows),
+        "Competing events": _share(competing, rows),
+        "Censored": _share(rows - events - competing, rows),
+        "Longest follow-up": time_text(float(f"{follow_up:.4g}"), unit),
+    }
+
+
+def _training_counts(model: Model, unit: str | None) -> dict[str, str]:
+    training = model.training
+    events, competing = training.events, training.competing_events
+    texts = _counts(training.rows, training.subjects, events, competing, model.grid.follow_up, unit)
+    if model.landmarking:  # its rows are landmarks and its events are of lifetimes, so no shares
+        texts |= {"Events": f"{events:,}", "Competing events": f"{competing:,}", "Censored": "-"}
+    return texts
+
+
+def _feature_table(evaluation: Evaluation) -> TextTable:
+    """Each feature's distribution and missing values. Indented rows belong to the one above."""
+    model, values = evaluation.model, evaluation.values
+    assert model is not None and values is not None
+    features = model.encoding.features
+    sizes = (values.shape[1], model.training.rows)
+    rows: list[list[str]] = []
+    for at, here in enumerate(profile(features, values)):
+        feature, own = features[at], values[at]
+        trained = model.training.profile[at] if model.training.profile else []
+        rows += _feature_rows(feature, (here, trained), sizes)
+        if feature.kind == "number" and not np.isnan(own).all():
+            spans = (np.nanmin(own), np.nanmax(own)), (feature.low, feature.high)
+            rows.append([" range", *(f"{_number(a)} to {_number(b)}" for a, b in spans)])
+        absent = np.isnan(own) | (own == feature.position("") if feature.levels else False)
+        if absent.any() or feature.missing:
+            name = " missing, or a new level" if feature.levels else " missing"
+            rows.append([name, *map(_share, (int(absent.sum()), feature.missing), sizes)])
+    return TextTable(["Feature", *HEADS], rows)
+
+
+def _feature_rows(
+    feature: Feature, profiles: Sequence[list[float]], sizes: Sequence[int]
+) -> Iterator[list[str]]:
+    """A profile is empty if nothing was recorded."""
+
+    def shares(place: int) -> list[str]:
+        pairs = zip(profiles, sizes, strict=True)
+        return [_share(int(own[place]), size) if own else "-" for own, size in pairs]
+
+    name = cell(feature.name).strip()
+    if feature.kind == "number":
+        texts = ("{1} ({0}, {2})".format(*map(_number, own)) if own else "-" for own in profiles)
+        yield [f"{name}: median (quartiles)", *texts]
+    elif feature.kind == "boolean":
+        yield [f"{name}: yes", *shares(1)]
+    else:
+        levels = feature.levels[: len(profiles[0])]
+        some = f": the commonest of {len(feature.levels):,}" if levels != feature.levels else ""
+        yield [name + some, "", ""]
+        for level in filter(None, in_natural_order(levels)):
+            yield [f" {cell(level)}", *shares(levels.index(level))]
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count:,} ({count / total:.1%})"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

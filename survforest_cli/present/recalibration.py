@@ -4,19 +4,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from survforest_cli.evaluate.metrics import LABELS
 from survforest_cli.evaluate.recalibration import Change
+from survforest_cli.present.evaluation import by_time, side_by_side
 from survforest_cli.present.summary import recalibration_fields, recalibration_lines
-from survforest_cli.present.terminal import cell, say, show
-from survforest_cli.present.times import time_text
+from survforest_cli.present.terminal import say, show
 
 
 def change_table(change: Change) -> pa.Table:
     """One row for each horizon and metric, before and after."""
     rows = [
-        (old.time, name, round(estimate.value, 10), round(new.metrics[name].value, 10))
-        for old, new in zip(change.before.horizons, change.after.horizons, strict=True)
-        for name, estimate in old.metrics.items()
+        (old.time, old.metric, round(old.value, 10), round(new.value, 10))
+        for old, new in zip(change.before, change.after, strict=True)
     ]
     columns = [pa.array(column, from_pandas=True) for column in zip(*rows, strict=True)]
     return pa.table(columns, ["time", "metric", "before", "after"])
@@ -33,11 +31,7 @@ def show_change(change: Change) -> None:
     say(first, "bold")
     for line in rest:
         say(line)
-    for old, new in zip(change.before.horizons, change.after.horizons, strict=True):
-        title = f"At {time_text(old.time, change.model.roles.time_unit, named=True)}"
-        rows = (
-            [LABELS[name], *(cell(part.metrics[name].value, 3) for part in (old, new))]
-            for name in old.metrics
-        )
-        show([title, "Before", "After"], rows)
+    before, after = (by_time(own, change.model.roles.time_unit) for own in change[1:])
+    for title in before:
+        show(*side_by_side(title, {"Before": before[title], "After": after[title]}))
     say("'After' is flattered, as these rows were fitted. evaluate --folds is fair.", "dim")

@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import counted
+from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.features.values import Feature
 from survforest_cli.methods.updating import Updated
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.options import flag
-from survforest_cli.present.metric_tables import side_by_side
-from survforest_cli.present.terminal import cell, say, show
-from survforest_cli.present.times import time_text
+from survforest_cli.present.terminal import cell, say, show, time_text
 
 MOST_LISTED = 50  # on the terminal
 HAZARD_RATIOS = {"hazard_ratios": "Event", "competing_hazard_ratios": "Competing event"}
@@ -163,8 +162,10 @@ def _show_accuracy(model: Model) -> None:
     part += ", before recalibration" if model.recalibration else ""
     how = "Cross-validated, selection included" if model.training.selection else "Out of bag"
     say(f"{how}{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
-    horizons = [dict(at) for at in accuracy.horizons]
-    show(*side_by_side("Horizon", [(time_text(at.pop("time") or 0, unit), at) for at in horizons]))
+    heads = [time_text(at["time"] or 0, unit) for at in accuracy.horizons]
+    names = [name for name in accuracy.horizons[0] if name in METRICS]
+    rows = ([METRICS[k].label, *(cell(at[k], 3) for at in accuracy.horizons)] for k in names)
+    show(["Horizon", *heads], rows)
 
 
 def _show_hazard_ratios(title: str, ratios: list[dict[str, Any]]) -> None:

@@ -1,8 +1,8 @@
-"""Rich tables for the terminal. Cells are Text, so that users' brackets are never markup."""
+"""Values as text, and tables of them on the terminal, where users' brackets are never markup."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import rich
@@ -12,6 +12,13 @@ from survforest_cli.errors import printable
 MOST_ROWS = 1000
 LONGEST_CELL = 80  # characters
 WIDEST_COLUMN, COLUMN_GAP = 40, 3  # characters; longer text is folded
+
+
+class TextTable(NamedTuple):
+    """The first column names the rows."""
+
+    heads: list[str]
+    rows: list[list[str]]
 
 
 def cell(value: Any, decimals: int | None = None) -> str:
@@ -24,6 +31,23 @@ def cell(value: Any, decimals: int | None = None) -> str:
     if len(text) > LONGEST_CELL:  # names that differ at all usually differ at one end
         text = f"{text[: LONGEST_CELL - 23]}...{text[-20:]}"
     return printable(text).replace("\n", "\\n")
+
+
+def time_text(time: float, unit: str | None, named: bool = False) -> str:
+    """Such as "5 years". With no unit it is "5", or "time 5" if it must be `named`."""
+    if unit:
+        return f"{time:.6g} {unit.removesuffix('s') if time == 1 else unit}"
+    return f"time {time:.6g}" if named else f"{time:.6g}"
+
+
+def time_axis(unit: str | None, after: str | None = None) -> str:
+    """The label of an axis of time, perhaps counted `after` something."""
+    return "Time" + (f" after {after}" if after else "") + (f" ({unit})" if unit else "")
+
+
+def deadline(horizon: float, unit: str | None, after: str | None) -> str:
+    """Such as "by 5 years", or "by 30 days after 2026-06-30"."""
+    return f"by {time_text(horizon, unit, named=True)}" + (f" after {after}" if after else "")
 
 
 def bar(length: float) -> str:

@@ -15,6 +15,8 @@ from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.survival.life_table import life_table
 from survforest_cli.survival.outcome import Outcome
 
+NO_ONE = 1e-9  # a share of the weight that is only the rounding of sums
+
 
 @dataclasses.dataclass(frozen=True)
 class KnownStatus:
@@ -45,19 +47,32 @@ class KnownStatus:
 
 
 class CensoringWeights:
-    """The IPCW weights of an outcome at any horizon. Its grid is its own distinct times."""
+    """The IPCW weights of an outcome at any horizon. Its grid is its own distinct times.
 
-    def __init__(self, outcome: Outcome) -> None:
+    Weights that are `like` it, with the same times and entries, spare it a sort.
+    """
+
+    times: Array
+    step: Array  # by row: the place of its time among them, from 1
+    entry: Array  # by row: the last step before it was at risk
+
+    def __init__(self, outcome: Outcome, like: "CensoringWeights | None" = None) -> None:
         self.outcome = outcome
-        self.times, rank = np.unique(outcome.time, return_inverse=True)
-        self.step = rank + 1
-        self.entry = np.zeros_like(rank)
-        if outcome.entry is not None:
-            self.entry = np.searchsorted(self.times, outcome.entry, "right")
+        if like:
+            self.times, self.step, self.entry = like.times, like.step, like.entry
+        else:
+            self.times, rank = np.unique(outcome.time, return_inverse=True)
+            self.step, self.entry = rank + 1, np.zeros_like(rank)
+            if outcome.entry is not None:
+                self.entry = self.steps_at(outcome.entry)
         self.table = life_table(
             self.entry, self.step, outcome.status, outcome.weight, self.times.size
         )
         self.failed = outcome.status != CENSORED
+
+    def reweighted(self, weight: Array) -> "CensoringWeights":
+        """For the same rows with other weights, as in a bootstrap round."""
+        return CensoringWeights(dataclasses.replace(self.outcome, weight=weight), self)
 
     @functools.cached_property
     def jump(self) -> Array:
@@ -72,6 +87,16 @@ class CensoringWeights:
     def step_at(self, horizon: float) -> int:
         """The last step at or before a horizon; 0 if there is none."""
         return int(np.searchsorted(self.times, horizon, "right"))
+
+    def steps_at(self, horizons: Array) -> Array:
+        """The same for many."""
+        return np.searchsorted(self.times, horizons, "right")
+
+    def followed_past(self, horizons: Array) -> Array:
+        """The weight that is still at risk after each horizon."""
+        at_risk, steps = self.table.at_risk, self.steps_at(horizons)
+        weight = at_risk[steps.clip(max=at_risk.size - 1)] * (steps < at_risk.size)
+        return np.where(weight > NO_ONE * self.outcome.weight.max(), weight, 0)
 
     def known_at(self, horizon: float) -> KnownStatus:
         """Each row's status and weight at a horizon."""

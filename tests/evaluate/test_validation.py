@@ -6,9 +6,10 @@ import pytest
 from helpers import ROOT, cohort, outcome
 from validation_study import STUDY
 
-from survforest_cli.evaluate import calibration, comparison
+from survforest_cli.evaluate import calibration, results
 from survforest_cli.evaluate.metrics import Observed
 from survforest_cli.features.level_order import in_natural_order
+from survforest_cli.survival.censoring import CensoringWeights
 
 DESIGNS = {
     "plain": "",
@@ -58,8 +59,8 @@ def test_smooth_calibration_equals_r(sf, scored, design):
 
 def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
     d, risk = STUDY["data"], np.array(STUDY["ours"])[:, 1]
-    whole = Observed(outcome(d.time, d.cause))
-    drawn = Observed(outcome(d.time, d.cause, np.random.default_rng(0).poisson(1, len(d))))
+    whole = Observed(CensoringWeights(outcome(d.time, d.cause)))
+    drawn = Observed(whole.weights.reweighted(np.random.default_rng(0).poisson(1, len(d)) * 1.0))
     warm, cold = calibration.Risks(risk), calibration.Risks(risk)
     before = warm.slope(whole.known_at(10)), warm.smooth(whole.risk_sets(10)).ici
     rough, exact = (
@@ -72,7 +73,7 @@ def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
 def test_horizons_taken_in_parts_give_the_same_report(sf, scored, monkeypatch):
     line = "evaluate ours.csv --against theirs.csv --bootstrap 3 --json"
     whole = sf(line).out
-    monkeypatch.setattr(comparison, "MOST_CELLS", 1)
+    monkeypatch.setattr(results, "MOST_CELLS", 1)
     assert sf(line).out == whole
 
 

@@ -87,13 +87,14 @@ def evaluate(
         from survforest_cli.evaluate.rivals import read_against
         from survforest_cli.model.storage import load
         from survforest_cli.present import evaluation as present
-        from survforest_cli.present.page import validation_page
-        from survforest_cli.present.plots.accuracy import accuracy_figure
+        from survforest_cli.present.accuracy import accuracy_figure
+        from survforest_cli.present.page import heard_warnings, validation_page
 
         model = load(first, workers) if data else None
         with (
             destination(Output() if page else Output(**vars(output)), plot.plot) as out,
             replacing(page) if page else contextlib.nullcontext() as page_file,
+            heard_warnings() as warnings,
         ):
             against = read_against(rivals.against, reading, workers)
             tables = read_data(data or first, roles, visits, reading, workers)
@@ -104,7 +105,7 @@ def evaluate(
                 result = evaluate_scored(tables, options, workers, against)
             out.draw(lambda: accuracy_figure(result))
             if page_file:
-                text = validation_page(result, _provenance(context, inputs))
+                text = validation_page(result, warnings, _provenance(context, inputs))
                 page_file.write(text.encode(errors="backslashreplace"))
             else:
                 table = present.evaluation_table(result)

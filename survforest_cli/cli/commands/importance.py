@@ -43,8 +43,11 @@ def importance(
         from survforest_cli.cli.output import destination
         from survforest_cli.explain.importance import rank_features
         from survforest_cli.model.storage import load
-        from survforest_cli.present.importance import importance_table, show_importance
-        from survforest_cli.present.plots.importance import importance_figure
+        from survforest_cli.present.importance import (
+            importance_figure,
+            importance_table,
+            show_importance,
+        )
 
         fitted = load(model, workers)
         with destination(output, plot.plot) as out:

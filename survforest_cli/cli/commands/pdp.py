@@ -43,8 +43,7 @@ def pdp(
         from survforest_cli.cli.output import destination
         from survforest_cli.explain.dependence import dependence
         from survforest_cli.model.storage import load
-        from survforest_cli.present.dependence import dependence_table
-        from survforest_cli.present.plots.dependence import dependence_figure
+        from survforest_cli.present.dependence import dependence_figure, dependence_table
         from survforest_cli.present.terminal import show_table
 
         fitted = load(model, workers)

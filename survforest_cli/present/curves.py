@@ -6,7 +6,7 @@ import numpy as np
 
 from survforest_cli.predict.batches import RowCurves
 from survforest_cli.present.plots import GREY, line_style, panels, shortened
-from survforest_cli.present.times import time_axis
+from survforest_cli.present.terminal import time_axis
 
 NAMES = {"cumhaz": "cumulative hazard", "hazard": "hazard", "rmst": "restricted mean survival time"}
 MOST_HORIZONS = 10
