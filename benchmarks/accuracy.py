@@ -3,9 +3,16 @@
 import cohorts
 import numpy as np
 import simulate
-from harness import auc_and_ipa, deciles, halves, peer_risks, print_head, print_row, run_parts
-
-from survforest_cli import SurvivalForest
+from harness import (
+    Trusting,
+    auc_and_ipa,
+    deciles,
+    halves,
+    peer_risks,
+    print_head,
+    print_row,
+    run_parts,
+)
 
 OURS = {"default": {}, "no-tune": {"tune": False}} | {
     m: {"method": m} for m in ("rsf", "cif", "cox")
@@ -14,7 +21,7 @@ OURS = {"default": {}, "no-tune": {"tune": False}} | {
 
 def mean_scores(name, splits):
     if name in OURS:
-        models = (SurvivalForest(**OURS[name]).fit(train) for train, _, _ in splits)
+        models = (Trusting(**OURS[name]).fit(train) for train, _, _ in splits)
         pairs = zip(models, splits, strict=True)
         risks = [model.predict(test, at=at).to_numpy() for model, (_, test, at) in pairs]
     elif (risks := peer_risks(name, splits)) is None:
@@ -74,7 +81,7 @@ def honesty():
     for name, data in (sets | {"Simulated noise": noise}).items():
         results = []
         for train, test in halves(data, 4):
-            model = SurvivalForest().fit(train)
+            model = Trusting().fit(train)
             metrics = model.evaluate(test, at=deciles(data)).groupby("metric").value.mean()
             own = model.summary()["out_of_bag"]["harrell_c"]
             results.append((metrics.calibration_slope, own, metrics.harrell_c))
@@ -89,7 +96,7 @@ def scaling():
             simulate.scenario(scenario, 100_000, 1),
             simulate.scenario(scenario, 50_000, 2),
         )
-        models = (SurvivalForest(**p).fit(train) for p in ({}, {"trees": 500}, {"tune": False}))
+        models = (Trusting(**p).fit(train) for p in ({}, {"trees": 500}, {"tune": False}))
         risks = (model.predict(test, at=deciles(test)).to_numpy() for model in models)
         print_row(scenario, *(auc_and_ipa(risk, test, deciles(test))[1] for risk in risks))
 

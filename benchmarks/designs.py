@@ -7,9 +7,16 @@ import cohorts
 import numpy as np
 import pandas as pd
 import simulate
-from harness import auc_and_ipa, deciles, halves, peer_risks, print_head, print_row, run_parts
-
-from survforest_cli import SurvivalForest
+from harness import (
+    Trusting,
+    auc_and_ipa,
+    deciles,
+    halves,
+    peer_risks,
+    print_head,
+    print_row,
+    run_parts,
+)
 
 ROWS, SPLITS = 40_000, 20
 
@@ -29,7 +36,7 @@ def truth():
         data, roles = simulate.with_design(design, 2 * ROWS, 1)
         train = data[:ROWS].drop(columns="truth")
         naive = train.drop(columns=["w", "entry"], errors="ignore").assign(event=train.event == 1)
-        models = SurvivalForest(**roles).fit(train), SurvivalForest().fit(naive)
+        models = Trusting(**roles).fit(train), Trusting().fit(naive)
         print_row(
             design,
             *(f"{abs(m.predict(test, at=5).risk_5 - test.truth).mean():.3f}" for m in models),
@@ -42,7 +49,7 @@ def truth():
     naive = (
         train.groupby("id").first().drop(columns="entry").assign(time=last.time, event=last.event)
     )
-    models = SurvivalForest(id="id", entry="entry").fit(train), SurvivalForest().fit(naive)
+    models = Trusting(id="id", entry="entry").fit(train), Trusting().fit(naive)
     errors = (abs(m.predict(test, given="entry", at=2).risk_2 - test.truth).mean() for m in models)
     print_row("time-varying", *(f"{error:.3f}" for error in errors))
 
@@ -50,7 +57,7 @@ def truth():
 def competing(data):
     splits = [(*pair, deciles(data)) for pair in halves(data, SPLITS)]
     roles = {"event_value": 1, "competing": 2}
-    own = [SurvivalForest(**roles).fit(a).predict(b, at=at).to_numpy() for a, b, at in splits]
+    own = [Trusting(**roles).fit(a).predict(b, at=at).to_numpy() for a, b, at in splits]
     for risks in (own, peer_risks("rfsrc", splits)):
         pairs = zip(risks or (), splits, strict=False)
         yield [auc_and_ipa(risk, test, at, **roles) for risk, (_, test, at) in pairs]
@@ -69,7 +76,7 @@ def landmarks(data):
             time=ends.time[now.id].to_numpy() - now.entry, event=ends.event[now.id].to_numpy()
         )
         splits.append((data[data.id.isin(train.id)], now, times))
-    models = (SurvivalForest(id="id", entry="entry").fit(train) for train, _, _ in splits)
+    models = (Trusting(id="id", entry="entry").fit(train) for train, _, _ in splits)
     yield [
         auc_and_ipa(
             m.predict(now, given="entry", at=ahead)[["risk_730.0"]].to_numpy(), now, [ahead]

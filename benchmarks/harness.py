@@ -3,6 +3,7 @@
 R peers need Rscript on PATH. Python peers run in PEER_PYTHON, or in this Python.
 """
 
+import ast
 import contextlib
 import csv
 import json
@@ -20,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from survforest_cli import evaluate_scored
+from survforest_cli import InputError, SurvivalForest, evaluate_scored
 from survforest_cli.parallel import available_cores
 
 HERE = Path(__file__).parent
@@ -38,6 +39,19 @@ class Timing(NamedTuple):
     seconds: float
     megabytes: float = np.nan
     finished: bool = True  # if not, the time is a lower bound
+
+
+class Trusting(SurvivalForest):
+    """Answers a question about leaks by trusting the columns, since the peers see them all."""
+
+    def fit(self, *data, **keywords):
+        try:
+            return super().fit(*data, **keywords)
+        except InputError as question:
+            if not (answer := str(question).partition("\n  trust=")[2]):
+                raise
+        self.set_params(trust=ast.literal_eval(answer))
+        return super().fit(*data, **keywords)
 
 
 def measure(command, repeats=3, **keywords):

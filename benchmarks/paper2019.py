@@ -10,10 +10,8 @@ import cohorts
 import numpy as np
 import pandas as pd
 import simulate
-from harness import halves, print_head, print_row, run_parts, scores
+from harness import Trusting, halves, print_head, print_row, run_parts, scores
 from scipy import stats
-
-from survforest_cli import SurvivalForest
 
 REPEATS = int(os.environ.get("REPEATS", 30))
 METHODS = {
@@ -83,7 +81,7 @@ def errors(params, train, test):
     """At 100 times from the first to the median event time."""
     events = test.time[test.event == 1]
     at = np.linspace(events.min(), min(events.median(), train.time.max()), 100)
-    model = SurvivalForest(**params).fit(train)
+    model = Trusting(**params).fit(train)
     risk = model.predict(test, at=at).to_numpy()
     table = scores(risk, test, at)
     return 100 * (1 - table.concordance.iloc[-1]), 100 * table.integrated_brier.iloc[0]
@@ -119,7 +117,7 @@ def rank_test(ranks, sets):
 def seeds():
     """Section 5.4, for held-out patients at the 10th, 50th and 90th percentiles of risk."""
     data = deaths_in_pbc()
-    order = SurvivalForest().fit(data).predict(data).argsort().to_numpy()
+    order = Trusting().fit(data).predict(data).argsort().to_numpy()
     held = data.index[order[[41, 209, 376]]]
     print_head(
         "Standard deviation over seeds of 5-year survival on PBC",
@@ -130,7 +128,7 @@ def seeds():
     )
     for trees in (10, 100, 1000):
         models = (
-            SurvivalForest(method="orsf", trees=trees, seed=s).fit(data.drop(held))
+            Trusting(method="orsf", trees=trees, seed=s).fit(data.drop(held))
             for s in range(REPEATS)
         )
         spread = np.std(

@@ -3,9 +3,7 @@
 import cohorts
 import numpy as np
 import simulate
-from harness import halves, print_head, print_row, run_parts
-
-from survforest_cli import SurvivalForest
+from harness import Trusting, halves, print_head, print_row, run_parts
 
 AS_PUBLISHED = {"method": "discrete", "min_split": 10, "sampling": "bootstrap"}
 VARIANTS = {
@@ -34,9 +32,7 @@ def unemployment():
         "Paper's error",
     )
     for name, params in VARIANTS.items():
-        reports = (
-            SurvivalForest(**params).fit(train).evaluate(test, at=4) for train, test in splits
-        )
+        reports = (Trusting(**params).fit(train).evaluate(test, at=4) for train, test in splits)
         values = [report.set_index("metric").value for report in reports]
         c, error = np.median(
             [(v.discrete_c, v.integrated_prediction_error) for v in values], axis=0
@@ -48,7 +44,7 @@ def unemployment():
 def simulation_error(params, data, truth):
     """The paper's Err: squared error of survival, weighted by the share of times in each period."""
     train, test, periods = data[:1000], data[1000:], np.arange(1, truth.shape[1] + 1)
-    model = SurvivalForest(**params).fit(train)
+    model = Trusting(**params).fit(train)
     reached = periods[periods <= train.time.max()]
     survival = model.predict(test, type="survival", at=reached).to_numpy()
     survival = np.pad(survival, ((0, 0), (0, periods.size - reached.size)), "edge")

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import simulate
-from harness import deciles, peer_risks, print_head, print_row, run_parts
-
-from survforest_cli import SurvivalForest
+from harness import Trusting, deciles, peer_risks, print_head, print_row, run_parts
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import rugged_cases
@@ -59,7 +57,7 @@ def split(name, rows, seed=0):
 
 def ipa(name, train, test, at):
     if name in OURS:
-        risk = SurvivalForest(**OURS[name]).fit(train).predict(test, at=at).to_numpy()
+        risk = Trusting(**OURS[name]).fit(train).predict(test, at=at).to_numpy()
     elif (risks := peer_risks(name, [(train, test, at)])) is None:
         return np.nan
     else:
@@ -85,18 +83,18 @@ def small_cases():
         (rugged_cases.rare_flag, "flag == 1"),
     ):
         data, new = (case(np.random.default_rng(seed)) for seed in (1, 2))
-        models = (SurvivalForest(tune=t).fit(data.drop(columns="truth")) for t in (False, True))
+        models = (Trusting(tune=t).fit(data.drop(columns="truth")) for t in (False, True))
         risks = (m.predict(new.query(rows), at=rugged_cases.HORIZON).mean().item() for m in models)
         print_row(
             f"{case.__name__}: risk", *(f"{r:.3f}" for r in (*risks, new.query(rows).truth.mean()))
         )
     data = rugged_cases.integer_sites(np.random.default_rng(1)).drop(columns="truth")
     variants = ({"tune": False}, {}, {"categorical": ["site"]})
-    summaries = (SurvivalForest(**params).fit(data).summary() for params in variants)
+    summaries = (Trusting(**params).fit(data).summary() for params in variants)
     print_row("integer_sites: C", *(f"{s['out_of_bag']['harrell_c']:.3f}" for s in summaries))
     data = rugged_cases.renewals(np.random.default_rng(1))
     asked = {"type": "hazard", "at": rugged_cases.RENEWALS}
-    models = (SurvivalForest(method="discrete", tune=t).fit(data) for t in (False, True))
+    models = (Trusting(method="discrete", tune=t).fit(data) for t in (False, True))
     hazards = (m.predict(data.query("yearly == 1"), **asked).mean() for m in models)
     print_row("renewals: hazards", *(", ".join(map("{:.3f}".format, h)) for h in hazards), "0.116")
 
@@ -110,7 +108,7 @@ def honesty():
             data = split(name.replace("noise", "additive"), 6000, seed)[0]
             if name == "noise":
                 data[["time", "event"]] = data[["time", "event"]].to_numpy()[::-1]
-            model = SurvivalForest().fit(data[:2000])
+            model = Trusting().fit(data[:2000])
             held = model.evaluate(data[2000:]).set_index("metric").value["harrell_c"]
             results.append((model.summary()["out_of_bag"]["harrell_c"], held))
         table.append(np.mean(results, axis=0))

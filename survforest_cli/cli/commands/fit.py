@@ -54,8 +54,9 @@ def fit(
       survforest fit churn.parquet --id customer --start joined --end left --as-of today
 
     Every column without another role is a feature: numbers, booleans and categories, with missing
-    values as they come. Identifiers, dates, constant columns and columns that give the outcome away
-    are left out, and the summary says why.
+    values as they come. Identifiers, dates, constant columns and copies of the outcome are left
+    out, and the summary says why. If other columns may give the outcome away, fit stops and asks
+    for --exclude or --trust.
     """
     path = output.output or _default_path(data)
     check_model_path(path)
