@@ -19,8 +19,9 @@ from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
+from survforest_cli.predict.moments import usual_rows
 from survforest_cli.predict.outputs import label
-from survforest_cli.predict.recognition import View, read_test_set, usual_rows, view_of
+from survforest_cli.predict.recognition import View, read_test_set, view_of
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables

@@ -27,8 +27,9 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
+from survforest_cli.predict.moments import usual_rows
 from survforest_cli.predict.outputs import horizons_for, label
-from survforest_cli.predict.recognition import TestSet, read_test_set, usual_rows, view_of
+from survforest_cli.predict.recognition import TestSet, read_test_set, view_of
 from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles

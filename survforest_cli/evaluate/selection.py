@@ -27,7 +27,7 @@ from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import score_and_risks
-from survforest_cli.predict.recognition import feature_table
+from survforest_cli.predict.moments import feature_table
 from survforest_cli.survival.history import Rows
 
 FOLDS = 3

@@ -16,16 +16,14 @@ from survforest_cli.explain.options import DependenceOptions
 from survforest_cli.explain.sampling import sample_rows
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.values import read_values
-from survforest_cli.io.cells import levels
-from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.moments import usual_table
 from survforest_cli.predict.monitoring import report_surprises
 from survforest_cli.predict.outputs import Outputs
-from survforest_cli.predict.recognition import feature_table, usual_rows
-from survforest_cli.survival.history import read_amounts
+from survforest_cli.survival.calendar import read_amounts
 from survforest_cli.survival.reading import Tables
 
 STATISTICS = ("mean", "p25", "p50", "p75")
@@ -72,7 +70,7 @@ def dependence(
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
     outputs = Outputs(model, "risk", options.at, workers)
-    table = _population(model, data)
+    table = usual_table(model, data)
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
     values, surprises = read_values(table, model.encoding.features)
     report_surprises(model, table, surprises)
@@ -93,16 +91,6 @@ def dependence(
         found = outputs.horizons.times, summary, individual, own, table.positions
         results.append(Dependence(grids, *found, options.observed))
     return results
-
-
-def _population(model: Model, data: Tables) -> Table:
-    """Rows like those that the model learned from: at its landmarks, or one for each subject."""
-    table, roles, plan = data.table.with_na(model.schema.na), model.roles, model.landmarking
-    if plan and table.header.lookup(roles.time or roles.end or ""):
-        return feature_table(model, usual_rows(model, model.schema.read(data)))
-    if subject := table.header.lookup(roles.id or ""):
-        table = table.take(np.sort(np.unique(levels(table, subject).code, return_index=True)[1]))
-    return plan.with_clocks(table, np.full(len(table), plan.earliest), None) if plan else table
 
 
 def _partial(

@@ -67,9 +67,8 @@ def _at_landmarks(
     workers: Workers,
 ) -> tuple[Table, Outcome, Selection]:
     """The rows to learn from, when features change."""
-    table, outcome, so_far, since = stacked
-    assert so_far is not None
-    table, wanted = plan.with_clocks(table, so_far, since), {*_candidates(last), *CLOCKS}
+    table, outcome = plan.describe(stacked), stacked.outcome
+    wanted = {*_candidates(last), *CLOCKS}
     choice = FeatureRoles(
         features=(*choice.features, *CLOCKS) if choice.features else (),
         exclude=tuple(name for name in last.left_out if name not in wanted),
@@ -87,7 +86,5 @@ def _usual_moments(history: History, plan: Landmarking, found: Selection) -> tup
     outcome, normal = history.outcome, []
     first, last = history.at(outcome.start), history.at_end()
     for rows, kept in ((first, slice(None)), (last, outcome.status == CENSORED)):
-        assert rows.so_far is not None
-        table = plan.with_clocks(rows.table, rows.so_far, rows.since)
-        normal.append(read_values(table, found.features)[0][:, kept])
+        normal.append(read_values(plan.describe(rows), found.features)[0][:, kept])
     return tuple(normal)

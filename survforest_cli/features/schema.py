@@ -1,14 +1,15 @@
 """Every decision about how to read a table. `fit` makes them, and new data is read by them."""
 
 import dataclasses
+import logging
 
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.kernels.types import CENSORED
 from survforest_cli.survival.events import Events, stated_values
 from survforest_cli.survival.history import History
-from survforest_cli.survival.options import OutcomeRoles
-from survforest_cli.survival.reading import Tables, read_history
+from survforest_cli.survival.options import DATED_ROLES, OutcomeRoles
+from survforest_cli.survival.reading import Known, Tables, read_history
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +39,14 @@ class Schema:
             )
         return number
 
-    def read(self, data: Tables) -> History:
+    def read(self, data: Tables, log: logging.Logger = log) -> History:
         """The lifetimes of new data, read as the model's were, apart from options given anew."""
-        roles = self._roles(data)
+        roles = self._roles(data, log)
         anew = stated_values(data.roles) or not (self.roles.event and roles.event)
         tables = Tables(data.table.with_na(self.na), roles, data.visits)
-        return read_history(tables, self.events, settled=not anew)
+        return read_history(tables, Known(self.events, settled=not anew), log=log)
 
-    def _roles(self, data: Tables) -> OutcomeRoles:
+    def _roles(self, data: Tables, log: logging.Logger) -> OutcomeRoles:
         given, header = data.roles, data.table.header
         stated = {name: value for name, value in vars(given).items() if value}
         # An option that is given anew clears the model's options that would contradict it.
@@ -54,7 +55,7 @@ class Schema:
             (given.entry or given.visit_time, {"entry": None, "visit_time": None}),
             (given.event, {"no_censoring": False}),
             (given.no_censoring, {"event": None}),
-            (given.time, {"start": None, "end": None, "as_of": None}),
+            (given.time, dict.fromkeys(("start", "end", *DATED_ROLES))),
             (given.start or given.end, {"time": None}),
         ):
             if is_given:

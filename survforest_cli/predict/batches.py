@@ -175,14 +175,14 @@ class TableScorer:
 
     def _pieces(self) -> Iterator[Piece]:
         if not (self.options.oob or self.moments.clock):
-            return self.source.pieces(self.request)
+            return self.moments.settle(self.source.pieces(self.request))
         table = read_whole(self.source, self.workers.jobs)
         if self.options.oob:
             self.bags = find_bags(self.model, Tables(table, visits=self.visits), self.workers, True)
             if not self.bags:
                 source = table.header.source
                 raise InputError(f"--oob needs the training data, which {source} is not.")
-        return (self.moments.index(table) if self.moments.clock else table).pieces(self.request)
+        return self.moments.settle_whole(table).pieces(self.request)
 
     def score(self, table: Table) -> Batch:
         """Predict for some rows, and lay the results out beside the copied columns."""

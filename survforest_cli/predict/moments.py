@@ -1,21 +1,32 @@
-"""Find the moment from which each row is predicted, and what was known of it by then."""
+"""Choose the moment from which each row of new data is predicted. Its history does the rest."""
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.errors import InputError, log
 from survforest_cli.features.values import feature_columns
-from survforest_cli.io import dates
-from survforest_cli.io.table import Header, Table
+from survforest_cli.io import cells, dates
+from survforest_cli.io.table import Header, Piece, Table
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import MomentOptions
-from survforest_cli.survival.calendar import Calendar, as_of_day, read_calendar, read_ends
-from survforest_cli.survival.history import read_times
+from survforest_cli.survival.calendar import (
+    Calendar,
+    as_of_day,
+    read_calendar,
+    read_ends,
+    read_times,
+)
+from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.landmarks import CLOCKS
 from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.reading import Tables
 from survforest_cli.survival.visits import Visits, read_visits
 
 
@@ -27,13 +38,37 @@ class Now(NamedTuple):
     so_far: Array | None  # the time that each has survived, if horizons count from there
 
 
+def feature_table(model: Model, rows: Rows) -> Table:
+    """The rows' table, with any features that the model derives from their past."""
+    return model.landmarking.describe(rows) if model.landmarking else rows.table
+
+
+def usual_rows(model: Model, history: History) -> Rows:
+    """The rows that the model would learn from: at its landmarks, if it has any."""
+    if not model.landmarking:
+        return history.at_entry()
+    return model.landmarking.rows(history) if history.visits else history.at(history.outcome.start)
+
+
+def usual_table(model: Model, data: Tables) -> Table:
+    """The features of `usual_rows`. With no outcome in the table, of each subject at the start."""
+    table, roles, plan = data.table.with_na(model.schema.na), model.roles, model.landmarking
+    if plan and table.header.lookup(roles.time or roles.end or ""):
+        return feature_table(model, usual_rows(model, model.schema.read(data)))
+    if subject := table.header.lookup(roles.id or ""):
+        first = np.unique(cells.levels(table, subject).code, return_index=True)[1]
+        table = table.take(np.sort(first))
+    history = Moments(model, table.header, MomentOptions(), data.visits).history(table)
+    return feature_table(model, history.seen_at(np.full(len(table), plan.earliest if plan else 0)))
+
+
 class Moments:
-    """How one table's rows are placed in time: at their start, at --given, or at --as-of."""
+    """Where one table's rows are predicted from: their start, --given, or --as-of."""
 
     def __init__(
         self, model: Model, header: Header, options: MomentOptions, visits: Table | None
     ) -> None:
-        self.model = model
+        self.model, self.header = model, header
         self.roles = roles = _roles(model, options)
         self.given: str | None = None  # the column of the times already survived
         if options.given:
@@ -41,19 +76,18 @@ class Moments:
         elif model.landmarking and not roles.as_of:
             self.given = header.lookup(roles.entry or "")  # a span's values are known from there
         self.visits: Visits | None = None
-        # A table that holds its own visits must be read whole, and then given to `index`.
+        # A table that holds its own visits must be read whole, and then given to `settle_whole`.
         self.clock: str | None = None  # the column of their times
         if visits:
             self.visits = read_visits(visits.with_na(model.schema.na), roles, header.names)
         elif model.landmarking:
             self.clock = header.lookup(roles.visit_time or "")
-        self.features = self._feature_columns(header)
-        self.columns = [*self.features, *self._time_columns(header)]  # None for an absent one
-        if header.lookup(roles.start or "") and not self.conditional:
-            log.info("Horizons count from each row's start. For the risk ahead, add --as-of.")
+        self.features = self._feature_columns()
+        self.columns = [*self.features, *self._time_columns()]
 
-    def _feature_columns(self, header: Header) -> list[str]:
+    def _feature_columns(self) -> list[str]:
         """The table's own. The visits and the landmarks give the other features."""
+        header = self.header
         wanted = [feature for feature in self.model.encoding.features if feature.name not in CLOCKS]
         joined = (self.visits.joined or ()) if self.visits else ()
         if self.roles.visit_time and not self.visits:  # the likely reason for an absent feature
@@ -61,14 +95,16 @@ class Moments:
         both = dataclasses.replace(header, names=(*header.names, *joined))
         return [name for name in feature_columns(both, wanted) if name not in joined]
 
-    def _time_columns(self, header: Header) -> list[str | None]:
+    def _time_columns(self) -> list[str]:
         """Those that place a row in time, and tell whether it has ended."""
         roles = self.roles
         wanted = [roles.start, roles.id] if self.conditional or self.visits else []
+        if roles.as_of or (self.visits and self.visits.dated):
+            self.header.find(roles.start or "", "the model's --start")
         if roles.as_of:
-            header.find(roles.start or "", "the model's --start")
             wanted += [roles.end, roles.event, roles.entry]
-        return [*(header.lookup(name or "") for name in wanted), self.given, self.clock]
+        found = (self.header.lookup(name or "") for name in (*wanted, self.given, self.clock))
+        return [name for name in found if name]
 
     @property
     def origin(self) -> str | None:
@@ -80,9 +116,30 @@ class Moments:
         """Whether horizons count from a later time than the start."""
         return bool(self.origin)
 
-    def index(self, table: Table) -> Table:
-        """Index a table of visits, and give the rows to score: with --as-of, one a subject."""
-        if not table.header.lookup(self.roles.id or ""):
+    def settle(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """The same pieces, once the file has shown whether its days or its months come first."""
+        roles, lookup = self.roles, self.header.lookup
+        if lookup(roles.start or "") and not self.conditional:
+            log.info("Horizons count from each row's start. For the risk ahead, add --as-of.")
+        dated = (roles.start, roles.end, roles.entry, self.given, self.clock) if roles.start else ()
+        names = [name for role in dated if (name := lookup(role or "")) in self.columns and name]
+        if names and not roles.date_format:
+            order, held = dates.Order(), []
+            for piece in pieces:
+                held.append(table := piece().with_na(self.model.schema.na))
+                for name in names:
+                    order.see(table, name)
+                if not order.in_doubt:
+                    break
+            self.roles = dataclasses.replace(roles, date_format=order.settled() or dates.NO_ORDER)
+            again = [functools.partial(table.take, slice(None)) for table in held]
+            return itertools.chain(again, pieces)
+        return pieces
+
+    def settle_whole(self, table: Table) -> Table:
+        """As `settle`, and index the table's own visits. With --as-of, gives one row a subject."""
+        self.settle(iter([lambda: table]))
+        if not (self.clock and table.header.lookup(self.roles.id or "")):
             return table
         rows = table.with_na(self.model.schema.na)
         self.visits = read_visits(rows, self.roles)
@@ -93,36 +150,35 @@ class Moments:
         _, first = np.unique(self.visits.owner[order], return_index=True)
         return table.take(np.sort(order[first]))
 
-    def now(self, table: Table) -> Now:
-        """Place a batch of rows."""
+    def history(self, table: Table) -> History:
+        """A batch of rows, as lifetimes whose ends are not known."""
         roles, visits = self.roles, self.visits
         table = table.with_na(self.model.schema.na)
-        calendar = so_far = since = None
-        if table.header.lookup(roles.start or "") and (self.conditional or visits):
+        calendar = owner = None
+        if table.header.lookup(roles.start or "") in self.columns:
             calendar = read_calendar(table, roles)
-        active = np.arange(len(table))
-        if calendar and roles.as_of:
-            active = np.flatnonzero(self._is_active(table, calendar))
-            table, calendar = table.take(active), calendar.take(active)
-            so_far = calendar.times(as_of_day(roles))
-        elif name := self.given or self.clock:
-            so_far = read_times(table, name, roles, calendar)
-        elif calendar and visits:
-            so_far = 0 * calendar.origin  # NaN for a row with no start, whose visits have no place
-        moment = np.zeros(len(table)) if so_far is None else np.nan_to_num(so_far)
         if visits:
-            if visits.dated and not calendar:
-                table.header.find(roles.start or "", "the model's --start")
             owner = visits.owners(table, table.header.find(roles.id or "", "the model's --id"))
-            table, since = visits.known_at(table, owner, moment, calendar)
-        if self.model.landmarking:
-            table = self.model.landmarking.with_clocks(table, moment, since)
-        return Now(active, table, so_far)
+        outcome = Outcome.unknown(len(table))
+        return History(roles, self.model.schema.events, table, outcome, calendar, visits, owner)
+
+    def now(self, table: Table) -> Now:
+        """The rows of a batch that are active, each as it was at its moment."""
+        history, active, so_far = self.history(table), np.arange(len(table)), None
+        calendar = history.calendar
+        if calendar and self.roles.as_of:
+            active = np.flatnonzero(self._is_active(history.table, calendar))
+            history, so_far = history.take(active), calendar.times(as_of_day(self.roles))[active]
+        elif name := self.given or self.clock:
+            so_far = read_times(history.table, name, self.roles, calendar)
+        elif calendar:
+            so_far = 0 * calendar.origin  # NaN for a row with no start, whose visits have no place
+        rows = history.seen_at(np.zeros(len(table)) if so_far is None else np.nan_to_num(so_far))
+        return Now(active, feature_table(self.model, rows), so_far)
 
     def _is_active(self, table: Table, calendar: Calendar) -> Array:
         """A row with no start is kept, so that its empty result is counted as a fault."""
-        roles = self.roles
-        day = as_of_day(self.roles)
+        roles, day = self.roles, as_of_day(self.roles)
         end = np.full(len(table), np.inf)
         if table.header.lookup(roles.end or ""):
             end = read_ends(table, roles, calendar)
@@ -146,4 +202,7 @@ def _roles(model: Model, options: MomentOptions) -> OutcomeRoles:
     if options.as_of and options.given:
         raise InputError("Horizons count from either --as-of or --given.")
     form = dates.parse_format(options.date_format) if options.date_format else roles.date_format
-    return dataclasses.replace(roles, as_of=options.as_of, date_format=form)
+    as_of = options.as_of
+    if as_of and as_of.lower() == "today":  # which must not move on between batches
+        as_of = dates.iso(dates.today(roles.exact))
+    return dataclasses.replace(roles, as_of=as_of, date_format=form, drop_incomplete=False)

@@ -1,12 +1,16 @@
-"""Read a table with an outcome for a model, and tell its training subjects from new ones."""
+"""Read a table with an outcome for a model, and tell its training subjects from new ones.
+
+A model keeps a fingerprint of its training rows. A table that matches it is judged out of bag, a
+table that shares no rows is judged as it is, and a mixture of the two is refused.
+"""
 
 import dataclasses
-import threading
+import logging
 from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError, log
+from survforest_cli.errors import InputError
 from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.fingerprints import subjects_digest
 from survforest_cli.features.values import Surprises, read_values
@@ -15,12 +19,14 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
+from survforest_cli.predict.moments import feature_table, usual_rows
 from survforest_cli.predict.monitoring import check_time_scale, report_surprises
-from survforest_cli.survival.history import History, Rows
+from survforest_cli.survival.history import Rows
 from survforest_cli.survival.reading import NoOneYet, Tables
 from survforest_cli.survival.residuals import null_residuals
 
 MOST_SEEN = 0.1  # the share of training rows beyond which a table is not new data
+QUIET = logging.Logger("quiet", logging.CRITICAL)  # for a table whose notes were given already
 
 
 class View(NamedTuple):
@@ -64,20 +70,6 @@ class Bags:
         return cells.levels(table, self.key).by_row() if self.key else table.positions.tolist()
 
 
-def usual_rows(model: Model, history: History) -> Rows:
-    """The rows that the model would learn from: at its landmarks, if it has any."""
-    if not model.landmarking:
-        return history.at_entry()
-    return model.landmarking.rows(history) if history.visits else history.at(history.outcome.start)
-
-
-def feature_table(model: Model, rows: Rows) -> Table:
-    """The rows' table, with any features that the model's landmarks add."""
-    if model.landmarking and rows.so_far is not None:
-        return model.landmarking.with_clocks(rows.table, rows.so_far, rows.since)
-    return rows.table
-
-
 def view_of(model: Model, rows: Rows, workers: Workers) -> View:
     """Read the model's features from these rows."""
     table = feature_table(model, rows)
@@ -105,15 +97,13 @@ def read_test_set(
     asked = rows or history.at_moment(landmark, given)
     view = view_of(model, asked or usual_rows(model, history), workers)
     day = history.landmark_day(landmark) if landmark else None
-    # What happens after the model's last day is new to it, even for the subjects that it knows.
-    later = day is not None and dates.iso(day) >= (model.roles.as_of or "never")
-    # The view can serve for recognition too, if its rows were made just as in training.
-    as_trained = not (asked or data.roles.as_of or data.roles.censor_at or history.spans)
-    bags = None
-    if not later:
-        bags = find_bags(model, data, workers, new_data, view if as_trained else None)
-    values = view.cohort.values
-    codes = view.cohort.codes(model.encoding, workers)
+    if day is not None and model.roles.as_of and dates.iso(day) >= model.roles.as_of:
+        bags = None  # what follows the model's last day is new to it, even in subjects it knows
+    elif asked or history.spans or history.roles != model.roles:
+        bags = find_bags(model, data, workers, new_data)
+    else:  # the rows were made just as in training, so they need not be read again
+        bags = _bags_of(model, data, view, workers, new_data)
+    values, codes = view.cohort.values, view.cohort.codes(model.encoding, workers)
     if bags:
         return TestSet(view.rows, view.cohort, bags.inputs(view.rows.table, values, codes))
     report_surprises(model, view.rows.table, view.surprises)
@@ -122,17 +112,19 @@ def read_test_set(
     return TestSet(view.rows, view.cohort, model.inputs(values, codes))
 
 
-def find_bags(
-    model: Model, data: Tables, workers: Workers, new_data: bool, view: View | None = None
-) -> Bags | None:
+def find_bags(model: Model, data: Tables, workers: Workers, new_data: bool) -> Bags | None:
     """None for new data. A mixture is refused, unless `new_data` says that all rows are new.
 
     The table is judged as it stood on the model's last day, so a later export is still known.
     """
-    fingerprint, source = model.fingerprint, data.table.header.source
-    if not (view := view or as_in_training(model, data, model.roles.as_of, workers)):
-        return None
-    cohort = view.cohort
+    view = as_in_training(model, data, model.roles.as_of, workers)
+    return _bags_of(model, data, view, workers, new_data) if view else None
+
+
+def _bags_of(
+    model: Model, data: Tables, view: View, workers: Workers, new_data: bool
+) -> Bags | None:
+    fingerprint, cohort, source = model.fingerprint, view.cohort, data.table.header.source
     if not fingerprint.matches(cohort.hashes):
         codes = cohort.codes(model.encoding, workers)
         seen = fingerprint.share_seen(codes, model.encoding.bins.source, cohort.outcome)
@@ -158,16 +150,13 @@ def find_bags(
 
 def as_in_training(model: Model, data: Tables, day: str | None, workers: Workers) -> View | None:
     """The rows that the model would have learned from this table, as it stood on a day."""
-    roles = dataclasses.replace(data.roles, as_of=day or data.roles.as_of, censor_at=None)
-    # The notes on this table have been given already. Other threads keep theirs.
-    thread = threading.get_ident()
-    log.addFilter(others := lambda record: record.thread != thread)
+    roles = dataclasses.replace(
+        data.roles, as_of=day or data.roles.as_of, censor_at=None, observed_from=None
+    )
     try:
-        history = model.schema.read(data._replace(roles=roles))
+        history = model.schema.read(data._replace(roles=roles), QUIET)
     except NoOneYet:
         return None
-    finally:
-        log.removeFilter(others)
     spans = history.spans
     if spans and not model.landmarking and len(spans.outcome) == model.training.rows:
         return view_of(model, spans, workers)  # a model of format 1 learned from these as they are

@@ -1,6 +1,7 @@
 """A study's lifetimes, and what was known of each as time went on."""
 
 import dataclasses
+import logging
 import re
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from survforest_cli.errors import InputError, counted, log, quoted
 from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.calendar import Calendar
+from survforest_cli.survival.calendar import Calendar, read_times
 from survforest_cli.survival.events import Events
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -24,6 +25,7 @@ class Rows(NamedTuple):
     outcome: Outcome  # counted from that moment, if there is `so_far`
     so_far: Array | None = None  # the moment, as the time already survived
     since: Array | None = None  # the time since the last visit
+    history: "History | None" = None  # each row's lifetime, with its calendar and its visits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,7 @@ class History:
     visits: Visits | None = None
     owner: Any = None  # by lifetime: its number in `visits`
     spans: Rows | None = None  # start-stop rows as they were given
+    log: logging.Logger = log  # takes the notes on how the table was read
 
     def take(self, rows: Array) -> "History":
         return dataclasses.replace(
@@ -48,16 +51,28 @@ class History:
             owner=self.visits and self.owner[rows],
         )
 
+    def seen_at(self, moments: Array) -> Rows:
+        """Every lifetime with what was known at its moment, and its outcome from there.
+
+        All rows are placed in time here: to fit, to predict, to evaluate and to explain.
+        """
+        table, since = self.table, None
+        if self.visits:
+            table, since = self.visits.known_at(table, self.owner, moments, self.calendar)
+        # Rounding lets 0.3 less 0.1 reach the horizon 0.2.
+        ahead = (self.outcome.time - moments).round(10)
+        outcome = dataclasses.replace(self.outcome, time=ahead, entry=None)
+        return Rows(table, outcome, moments, None if self.spans else since, self)
+
     def at_entry(self) -> Rows:
         """Every lifetime, on its own clock, with what was known when it entered."""
-        return Rows(self._known(self.outcome.start)[0], self.outcome)
+        return Rows(self.seen_at(self.outcome.start).table, self.outcome, history=self)
 
     def at_end(self) -> Rows:
         """Every lifetime, on its own clock, with the last that was known before it ended."""
         time = self.outcome.time
-        moment = np.maximum(time * (1 - 1e-5), self.outcome.start)
-        table, since = self._known(moment)
-        return Rows(table, self.outcome, time, since)
+        rows = self.seen_at(np.maximum(time * (1 - 1e-5), self.outcome.start))
+        return rows._replace(outcome=self.outcome, so_far=time)
 
     def at(self, moments: Array, lifetimes: Array | None = None) -> Rows:
         """Those of these lifetimes that were at risk at their moments, followed from there."""
@@ -66,12 +81,7 @@ class History:
         at_risk = (start <= moments) & (moments < end)
         if not at_risk.any():
             raise InputError(f"No one in {self.table.header.source} is followed past that time.")
-        own = self.take(lifetimes[at_risk])
-        moments = moments[at_risk]
-        # Rounding lets 0.3 less 0.1 reach the horizon 0.2.
-        ahead = (own.outcome.time - moments).round(10)
-        table, since = own._known(moments)
-        return Rows(table, dataclasses.replace(own.outcome, time=ahead, entry=None), moments, since)
+        return self.take(lifetimes[at_risk]).seen_at(moments[at_risk])
 
     def at_moment(self, landmark: str | None, given: str | None) -> Rows | None:
         """The rows that --landmark or --given asks for, if either does."""
@@ -93,7 +103,7 @@ class History:
             )
         return self.at(self.calendar.times(day))
 
-    def landmark_day(self, text: str) -> int | None:
+    def landmark_day(self, text: str) -> float | None:
         """The day that --landmark names, or None if it is a time."""
         if not is_day(text, dated=bool(self.calendar)):
             return None
@@ -101,7 +111,7 @@ class History:
             raise InputError(
                 f"--landmark {quoted(text)} is not a time, and the table has no dates."
             )
-        return dates.parse_day(text, self.roles.date_format, "--landmark")
+        return dates.parse_day(text, self.roles.date_format, "--landmark", self.calendar.exact)
 
     def _at_given(self, name: str) -> Rows:
         """Each row at its own time or date. Each visit or start-stop row may have another."""
@@ -121,12 +131,6 @@ class History:
             log.info(f"Left out {counted(left, 'row')} not at risk at the time in {quoted(name)}.")
         return rows
 
-    def _known(self, moments: Array) -> tuple[Table, Array | None]:
-        if not self.visits:
-            return self.table, None
-        table, since = self.visits.known_at(self.table, self.owner, moments, self.calendar)
-        return table, None if self.spans else since
-
 
 def distinct_moments(lifetimes: Array, moments: Array) -> tuple[Array, Array]:
     """The same pairs, each only once, in order of lifetime and then of time."""
@@ -139,28 +143,3 @@ def is_day(landmark: str, dated: bool) -> bool:
     if dated and re.fullmatch(r"\d{8}", landmark):
         return True
     return not re.match(cells.NUMBER, landmark)
-
-
-def read_times(table: Table, name: str, roles: OutcomeRoles, calendar: Calendar | None) -> Array:
-    """A column of times, which may be given as dates if the rows have starts. NaN is missing."""
-    if calendar and dates.is_dated(table, name, roles.date_format):
-        return calendar.times(dates.read_days(table, name, roles.date_format))
-    return read_amounts(table, name, "time", required=False)
-
-
-def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> Array:
-    """Read numbers that cannot be negative. If they are not required, NaN is a missing one."""
-    parsed = cells.parse_numbers(table, name)
-    if parsed.strays.size and cells.holds_dates(table, name):
-        remedy = f"Give the {noun} as a number, such as days, or name dates in --start and --end."
-        raise table.error(
-            parsed.strays[0], name, "this is a date or a duration, not a plain number", remedy
-        )
-    values = cells.checked(table, name, parsed)
-    wrong = ~(values >= 0) if required else values < 0
-    if wrong.any():
-        index = wrong.argmax()
-        cause = "missing" if np.isnan(values[index]) else f"negative ({values[index]:g})"
-        others = f", as in {counted(int(wrong.sum()) - 1, 'other row')}" if wrong.sum() > 1 else ""
-        raise table.error(index, name, f"the {noun} is {cause}{others}", "Correct the table.")
-    return values + 0.0  # which also turns -0 into 0

@@ -41,14 +41,17 @@ class Landmarking:
         lifetimes, moments = self._moments(history)
         return history.at(moments, lifetimes)
 
-    def with_clocks(self, rows: Table, so_far: Array, since: Array | None) -> Table:
-        """The table with the features that landmarks add. With no visit, its values are fresh."""
-        since = np.zeros(len(rows)) if since is None else since
-        table = rows.to_arrow()
-        for name, column in zip(CLOCKS, (np.minimum(so_far, self.late), since), strict=True):
+    def describe(self, rows: Rows) -> Table:
+        """The rows' table, with the features that come from their past. All such are made here."""
+        if rows.so_far is None:
+            return rows.table
+        # With no visit, a row's values are fresh.
+        since = np.zeros(len(rows.table)) if rows.since is None else rows.since
+        table = rows.table.cells
+        for name, column in zip(CLOCKS, (np.minimum(rows.so_far, self.late), since), strict=True):
             table = table.append_column(name, pa.array(column))
-        header = dataclasses.replace(rows.header, names=(*rows.header.names, *CLOCKS))
-        return dataclasses.replace(rows, header=header, cells=table)
+        header = dataclasses.replace(rows.table.header, names=(*rows.table.header.names, *CLOCKS))
+        return dataclasses.replace(rows.table, header=header, cells=table)
 
     def _moments(self, history: History) -> tuple[Array, Array]:
         """Each subject's landmarks have a phase of their own, so that together they cover all time.
@@ -76,7 +79,7 @@ def plan_landmarks(history: History) -> Landmarking:
     """Enough landmarks to see each lifetime several times, up to a limit on the rows."""
     outcome = history.outcome
     whole = not (np.r_[outcome.time, outcome.start] % 1).any()
-    grain = 1 / history.calendar.unit if history.calendar else float(whole)
+    grain = history.calendar.grain if history.calendar else float(whole)
     # Rounding hides the last bits, which the order of a sum can change.
     lived = float(f"{(outcome.time - outcome.start).sum():.8g}")
     count = max(int((outcome.time > outcome.start).sum()), 1)

@@ -8,13 +8,15 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from survforest_cli.errors import InputError, counted, log, quoted
+from survforest_cli.errors import InputError, counted, listing, quoted
+from survforest_cli.io import cells
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.survival.calendar import as_of_day
+from survforest_cli.survival.doubts import other_columns
 from survforest_cli.survival.history import History, Rows
-from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.visits import Visits, read_visits
 
@@ -37,25 +39,37 @@ class Neighbours(NamedTuple):
         return cls(order[:-1][same], order[1:][same])
 
 
-def as_lifetimes(rows: History) -> History:
-    """From a history with the table's own rows, one in which no time at risk is counted twice."""
-    table, outcome, roles = rows.table, rows.outcome, rows.roles
+def as_lifetimes(rows: History, ask: bool) -> History:
+    """From a history with the table's own rows, one in which no time at risk is counted twice.
+
+    With `ask`, rows that would be discarded are a question.
+    """
     spans = False
-    if outcome.subjects < len(outcome):
-        pairs = Neighbours.of(outcome.subject, outcome.time, outcome.status)
-        if repeats_its_time(outcome, pairs):
-            return as_lifetimes(_first_rows(rows))
-        if outcome.entry is None:
-            outcome = _from_periods(table, outcome, roles, pairs)
-        if spans := outcome.entry is not None:
-            day = 1 / rows.calendar.unit if rows.calendar else 1
-            outcome = _from_spans(table, outcome, roles, pairs, day)
-    if outcome.entry is not None and (empty := outcome.entry >= outcome.time).any():
-        index = empty.argmax()
-        cause = f"entry ({outcome.entry[index]:g}) is not before time ({outcome.time[index]:g})"
-        remedy = "A row covers (entry, time]. Correct or delete it."
-        raise table.error(index, roles.entry or "", cause, remedy)
-    return _joined(dataclasses.replace(rows, outcome=outcome)) if spans else rows
+    if rows.outcome.subjects < len(rows.outcome):
+        pairs = Neighbours.of(rows.outcome.subject, rows.outcome.time, rows.outcome.status)
+        if repeats_its_time(rows.outcome, pairs):
+            return as_lifetimes(_first_rows(rows, ask), ask)
+        if rows.outcome.entry is None:
+            rows = dataclasses.replace(rows, outcome=_from_periods(rows, pairs))
+        if spans := rows.outcome.entry is not None:
+            rows = dataclasses.replace(rows, outcome=_from_spans(rows, pairs))
+    rows = _with_time_at_risk(rows)
+    return _joined(rows) if spans else rows
+
+
+def _with_time_at_risk(rows: History) -> History:
+    """Refuse rows that end on or before their entry, or with --drop-incomplete leave them out."""
+    entry, time = rows.outcome.entry, rows.outcome.time
+    if entry is None or not (empty := entry >= time).any():
+        return rows
+    if not rows.roles.drop_incomplete or empty.all():
+        at = empty.argmax()
+        cause = f"entry ({entry[at]:g}) is not before time ({time[at]:g})"
+        remedy = "A row covers (entry, time]. Correct it, or add --drop-incomplete."
+        raise rows.table.error(at, rows.roles.entry or "", cause, remedy)
+    count, source = counted(int(empty.sum()), "row"), rows.table.header.source
+    rows.log.warning(f"Left out {count} of {source} with entry at or after the time.")
+    return rows.take(np.flatnonzero(~empty))
 
 
 def _joined(spans: History) -> History:
@@ -70,15 +84,11 @@ def _joined(spans: History) -> History:
     last = outcome.take(order[np.roll(begins, -1)])
     return dataclasses.replace(
         runs,
-        outcome=_entering(last, runs.outcome.start),
+        outcome=last.entering(runs.outcome.start),
         visits=Visits(spans.table, run, outcome.start),
         owner=np.arange(len(last)),
         spans=Rows(spans.table, outcome),
     )
-
-
-def _entering(outcome: Outcome, entry: Array) -> Outcome:
-    return dataclasses.replace(outcome, entry=entry if entry.any() else None)
 
 
 def repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
@@ -92,33 +102,45 @@ def repeats_its_time(outcome: Outcome, pairs: Neighbours) -> bool:
     return bool(same.mean() >= NEARLY_ALL and (not failed.any() or same[failed].mean() >= MOST))
 
 
-def _first_rows(rows: History) -> History:
+def _first_rows(rows: History, ask: bool) -> History:
     """Keep the first row in the file of each subject and time, with any event on the others."""
-    table, outcome = rows.table, rows.outcome
+    table, outcome, roles = rows.table, rows.outcome, rows.roles
     # A complex number holds the pair, so that np.unique compares both.
-    lifetime = np.unique(outcome.subject + 1j * outcome.time, return_inverse=True)[1]
+    pairs = outcome.subject + 1j * outcome.time
+    _, first, lifetime = np.unique(pairs, return_index=True, return_inverse=True)
+    count = counted(len(outcome) - first.size, "row")
+    repeats = f"{count} of {table.header.source} only repeat a subject's outcome"
+    if ask and not roles.first_row and (changing := _changing(rows, first[lifetime])):
+        raise InputError(
+            f"{repeats}, but differ in {listing(changing)}.\nIf they are measurements over time, "
+            "name the column of their times in --visit-time. To use only each subject's first row "
+            "in the file, add --first-row."
+        )
+    rows.log.warning(f"{repeats}. Each subject counts once, by its first row.")
     status = np.zeros(len(outcome), np.uint8)
     np.maximum.at(status, lifetime, outcome.status)
-    first = np.sort(np.unique(lifetime, return_index=True)[1])
-    log.warning(
-        f"{counted(len(outcome) - first.size, 'row')} of {table.header.source} only repeat a "
-        "subject's outcome. Each subject counts once, by its first row. To use later "
-        "measurements, name the column of their times in --visit-time."
-    )
     outcome = dataclasses.replace(outcome, status=status[lifetime])
-    return dataclasses.replace(rows, outcome=outcome).take(first)
+    return dataclasses.replace(rows, outcome=outcome).take(np.sort(first))
 
 
-def _from_periods(
-    table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours
-) -> Outcome:
+def _changing(rows: History, first: Array) -> list[str]:
+    """The columns in which some row differs from its `first`. Whole copies lose nothing."""
+    table = rows.table
+    names = other_columns(table, rows.roles, ())
+    flat = [name for name in names if not pa.types.is_nested(table.column(name).type)]
+    codes = {name: cells.levels(table, name).code for name in flat}
+    return [name for name, code in codes.items() if (code != code[first]).any()]
+
+
+def _from_periods(rows: History, pairs: Neighbours) -> Outcome:
     """Give entry times to rows that are periods 1, 2, 3 and so on of their subject."""
+    table, outcome, roles = rows.table, rows.outcome, rows.roles
     entry = np.zeros(len(outcome))
     width = outcome.time.min()
     entry[pairs.later] = outcome.time[pairs.earlier]
     # Months may be written as rounded years, and a few rows may be absent.
     if width > 0 and (abs(outcome.time - entry - width) < width / 4).mean() >= NEARLY_ALL:
-        log.info(f"Each row is one period of its {quoted(roles.id)}, from the row before it.")
+        rows.log.info(f"Each row is one period of its {quoted(roles.id)}, from the row before it.")
         status = outcome.status.copy()
         if np.array_equal(status[pairs.earlier], status[pairs.later]):
             status[pairs.earlier] = CENSORED  # the final status was copied to every period
@@ -144,10 +166,10 @@ def evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
     return float(np.log(rows_of[outcome.subject[outcome.status != CENSORED]]).sum())
 
 
-def _from_spans(
-    table: Table, outcome: Outcome, roles: OutcomeRoles, pairs: Neighbours, day: float
-) -> Outcome:
+def _from_spans(rows: History, pairs: Neighbours) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
+    table, outcome, roles = rows.table, rows.outcome, rows.roles
+    day = rows.calendar.grain if rows.calendar else 1
     entry = outcome.start.copy()
     previous_end = outcome.time[pairs.earlier]
     gap = entry[pairs.later] - previous_end
@@ -155,7 +177,9 @@ def _from_spans(
     rounding = min(np.median(outcome.time - entry) / 100, day / 2)
     joined = abs(gap) <= ROUNDING * previous_end + rounding
     if (next_day := np.isclose(gap, day)).mean() >= NEARLY_ALL:
-        log.info("Each span starts one after the last one ends, so they are taken to be unbroken.")
+        rows.log.info(
+            "Each span starts one after the last one ends, so they are taken to be unbroken."
+        )
         joined |= next_day
         entry[np.setdiff1d(np.flatnonzero(entry >= day), pairs.later[joined])] -= day
     entry[pairs.later[joined]] = previous_end[joined]
@@ -170,7 +194,7 @@ def _from_spans(
             remedy += "If the event can recur, delete the rows after the first."
             raise table.error(pairs.later[at], roles.entry or roles.time or "", cause, remedy)
     if gaps := np.unique(outcome.subject[pairs.later[~joined]]).size:
-        log.warning(
+        rows.log.warning(
             f"{counted(gaps, 'subject')} with gaps between spans, the first at row "
             f"{table.rows[pairs.later[~joined][0]]}. A gap is not time at risk, and metrics at a "
             "horizon censor the subject there. If follow-up was unbroken, close the gaps."
@@ -199,10 +223,12 @@ def from_visits(rows: History) -> History:
     if first.size == 0:
         raise table.error(0, name, "no visit is before its outcome", "Use one clock for both.")
     if late := outcome.subjects - first.size:
-        log.info(f"Left out {counted(late, 'subject')} with no visit before the end of follow-up.")
+        rows.log.info(
+            f"Left out {counted(late, 'subject')} with no visit before the end of follow-up."
+        )
     outcome = dataclasses.replace(outcome, status=final[outcome.subject])
     rows = dataclasses.replace(rows, outcome=outcome, visits=visits, owner=visits.owner).take(first)
-    return dataclasses.replace(rows, outcome=_entering(rows.outcome, time[first].clip(0)))
+    return dataclasses.replace(rows, outcome=rows.outcome.entering(time[first].clip(0)))
 
 
 def with_visits(lifetimes: History, table: Table) -> History:
@@ -219,7 +245,7 @@ def with_visits(lifetimes: History, table: Table) -> History:
     if visits.dated:  # those who start after --as-of have been counted already
         stray &= visits.time <= as_of_day(roles)
     if stray.any():
-        log.info(
+        lifetimes.log.info(
             f"Ignored {counted(int(stray.sum()), 'visit')} of subjects who are not in the study, "
             f"the first in row {table.rows[stray.argmax()]} of {table.header.source}."
         )

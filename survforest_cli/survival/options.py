@@ -6,9 +6,21 @@ from survforest_cli.errors import InputError
 from survforest_cli.options import option, option_group
 
 INTERVAL_FORMS = "a count (12), a width (width=30) or edges (30,90,180)"
-COLUMN_ROLES = ("time", "start", "end", "event", "id", "entry", "visit_time", "weights")
+COLUMN_ROLES = (
+    "time",
+    "start",
+    "end",
+    "last_seen",
+    "event",
+    "id",
+    "entry",
+    "visit_time",
+    "weights",
+)
+DATED_ROLES = ("as_of", "last_seen", "observed_from")  # which need --start and --end
 DATES: dict[str, Any] = {"panel": "Dates and visits"}
-DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
+DAYS_IN = {"minutes": 1 / 1440, "hours": 1 / 24, "days": 1.0, "weeks": 7.0}
+DAYS_IN |= {"months": 30.4375, "years": 365.25}
 
 
 def as_of_option(help: str) -> Any:
@@ -20,7 +32,8 @@ def date_format_option() -> Any:
     """--date-format"""
     return option(
         None,
-        "For dates with two readings: dmy or mdy. For day numbers: excel, sas or stata.",
+        "For dates with two readings: dmy or mdy. For day numbers: excel, sas or stata. "
+        "Or a pattern such as %b-%y.",
         "FORM",
         **DATES,
     )
@@ -62,8 +75,11 @@ class OutcomeRoles:
     )
     weights: str | None = option(None, "Sampling weights. Only their relative sizes matter.", "COL")
     censor_at: float | None = option(None, "End follow-up at this time.", "T", low=0)
-    no_censoring: bool = option(False, "Every row is an event, so there is no event column.")
-    drop_incomplete: bool = option(False, "Leave out and count rows with no time or no event.")
+    no_censoring: bool = option(False, "Every end is an event, so there is no event column.")
+    first_row: bool = option(False, "Where a subject's rows repeat its outcome, use the first.")
+    drop_incomplete: bool = option(
+        False, "Leave out and count rows with no time, event or time at risk."
+    )
     start: str | None = option(
         None, "The date at which time starts. With --end, in place of --time.", "COL", **DATES
     )
@@ -71,9 +87,19 @@ class OutcomeRoles:
         None, "The date of the event, or of the --event. Empty if it has not come.", "COL", **DATES
     )
     as_of: str | None = as_of_option("Nothing later is known, so open rows are censored here.")
+    last_seen: str | None = option(
+        None, "With --end: the date at which a row with no end is censored.", "COL", **DATES
+    )
+    observed_from: str | None = option(
+        None,
+        "Those who ended before this date are not in the table, so earlier starters enter late.",
+        "DATE",
+        **DATES,
+    )
     time_unit: str | None = option(
         None,
-        "The unit in which dates become times; default: days. It also labels tables and plots.",
+        "The unit in which dates become times; default: days. It also labels tables and plots. "
+        "With hours or minutes, timestamps keep their time of day.",
         "UNIT",
         choices=tuple(DAYS_IN),
         **DATES,
@@ -93,6 +119,11 @@ class OutcomeRoles:
             raise InputError("With --no-censoring every row is an event, so --event has no use.")
         if self.time and (self.start or self.end):
             raise InputError("Give either --time, or the dates in --start and --end.")
+
+    @property
+    def exact(self) -> bool:
+        """Whether dates keep their time of day."""
+        return DAYS_IN[self.time_unit or "days"] < 1
 
     @property
     def columns(self) -> list[str]:

@@ -18,6 +18,11 @@ class Outcome:
     subject: Array  # numbered from 0; a subject's rows are resampled together
     entry: Array | None = None
 
+    @classmethod
+    def unknown(cls, rows: int) -> "Outcome":
+        """For rows that are to be predicted, whose ends have not come."""
+        return cls(np.full(rows, np.inf), np.zeros(rows, np.uint8), np.ones(rows), np.arange(rows))
+
     def __len__(self) -> int:
         return self.time.size
 
@@ -60,6 +65,10 @@ class Outcome:
     def pooled(self) -> "Outcome":
         """With all the competing causes as one."""
         return dataclasses.replace(self, status=np.minimum(self.status, np.uint8(COMPETING)))
+
+    def entering(self, entry: Array) -> "Outcome":
+        """With these times of entry, unless every one is 0."""
+        return dataclasses.replace(self, entry=entry if entry.any() else None)
 
     def until(self, end: Any) -> "Outcome":
         """With follow-up censored at this time, which each row may have for itself."""

@@ -2,23 +2,31 @@
 
 import collections
 import dataclasses
+import logging
+import shlex
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
-from survforest_cli.io import cells
+from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.options import flag
 from survforest_cli.survival.calendar import (
+    Calendar,
     as_of_day,
+    opening_day,
+    read_amounts,
     read_calendar,
     read_ends,
+    read_times,
     settle_dates,
 )
+from survforest_cli.survival.doubts import ask_about_dates, last_contact, other_columns
 from survforest_cli.survival.events import Events, missing_levels, settle_events, stated_values
-from survforest_cli.survival.history import History, read_amounts, read_times
+from survforest_cli.survival.history import History
 from survforest_cli.survival.lifetimes import NEARLY_ALL, as_lifetimes, from_visits, with_visits
 from survforest_cli.survival.options import COLUMN_ROLES, OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -38,6 +46,13 @@ class Tables(NamedTuple):
     table: Table
     roles: OutcomeRoles = OutcomeRoles()
     visits: Table | None = None
+
+
+class Known(NamedTuple):
+    """What a model already knows of the event column."""
+
+    events: Events
+    settled: bool  # False if the user has named the values anew
 
 
 class NoOneYet(InputError):
@@ -70,78 +85,121 @@ def _usual_column(header: Header, role: str) -> str:
     )
 
 
-def read_history(data: Tables, known: Events | None = None, settled: bool = False) -> History:
+def read_history(
+    data: Tables,
+    known: Known | None = None,
+    answered: Collection[str] = (),
+    log: logging.Logger = log,
+) -> History:
     """The lifetimes of a table. Their roles have every column, date and event value spelled out.
 
-    A row does not count if it is incomplete, starts after --as-of, or only repeats an outcome.
-    For new data, the model's events are `known`. If they are `settled`, no value is given anew.
+    Unless a model has made the reading `known`, a doubtful one is a question. None is asked about
+    the `answered` columns.
     """
-    table = data.table
-    roles = locate(data.table.header, data.roles)
-    visits = data.visits
+    table, visits, roles = data.table, data.visits, locate(data.table.header, data.roles)
     if roles.visit_time:
         hint = "--visit-time" if visits else "--visit-time; for a second table, add --visits"
         clock = (visits or table).header.find(roles.visit_time, hint)
         roles = dataclasses.replace(roles, visit_time=clock)
-    rows = _read_rows(table, settle_dates(roles, table, visits), known, settled)
-    history = from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows)
+    roles = settle_dates(roles, table, visits)
+    if roles.as_of and roles.as_of[:10] > (today := dates.iso(dates.today())):
+        log.warning(f"--as-of is after today, {today}. Open rows count as event-free until then.")
+    rows = _read_rows(table, roles, known, log)
+    history = (
+        from_visits(rows) if roles.visit_time and not visits else as_lifetimes(rows, ask=not known)
+    )
+    if history.calendar and not known:
+        ask_about_dates(history, bool(data.roles.time_unit), answered)
+    history = _within_window(history)
+    return with_visits(history, visits.with_na(table.header.na)) if visits else history
+
+
+def _within_window(history: History) -> History:
+    """With follow-up that begins at --observed-from, and ends at --censor-at."""
+    roles = history.roles
+    if history.calendar and roles.observed_from:
+        # An end on that very day is in the table, so the watch begins just before it.
+        opening = history.calendar.times(opening_day(roles)) - history.calendar.grain
+        seen = history.outcome.time > opening + history.calendar.grain / 2
+        if not seen.any():
+            raise InputError(f"No one is at risk after --observed-from {roles.observed_from}.")
+        if early := int((~seen).sum()):
+            history.log.warning(
+                f"Left out {counted(early, 'row')} that ended before --observed-from."
+            )
+        outcome = history.outcome.entering(np.maximum(history.outcome.start, opening.round(10)))
+        history = dataclasses.replace(history, outcome=outcome).take(np.flatnonzero(seen))
     if roles.censor_at is not None:
         history = history.take(np.flatnonzero(history.outcome.start < roles.censor_at))
         if len(history.outcome) == 0:
             raise InputError(f"No one is at risk before --censor-at {roles.censor_at:g}.")
         history = dataclasses.replace(history, outcome=history.outcome.until(roles.censor_at))
-    return with_visits(history, visits.with_na(table.header.na)) if visits else history
+    return history
 
 
 def _read_rows(
-    table: Table, roles: OutcomeRoles, meanings: Events | None, settled: bool
+    table: Table, roles: OutcomeRoles, known: Known | None, log: logging.Logger
 ) -> History:
-    """A history in which every row that counts is a lifetime of its own."""
-    calendar = None
-    known = np.full(len(table), np.inf)
+    """A history in which every row is a lifetime, unless it is incomplete or yet to start."""
+    calendar, watched = None, np.full(len(table), np.inf)  # by row: the time up to --as-of
     if roles.time:
         time = read_amounts(table, roles.time, "time", required=False)
     else:
         calendar = read_calendar(table, roles)
-        known = calendar.times(as_of_day(roles))
-        time = calendar.times(read_ends(table, roles, calendar))
+        time, watched = _read_durations(table, roles, calendar)
     entry = read_times(table, roles.entry, roles, calendar) if roles.entry else None
-    if (later := known < 0 if entry is None else known <= entry).any():
-        if later.all():
+    if calendar and roles.as_of:
+        so_far = calendar.times(as_of_day(roles))
+        if (later := so_far < 0 if entry is None else so_far <= entry).all():
             raise NoOneYet(f"Every row of {table.header.source} starts after {roles.as_of}.")
-        log.info(f"Left out {counted(int(later.sum()), 'row')} that start after {roles.as_of}.")
-        return _read_rows(table.take(np.flatnonzero(~later)), roles, meanings, settled)
-    events = _read_events(table, roles, time)
-    no_time = np.isnan(time)
-    no_event = missing_levels(events, stated_values(roles))[events.code] & ~(time > known)
-    if (incomplete := no_time | no_event).any():
-        _check_incomplete(table, roles, no_time, no_event, events)
-        return _read_rows(table.take(np.flatnonzero(~incomplete)), roles, meanings, settled)
-    if not (meanings and settled):
-        roles, meanings = settle_events(table, roles, meanings)
-    status = _status(table, roles, meanings, time)
+        if later.any():
+            log.info(f"Left out {counted(int(later.sum()), 'row')} that start after {roles.as_of}.")
+            return _read_rows(table.take(np.flatnonzero(~later)), roles, known, log)
+    if (incomplete := _incomplete(table, roles, time, watched, entry)).any():
+        count = counted(int(incomplete.sum()), "row")
+        log.warning(f"Left out {count} of {table.header.source} with no time or event.")
+        return _read_rows(table.take(np.flatnonzero(~incomplete)), roles, known, log)
+    if known and known.settled:
+        events = known.events
+    else:
+        roles, events = settle_events(table, roles, known and known.events)
+    status = _status(table, roles, events, time)
     weight = read_amounts(table, roles.weights, "weight") if roles.weights else np.ones(len(table))
     if not weight.any():
         raise InputError(f"{table.header.source}: every weight is zero.")
-    if entry is not None and (absent := np.isnan(entry)).any():
-        cause = "the entry time is missing"
-        raise table.error(absent.argmax(), roles.entry or "", cause, "Correct the table.")
     subject = _read_subjects(table, roles.id) if roles.id else np.arange(len(table))
     outcome = Outcome(time, status, weight, subject, None if entry is None else entry.clip(0))
-    return History(roles, meanings, table, outcome.until(known), calendar)
+    return History(roles, events, table, outcome.until(watched), calendar, log=log)
 
 
-def _read_events(table: Table, roles: OutcomeRoles, time: Array) -> cells.Levels:
-    """The event column. With no such column, every end is an event."""
-    if roles.event:
-        return cells.levels(table, roles.event)
-    named = [name for name in table.header.names if name.casefold() in USUAL_NAMES["event"]]
-    if named and time.max() < np.inf and not (roles.as_of or roles.no_censoring):
-        raise InputError(
-            f"{table.header.source}: every row has an end, so each would be an event.\n"
-            f"If {quoted(named[0])} says which are, name it in --event. If all are, add --as-of."
-        )
-    return cells.Levels(["1"], np.zeros(len(table), int))
+def _read_durations(table: Table, roles: OutcomeRoles, calendar: Calendar) -> tuple[Array, Array]:
+    """By row: the time to its end, which may be infinite, and the time for which it was watched.
+
+    A time that would be negative is NaN, as a missing one is.
+    """
+    end, last = read_ends(table, roles, calendar), np.full(len(table), as_of_day(roles))
+    going = end >= dates.today() + 1  # it is empty, or a stand-in such as 9999-12-31
+    if roles.last_seen:
+        seen = np.where(going, read_ends(table, roles, calendar, "last_seen"), np.inf)
+        last = np.minimum(last, seen)
+    if (unplaced := going & np.isinf(last)).any():
+        if not (roles.last_seen and roles.drop_incomplete):
+            raise _open_row_error(table, roles, int(unplaced.argmax()), end[unplaced][0])
+        end[unplaced] = np.nan
+    end[np.where(going, np.minimum(end, last), end) < calendar.origin] = np.nan
+    return calendar.times(end), calendar.times(last)
+
+
+def _open_row_error(table: Table, roles: OutcomeRoles, index: int, end: float) -> InputError:
+    cause = "the end is empty" if np.isinf(end) else f"{dates.iso(end)} is in the future"
+    remedy = "Give the date of the export in --as-of. Rows that go on past it are censored there."
+    if roles.last_seen:
+        cause += f", and {quoted(roles.last_seen)} is empty"
+        remedy = f"Fill it in, or add --drop-incomplete. Or else: {remedy}"
+    elif name := last_contact(table, roles, other_columns(table, roles, ())):
+        remedy = f"If {quoted(name)} says when such a row was last seen, add --last-seen "
+        remedy += f"{shlex.quote(name)}. If not, give the date of the export in --as-of."
+    return table.error(index, roles.end or "", cause, remedy)
 
 
 def _status(table: Table, roles: OutcomeRoles, events: Events, time: Array) -> Array:
@@ -154,25 +212,33 @@ def _status(table: Table, roles: OutcomeRoles, events: Events, time: Array) -> A
     return status
 
 
-def _check_incomplete(
-    table: Table, roles: OutcomeRoles, no_time: Array, no_event: Array, events: cells.Levels
-) -> None:
-    """Refuse rows with no time or no event, unless they may be dropped without bias."""
-    incomplete = no_time | no_event
-    first = incomplete.argmax()
-    count = int(incomplete.sum())
-    if roles.time and roles.event and not no_time.all():
-        _refuse_times_missing_by_event(table, roles, no_time, no_event, events)
-    if no_event.sum() >= FEWEST_ALIKE and np.unique(events.code[~no_event]).size == 1:
-        cause = f"the event is missing in {counted(int(no_event.sum()), 'row')}, and the rest agree"
-        remedy = "If these rows are censored, fill in a value that says so, such as 0."
-        raise table.error(no_event.argmax(), roles.event or "", cause, remedy)
-    if not roles.drop_incomplete or incomplete.all():
-        noun = "time" if no_time[first] else "event"
-        name = (roles.time or roles.start) if no_time[first] else roles.event
-        cause = f"the {noun} is missing; in all, {counted(count, 'row')} without a time or an event"
-        raise table.error(first, name or "", cause, "Fill them in, or add --drop-incomplete.")
-    log.warning(f"Left out {counted(count, 'row')} of {table.header.source} with no time or event.")
+def _incomplete(
+    table: Table, roles: OutcomeRoles, time: Array, watched: Array, entry: Array | None
+) -> Array:
+    """The rows with no time, event or entry. Raises unless they may be dropped without bias."""
+    no_time, no_event = np.isnan(time), np.zeros(len(table), bool)
+    if roles.event:
+        found = cells.levels(table, roles.event)
+        # A row that has not ended needs no value.
+        no_event = missing_levels(found, stated_values(roles))[found.code] & ~(time > watched)
+        if roles.time and no_time.any() and not no_time.all():
+            _refuse_times_missing_by_event(table, roles, no_time, no_event, found)
+        if no_event.sum() >= FEWEST_ALIKE and np.unique(found.code[~no_event]).size == 1:
+            count = counted(int(no_event.sum()), "row")
+            cause = f"the event is missing in {count}, and the rest agree"
+            remedy = "If these rows are censored, fill in a value that says so, such as 0."
+            raise table.error(no_event.argmax(), roles.event, cause, remedy)
+    incomplete = no_time | no_event | (False if entry is None else np.isnan(entry))
+    if incomplete.any() and (not roles.drop_incomplete or incomplete.all()):
+        at, count = incomplete.argmax(), counted(int(incomplete.sum()), "row")
+        noun, name = "entry time", roles.entry
+        if no_time[at] or no_event[at]:
+            noun, name = (
+                ("time", roles.time or roles.start) if no_time[at] else ("event", roles.event)
+            )
+        cause = f"the {noun} is missing; in all, {count} without a time or an event"
+        raise table.error(at, name or "", cause, "Fill them in, or add --drop-incomplete.")
+    return incomplete
 
 
 def _refuse_times_missing_by_event(
@@ -190,17 +256,17 @@ def _refuse_times_missing_by_event(
             f"where {quoted(roles.event)} is {quoted(level)}"
         )
         remedy = "Every row needs one: for a censored row, the time it was last seen. "
-        if elsewhere := _filled_just_where(table, no_time):
+        if elsewhere := _filled_just_where(table, roles, no_time):
             remedy += f"It seems to be in {quoted(elsewhere)}; merge the two. "
         remedy += "Dropping these rows would bias every risk."
         raise table.error((no_time & rows).argmax(), roles.time or "", cause, remedy)
 
 
-def _filled_just_where(table: Table, blank: Array) -> str | None:
+def _filled_just_where(table: Table, roles: OutcomeRoles, blank: Array) -> str | None:
     """The column that is filled in the blank rows, and is most often empty in the others."""
     best = None
     fewest = NEARLY_ALL * (~blank).sum()
-    for name in table.header.names[:1000]:  # only for a hint, so a wide table is cut short
+    for name in other_columns(table, roles, ()):
         kind = table.column(name).type
         if cells.is_text(kind) or cells.is_numeric(kind):
             filled = np.asarray(cells.without_missing(cells.as_text(table, name), ()).is_valid())

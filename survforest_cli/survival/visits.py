@@ -11,7 +11,7 @@ from survforest_cli.errors import InputError, listing
 from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.calendar import Calendar
+from survforest_cli.survival.calendar import Calendar, read_dates
 from survforest_cli.survival.options import OutcomeRoles
 
 NO_OWNER = -1
@@ -72,7 +72,7 @@ class Visits:
     @functools.cached_property
     def _index(self) -> tuple[Array, Array, Array]:
         """The distinct times, the rows by owner and time, and in that order a key for both."""
-        if self.dated:  # days need no sorting to be ranked
+        if self.dated and not (self.time % 1).any():  # whole days need no sorting to be ranked
             times = np.arange(self.time.min(), self.time.max() + 1)
             rank = (self.time - times[0]).astype(np.int64)
         else:
@@ -136,9 +136,7 @@ def read_visits(table: Table, roles: OutcomeRoles, first: tuple[str, ...] | None
     dated = dates.is_dated(table, clock, roles.date_format)
     if dated and not roles.start:
         raise table.error(0, clock, "visits have dates", "Give the outcome as --start and --end.")
-    time = (
-        dates.read_days(table, clock, roles.date_format) if dated else cells.numbers(table, clock)
-    )
+    time = read_dates(table, clock, roles) if dated else cells.numbers(table, clock)
     ids = cells.levels(table, key)
     blank = np.array([not level for level in ids.names])[ids.code]
     for name, noun, absent in ((clock, "time", np.isnan(time)), (key, "ID", blank)):

@@ -42,12 +42,13 @@ def test_a_subject_key_is_found_by_its_values(sf, name, key):
 def test_a_repeated_outcome_counts_once_by_its_first_row(sf):
     rows = repeated(PEOPLE)
     rows = rows.assign(age=rows.age + 9 * rows.groupby("id").cumcount())
-    result = fit(sf, rows, "--id id")
-    assert "--visit-time" in result.err
+    question = fit(sf, rows, "--id id", status=2).err
+    assert "'age'" in question and "--visit-time" in question and "--first-row" in question
+    result = fit(sf, rows, "--id id --first-row")
     assert sf("evaluate d.sforest d.csv --json").json["events"] == PEOPLE.event.sum()
     out_of_bag = sf("predict d.sforest d.csv --oob --at 5").table
     assert out_of_bag.risk_5.notna().all() and len(out_of_bag) == len(rows)
-    assert result.json == fit(sf, PEOPLE, "--id id").json
+    assert result.json == fit(sf, PEOPLE, "--id id --first-row").json
 
 
 def test_copies_with_no_key_all_count_but_do_not_flatter_the_model(sf):
