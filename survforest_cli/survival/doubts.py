@@ -136,12 +136,19 @@ def last_contact(table: Table, roles: OutcomeRoles, names: list[str]) -> str | N
 
 
 def _late_window(rows: History) -> Iterator[str]:
-    """An export may hold everyone who is still there, but only those who left lately."""
-    calendar, outcome = rows.calendar, rows.outcome
-    ended = outcome.status != CENSORED
-    if not calendar or rows.roles.observed_from or ended.sum() < FEWEST_ABSENT:
+    """An export may hold everyone who is still there, but only those who left lately.
+
+    That is a fact about the export, so all its ends are evidence, even those after --as-of.
+    """
+    roles, calendar = rows.roles, rows.calendar
+    if not calendar or roles.observed_from or rows.spans:
         return
-    ends = np.sort(np.floor(calendar.days(outcome.time)[ended]))
+    end = np.floor(read_dates(rows.table, roles.end or "", roles))
+    exported = end.max(where=end <= dates.today(), initial=calendar.origin.max())
+    ended = end < exported  # the open rows may have been given the export's date
+    if ended.sum() < FEWEST_ABSENT:
+        return
+    ends = np.sort(end[ended])
     gaps, first = np.diff(ends), int(STRAY_ENDS * ends.size)
     longest = gaps[first : ends.size - 1 - first].max(initial=1)
     while first and gaps[first - 1] <= longest:
@@ -149,7 +156,8 @@ def _late_window(rows: History) -> Iterator[str]:
     day, earliest = ends[first], np.floor(calendar.origin.min())
     if day - earliest < LONG_SILENCE * longest:
         return
-    absent = _expected_before(calendar.times(day - 1), rows)
+    time = calendar.times(np.where(ended, end, exported))
+    absent = _expected_before(calendar.times(day - 1), rows.outcome.start, time, ended)
     if absent >= max(FEWEST_ABSENT, ABSENT_SHARE * ends.size, 10 * first):
         month = np.datetime64(int(day), "D").astype("M8[M]").astype("M8[D]").astype(int)
         opening = dates.iso(month if day - month <= longest else day)
@@ -161,15 +169,14 @@ def _late_window(rows: History) -> Iterator[str]:
         )
 
 
-def _expected_before(moment: Array, rows: History) -> float:
-    """The events that rows would have had before their moments, at the hazard seen after them."""
-    outcome = rows.outcome
-    moment = np.clip(moment, outcome.start, outcome.time)
-    after = outcome.time > moment
-    times = np.sort(outcome.time[after & (outcome.status != CENSORED)])
-    entered, left = (np.searchsorted(np.sort(own[after]), times) for own in (moment, outcome.time))
+def _expected_before(moment: Array, entry: Array, time: Array, ended: Array) -> float:
+    """The ends that rows would have had before their moments, at the hazard seen after them."""
+    moment = np.clip(moment, entry, time)
+    after = time > moment
+    times = np.sort(time[after & ended])
+    entered, left = (np.searchsorted(np.sort(own[after]), times) for own in (moment, time))
     hazard = np.r_[0, np.cumsum(1 / (entered - left))]  # Nelson-Aalen, with late entry
-    until, since = (hazard[np.searchsorted(times, t, "right")] for t in (moment, outcome.start))
+    until, since = (hazard[np.searchsorted(times, own, "right")] for own in (moment, entry))
     return float((until - since).sum())
 
 
