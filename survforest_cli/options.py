@@ -92,6 +92,12 @@ def _converted(value: Any, kind: Any, name: str) -> Any:
     return kind(value)
 
 
+def refuse_empty(name: str, value: Any) -> None:
+    """An unset shell variable gives empty text, which must not pass for the option's default."""
+    if isinstance(value, str) and not (value if name == "--delimiter" else value.strip()):
+        raise InputError(f"{name} is empty. Give it a value, or leave it out.")
+
+
 def split_list(value: Any) -> tuple[str, ...]:
     """Names or values, from comma-separated text or a sequence."""
     if value is None:

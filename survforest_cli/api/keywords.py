@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 from survforest_cli.errors import InputError, log, quoted
-from survforest_cli.options import value_type
+from survforest_cli.options import flag, refuse_empty, value_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Group = TypeVar("Group")
@@ -70,7 +70,10 @@ def takes(*sources: Any) -> Callable[[Function], Function]:
 
 def gather(group: type[Group], given: Mapping[str, Any]) -> Group:
     """One group of options, checked, out of all that were given."""
-    return group(**{name: given[name] for name in fields_of(group) if name in given})
+    own = {name: given[name] for name in fields_of(group) if name in given}
+    for name, value in own.items():
+        refuse_empty(flag(name), value)
+    return group(**own)
 
 
 def refuse_unknown(owner: str, given: Iterable[str], known: Mapping[str, Any]) -> None:

@@ -7,14 +7,27 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
+import typer.core
 
 from survforest_cli import __version__
-from survforest_cli.options import Option, declared, flag, split_list, value_type
+from survforest_cli.cli.job import Job, start_job
+from survforest_cli.errors import InputError
+from survforest_cli.options import Option, declared, flag, refuse_empty, split_list, value_type
 
-COMMANDS = ("fit", "predict", "evaluate", "recalibrate", "importance", "pdp", "explain", "inspect")
+# The module that holds each command
+COMMANDS = {
+    "fit": "fitting",
+    "predict": "scoring",
+    "evaluate": "scoring",
+    "recalibrate": "fitting",
+    "importance": "scoring",
+    "pdp": "scoring",
+    "explain": "scoring",
+    "inspect": "fitting",
+}
 FULL_HELP = "--help-all"
 DESCRIPTION = """Predict the time to an event with oblique or discrete-time survival forests.
 
@@ -27,6 +40,25 @@ Examples:
 
 class OutputClosed(Exception):
     """The reader of standard output has gone. Typer would turn the pipe's own error into 1."""
+
+
+class _StrictCommand(typer.core.TyperCommand):
+    """Refuses what a script gives by mistake: an empty value, or two values for one option."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        for parameter in [] if ctx.resilient_parsing else order:
+            is_option = parameter.param_type_name == "option"
+            name = parameter.opts[0] if is_option else parameter.metavar
+            given: Any = values.get(parameter.name or "")
+            for value in given if isinstance(given, list) else [given]:
+                refuse_empty(name or "", value.strip(", ") if parameter.multiple else value)
+            may_repeat = parameter.multiple or (
+                getattr(parameter, "is_flag", False) and not parameter.secondary_opts
+            )
+            if order.count(parameter) > 1 and not may_repeat:
+                raise InputError(f"{name} is given more than once. Keep the one that you mean.")
+        return super().parse_args(ctx, args)
 
 
 def command_line(arguments: Sequence[str] = ()) -> Any:
@@ -42,9 +74,9 @@ def command_line(arguments: Sequence[str] = ()) -> Any:
     app.callback()(_top_level)
     being_run = [name for name in COMMANDS if name in arguments[:1]]
     for name in being_run or COMMANDS:
-        function = getattr(importlib.import_module(f"survforest_cli.cli.commands.{name}"), name)
+        function = getattr(importlib.import_module(f"survforest_cli.cli.{COMMANDS[name]}"), name)
         command, epilog = _with_options(function, brief)
-        app.command(name, epilog=epilog)(command)
+        app.command(name, cls=_StrictCommand, epilog=epilog)(command)
     return typer.main.get_command(app)
 
 
@@ -69,20 +101,22 @@ def _with_options(function: Callable[..., None], brief: bool) -> tuple[Callable[
     A `brief` help only names the options that belong to particular methods.
     """
     parameters = inspect.signature(function).parameters.values()
-    groups: dict[str, Any] = {
-        p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)
-    }
+    groups = {p.name: own for p in parameters if (own := _groups(p.annotation))}
 
     def command(**given: Any) -> None:
-        gathered = {name: _gather(group, given) for name, group in groups.items()}
+        gathered = {group: _gather(group, given) for own in groups.values() for group in own}
+        named = {name: gathered[own[0]] for name, own in groups.items() if name != "job"}
         try:
-            function(**given, **gathered)
+            with start_job(gathered) as job:
+                function(**given, **named, job=job)
         except OSError as error:
             if _is_closed_pipe(error):
                 raise OutputClosed from None
             raise
 
-    options = [(group, *each) for group in groups.values() for each in declared(group)]
+    options = [
+        (group, *each) for own in groups.values() for group in own for each in declared(group)
+    ]
     options.sort(key=lambda option: _place_in_help(_own_methods(*option)))
     spread = [_parameter(*option, brief) for option in options]
     arguments = [p for p in parameters if p.name not in groups]
@@ -91,6 +125,14 @@ def _with_options(function: Callable[..., None], brief: bool) -> tuple[Callable[
     command.__doc__ = re.sub(r"(?<=\S)\n(?=\S)", " ", inspect.getdoc(function) or "")
     command.__annotations__ = {}
     return command, _methods_epilog(options) if brief else ""
+
+
+def _groups(annotation: Any) -> tuple[Any, ...]:
+    """The groups of options that a parameter stands for: its own class, or those of a Job."""
+    kind, *groups = get_args(annotation) or (annotation,)
+    if kind is Job:
+        return tuple(groups)
+    return (kind,) if dataclasses.is_dataclass(kind) else ()
 
 
 def _place_in_help(methods: tuple[str, ...]) -> tuple[bool, int]:

@@ -3,15 +3,15 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
 from survforest_cli.cli import messages
-from survforest_cli.cli.output import Destination
+from survforest_cli.cli.job import Destination
 from survforest_cli.errors import InputError, counted, log
 from survforest_cli.explain.contributions import RowExplainer
 from survforest_cli.io import cells
-from survforest_cli.io.atomic import replacing
 from survforest_cli.io.table import Table
 from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
@@ -24,7 +24,10 @@ KEPT_CONTRIBUTIONS = 100_000
 
 
 def stream_predictions(
-    scorer: TableScorer, out: Destination, checks: Checks, summary_path: str | None
+    scorer: TableScorer,
+    out: Destination,
+    checks: Checks,
+    summary_file: contextlib.AbstractContextManager[Any],
 ) -> None:
     """Score the whole table. If a check fails, the old output stays as it was."""
     if out.plot and scorer.options.type == "score":
@@ -43,7 +46,7 @@ def stream_predictions(
                 result = _with_reasons_defused(result, scorer.copied)
             return sink.encode(result), _count_formulas(batch.source, watched)
 
-        with replacing(summary_path) if summary_path else contextlib.nullcontext() as summary:
+        with summary_file as summary:
             for batch, (encoded, found) in scorer.batches(encode):
                 if counts.rows == len(batch.source):
                     first = batch.source

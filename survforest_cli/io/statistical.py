@@ -6,6 +6,7 @@ import pickle
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -35,7 +36,7 @@ SAS_DATES = [
     (r"DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQ)[BCDNPS]?|MONYY|YYMON|JULIAN", DAY, "day"),
     (r"NLDATE\w*|(WEEK|WORD)DAT[EX]|WEEK[UVW]|EURDFDE|([BE]|IS)8601DA", DAY, "day"),
 ]
-DATES = {
+DATES: dict[str, Sequence[tuple[str, float, str]]] = {
     "Stata": [
         (r"%-?tcHH:MM(:SS)?", 0.001, "time"),
         (r"%-?t[cC].*", 0.001, "moment"),

@@ -43,7 +43,7 @@ def open_workbook(file: IO[bytes], source: str, reading: Reading) -> Source:
         rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         from_1904 = book.counts_from_1904()
     if sheet.height > 1:
-        _refuse_strays(*np.nonzero(np.array(rows, object) != ""), f"{source}, {quoted(sheet.name)}")
+        _refuse_strays(np.argwhere(np.array(rows, object) != ""), f"{source}, {quoted(sheet.name)}")
     with contextlib.suppress(calamine.MergedCellsNotSupported, calamine.MergedCellsNotLoaded):
         _fill_merged(rows, sheet.merged_cell_ranges)
     margin = sheet.start[1] if sheet.start else 0  # empty rows stay, so that row numbers are true
@@ -116,7 +116,7 @@ class _Book:
         large = corner and _column_number(corner[1]) * int(corner[2]) > max(len(xml), SMALL_AREA)
         if large and (filled := re.findall(FILLED_CELL, xml)):
             places = np.array([(int(row), _column_number(column)) for column, row in filled])
-            _refuse_strays(*places.T - 1, f"{self.source}, {quoted(name)}")
+            _refuse_strays(places - 1, f"{self.source}, {quoted(name)}")
         try:
             return self.book.get_sheet_by_name(name, load_merged_cells=True)
         except calamine.MergedCellsNotSupported:  # OpenDocument
@@ -133,8 +133,9 @@ class _Book:
         return self._part(posixpath.join("/xl", targets[keys[0]])[1:])
 
 
-def _refuse_strays(row: Array, column: Array, sheet: str) -> None:
-    """From the places of the filled cells, refuse one that would add rows or columns of nothing."""
+def _refuse_strays(filled: Array, sheet: str) -> None:
+    """Refuse a cell that would add rows of nothing. `filled` has each cell's row and column."""
+    row, column = filled.T
     lowest, farthest = row.argmax(), column.argmax()
     area = (row[lowest] + 1) * (column[farthest] + 1)
     alone = (row == row[lowest]).sum() == (column == column[lowest]).sum() == 1

@@ -63,6 +63,8 @@ class RunCounts:
 
     def enforce(self, model: Model, checks: Checks) -> None:
         """Raise if the run fails --strict or --max-drift."""
+        if not self.rows and (checks.strict or checks.max_drift is not None):
+            raise InputError("The table has a header and no rows. Check how it was exported.")
         if checks.strict and self.surprises:
             findings = "; ".join(describe_surprises(self.surprises))
             raise InputError(f"--strict refuses this input: {findings}.")

@@ -10,7 +10,7 @@ import pytest
 from helpers import cohort
 
 from survforest_cli import parallel
-from survforest_cli.cli import output
+from survforest_cli.cli import job
 from survforest_cli.io import atomic
 from survforest_cli.io.options import Reading
 from survforest_cli.io.reading import read_table
@@ -41,7 +41,7 @@ def test_einval_is_a_closed_pipe_only_on_windows(sf, data, monkeypatch, platform
         monkeypatch.setattr(sys, "platform", platform)
         raise OSError(errno.EINVAL, "Invalid argument", name)
 
-    monkeypatch.setattr(output.Destination, "deliver", fail)
+    monkeypatch.setattr(job.Destination, "deliver", fail)
     assert bool(sf("inspect m.sforest", status=status).err) == (status == 1)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from helpers import COMMAND, cohort, shell
 
-from survforest_cli.cli import output
+from survforest_cli.cli import job
 from survforest_cli.present import terminal
 
 PREDICT = "predict m.sforest test.csv --at 5 -q"
@@ -199,7 +199,7 @@ def test_an_output_keeps_its_owner(sf, data):
 def test_json_is_written_a_part_at_a_time(sf, data, monkeypatch):
     line = "pdp m.sforest test.csv --feature stage --ice --json"
     whole = sf(line).out
-    monkeypatch.setattr(output, "ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(job, "ROWS_AT_ONCE", 100)
     assert sf(line).out == whole
 
 
