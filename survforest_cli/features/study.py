@@ -40,7 +40,7 @@ class Study:
 
 def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
     """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
-    history = read_history(data, answered=choice.exclude)
+    history = read_history(data, answered=(*choice.exclude, *choice.trust))
     roles, entry = history.roles, history.at_entry()
     table, outcome = entry.table, entry.outcome
     found = select_features(table, choice, roles.columns, outcome, workers)

@@ -148,3 +148,35 @@ def test_a_backtest_of_fixed_features_judges_the_risks_that_predict_gave():
     assert own.query("time == 60").value.tolist() == other.query("time == 60").value.tolist()
     with pytest.raises(InputError, match="as_of"):
         model.evaluate(frame, landmark=day)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "stated"),
+    [(p, False) for p in ("%b-%Y", "%Y-%m", "%b. %Y", "%m/%Y", "%B %Y", "%Ym%m")]
+    + [(p, True) for p in ("%b-%y", "%Y%m", "%d%m%Y", "%Y-%j", "%Y-%d-%m", "%y%m%d")],
+)
+def test_months_and_patterns(sf, pattern, stated):
+    frame, line = spelled(dated(), lambda day: day.replace(day=1)), f"{ROLES} --max-depth 1"
+    expected = fit(sf, frame, line).json
+    frame = spelled(frame, lambda day: day.strftime(pattern).lstrip("0"))
+    found = fit(sf, frame, line + f" --date-format {pattern}" * stated).json
+    assert found["out_of_bag"] == expected["out_of_bag"]
+
+
+def test_what_could_be_another_thing_is_not_read_as_a_month(sf):
+    for cell in ("Jun-16", "2016.06", "2016-Q2"):
+        assert "--date-format" in fit(sf, dated().assign(joined=cell), status=2).err
+    assert "--date-format takes" in fit(sf, dated(), f"{ROLES} --date-format %Q", status=2).err
+
+
+def test_rows_with_no_time_at_risk_can_be_dropped(sf):
+    frame = dated()
+    wrong = frame.left.dropna().index[:3]
+    backwards = frame.assign(left=frame.left.mask(frame.index.isin(wrong), pd.Timestamp("2001")))
+    late = cohort(300).assign(entry=0.5)
+    late.loc[wrong, "entry"] = late.time[wrong] + [0, 1, np.nan]
+    for table, line in ((backwards, ROLES), (late, "--entry entry")):
+        assert "--drop-incomplete" in fit(sf, table, line, status=2).err
+        result = fit(sf, table, f"{line} --drop-incomplete")
+        assert "Left out" in result.err
+        assert result.json == fit(sf, table.drop(wrong), f"{line} --drop-incomplete").json
