@@ -18,7 +18,9 @@ from survforest_cli.survival.history import History
 from survforest_cli.survival.options import OutcomeRoles
 
 MOST_COLUMNS = 200  # that are looked at; an export that needs these questions is not a wide one
+FIRST_ROWS = 500  # on which a column is tried first, since most fail at once
 FEWEST = 5  # rows that make a pattern
+ENOUGH = 20  # rows that make a share worth judging
 NEARLY_ALL = 0.95  # of the rows, which allows for typing slips
 MOST_STATES = 12  # values in a column that says how a row ended
 STATE_NAME = re.compile(
@@ -26,8 +28,7 @@ STATE_NAME = re.compile(
     r"|^(is|has)?[_. ]?(died|dead|death|deceased|churn(ed)?|failed|failure|alive|active)$"
 )
 CONTACT_NAME = re.compile(r"(?i)contact|follow|alive|cens|cnsr|last[_. ]?(fu|known|visit)")
-# With this share of the durations under a day, whole days would blur the first quartile.
-MANY_SHORT = 0.2
+MANY = 0.2  # the share of rows that, if misread, would move the first quartile of the times
 # So many ends never go missing by chance. Their estimate is rough, and a hazard may drift over the
 # years, so they must also be a good share of the ends that are there.
 FEWEST_ABSENT, ABSENT_SHARE = 20, 0.4
@@ -60,39 +61,39 @@ def _states(rows: History, names: list[str]) -> Iterator[str]:
     ended = rows.outcome.status != CENSORED
     if rows.roles.event or rows.roles.no_censoring or not ended.any():
         return
-    going = ~ended
+    going, time = ~ended, rows.outcome.time
     if rows.calendar and not going.any():  # the open rows may have been given the export's date
-        last_day = rows.calendar.days(rows.outcome.time)
+        last_day = rows.calendar.days(time)
         going = last_day == last_day.max()
+    first = rows.table.take(slice(FIRST_ROWS))
     for name in names:
-        if not cells.is_plain(rows.table.column(name).type):
+        if not cells.is_plain(first.column(name).type):
+            continue
+        if len(cells.levels(first, name).names) > MOST_STATES:
             continue
         found = cells.levels(rows.table, name)
-        if len(found.names) > MOST_STATES:
-            continue
         at_end = np.bincount(found.code[ended], minlength=len(found.names))
-        if np.count_nonzero(at_end) > 1 and (
-            STATE_NAME.search(name) or _marks_open_rows(found.code, going, rows.outcome.time)
-        ):
-            values = listing(found.names[at] for at in np.flatnonzero(at_end))
+        named = STATE_NAME.search(name)
+        if np.count_nonzero(at_end) > 1 and (named or _marks_open_rows(found.code, going, time)):
+            values, option = listing(np.array(found.names)[at_end > 0]), shlex.quote(name)
             yield (
                 f"every end would count as the event, but {quoted(name)} has {values} there.\n"
-                f"If it says which ends are the event, add --event {shlex.quote(name)}. "
-                "If they all are, add --no-censoring."
+                f"If it says which ends are the event, add --event {option}. If they all are, add "
+                f"--no-censoring. In fit, --exclude {option} or --trust {option} says so too."
             )
             return
 
 
 def _marks_open_rows(code: Array, going: Array, time: Array) -> bool:
     """Whether the rows that go on share a value that most others lack, and the others differ."""
-    if going.sum() < 4 * FEWEST or going.all():
+    if going.sum() < ENOUGH or going.all():
         return False
     state = np.bincount(code[going]).argmax()
     # A plan that is new, and whose members have had no time to leave, is no state.
     others = code[~going & (time <= time[going].max())]
     return bool(
         (code[going] == state).mean() > NEARLY_ALL
-        and others.size >= 4 * FEWEST
+        and others.size >= ENOUGH
         and others.size - np.bincount(others).max() >= FEWEST
         and (others == state).mean() < 0.5
     )
@@ -106,30 +107,28 @@ def _last_contacts(rows: History, names: list[str]) -> Iterator[str]:
         yield (
             f"rows with no end would count as event-free until {roles.as_of}, but {quoted(name)} "
             f"seems to say when they were last seen.\nIf so, add --last-seen {option}. "
-            f"If every event until then is known, add --exclude {option}."
+            f"If every event until then is known, drop it with --exclude {option}."
         )
 
 
 def last_contact(table: Table, roles: OutcomeRoles, names: list[str]) -> str | None:
-    """A column of dates that open rows have, and that the others lack or have as their end."""
-    start, end = (read_dates(table, name or "", roles) for name in (roles.start, roles.end))
-    going = ~(end <= dates.today())
+    """A column of past dates that open rows have, and that the others lack or have as their end."""
+    end, today = read_dates(table, roles.end or "", roles), dates.today() + 1
+    going = ~(end < today)
+    first = table.take(np.flatnonzero(going)[:FIRST_ROWS])
     for name in names if going.any() else ():
         try:
-            if not dates.is_dated(table, name, roles.date_format):
+            if not dates.is_dated(first, name, roles.date_format):
                 continue
-            seen = read_dates(table, name, roles)
+            start, seen = (read_dates(table, own or "", roles) for own in (roles.start, name))
         except InputError:  # a column that has no role need not be readable
             continue
-        # Dates that are mostly ahead, as renewals are, or all at the export, would change nothing.
-        early = seen[going] < min(as_of_day(roles), dates.today())
         as_ends = (np.isnan(seen) | (seen == end))[~going]
         if (
-            (seen >= start)[going].mean() > NEARLY_ALL
-            and early.mean() > 1 - NEARLY_ALL
+            ((start <= seen) & (seen < today))[going].mean() > NEARLY_ALL
             and (as_ends.sum() > NEARLY_ALL * as_ends.size or CONTACT_NAME.search(name))
-            and (seen[going] <= dates.today()).mean() > NEARLY_ALL
-            and (not roles.as_of or early.mean() > 0.5)
+            # Contacts that were nearly all at --as-of, or later, would change little.
+            and (seen < as_of_day(roles))[going].mean() > MANY
         ):
             return name
     return None
@@ -185,14 +184,14 @@ def _short_durations(rows: History) -> Iterator[str]:
     outcome, roles = rows.outcome, rows.roles
     ended = outcome.status != CENSORED
     short = np.flatnonzero(ended & (outcome.time <= 1))
-    if short.size <= MANY_SHORT * ended.sum():
+    if short.size <= MANY * ended.sum():
         return
     start, end = (
         dates.read_days(rows.table.take(short), name or "", roles.date_format, exact=True)
         for name in (roles.start, roles.end)
     )
     share = ((start < end) & (end - start < 1)).sum() / ended.sum()
-    if share > MANY_SHORT and (start % 1).any():
+    if share > MANY and (start % 1).any():
         yield (
             f"{share:.0%} of the ends come within a day of their start.\nTo keep the time of day, "
             "add --time-unit hours or --time-unit minutes. To drop it, add --time-unit days."

@@ -156,7 +156,10 @@ def test_a_backtest_of_fixed_features_judges_the_risks_that_predict_gave():
     + [(p, True) for p in ("%b-%y", "%Y%m", "%d%m%Y", "%Y-%j", "%Y-%d-%m", "%y%m%d")],
 )
 def test_months_and_patterns(sf, pattern, stated):
-    frame, line = spelled(dated(), lambda day: day.replace(day=1)), f"{ROLES} --max-depth 1"
+    frame, line = (
+        spelled(dated(), lambda day: day.replace(day=1)),
+        f"{ROLES} --max-depth 1 --no-tune",
+    )
     expected = fit(sf, frame, line).json
     frame = spelled(frame, lambda day: day.strftime(pattern).lstrip("0"))
     found = fit(sf, frame, line + f" --date-format {pattern}" * stated).json

@@ -41,10 +41,10 @@ def test_a_column_that_says_which_ends_are_events(sf, refused, name, as_of):
         lost = lost.where(frame.index % 3 == 0, EXPORT)
     state = np.where(frame.left <= lost, "gone", "here")
     frame.assign(**{"left": frame.left.clip(upper=lost), name: state}).to_csv("d.csv", index=False)
-    refused(f"{FIT} {as_of}", f"--event {name}", "--no-censoring")
+    refused(f"{FIT} {as_of}", f"--event {name}", f"--exclude {name}", f"--trust {name}")
     line = f"{FIT} {as_of} --event {name} --event-value gone"
     assert risk(sf, line) == pytest.approx(RISK, abs=0.03)
-    assert sf(f"{FIT} {as_of} --no-censoring --features x --json").json["events"] == len(frame)
+    assert sf(f"{FIT} {as_of} --exclude {name} --json").json["events"] == len(frame)
 
 
 @pytest.mark.parametrize("with_status", [True, False])
