@@ -64,6 +64,7 @@ class Ends:
         return np.stack([ended[:, None] & (time[:, None] <= self.times), expected])
 
 
+@np.errstate(all="ignore")  # what overflows, or has no logarithm, shows no pattern
 def find_leaks(
     features: Sequence[Feature], values: Array, outcome: Outcome, origin: Array | None = None
 ) -> dict[str, Finding]:
@@ -72,17 +73,18 @@ def find_leaks(
     features, x = [features[at] for at in columns], values[np.ix_(columns, rows)]
     ends, found = Ends(outcome.take(rows)), dict[str, Finding]()
     numbers = {f.name: own for f, own in zip(features, x, strict=True) if f.kind == "number"}
-    for feature, column in zip(features, x, strict=True):
-        groups = _groups(feature, column)
-        findings = [*_tells_event(feature, column, groups, ends, DISAGREEMENTS)]
-        findings += [
+    for at in _worth_testing(x, ends):
+        feature, column, groups = features[at], x[at], _groups(features[at], x[at])
+        findings = [
+            *_tells_event(column, groups, ends, DISAGREEMENTS),
             *_follows_time(feature, column, ends),
             *_is_spared(feature, column, groups, ends),
+            *_tells_early_event(groups, ends),
         ]
         if findings:
             found[feature.name] = max(findings, key=lambda finding: finding.certain)
     for name, column in numbers.items():
-        evidence, equal = _other_time(column, ends) or ("", np.zeros(rows.size, bool))
+        evidence, equal = _other_time(column, ends.outcome) or ("", np.zeros(rows.size, bool))
         if evidence and not (name in found and found[name].certain):
             found[name] = Finding(evidence)
         if name in found:  # then so is a flag that says if it is blank, or only repeats our time
@@ -103,7 +105,7 @@ def find_copies(
     rows, columns = _sample(values, outcome)
     ends, found = Ends(outcome.take(rows)), dict[str, Finding]()
     for feature, column in ((features[at], values[at, rows]) for at in columns):
-        findings = [*_tells_event(feature, column, _groups(feature, column), ends, SLIPS)]
+        findings = [*_tells_event(column, _groups(feature, column), ends, SLIPS)]
         findings += [own for own in _follows_time(feature, column, ends) if spans and own.certain]
         if findings:
             found[feature.name] = max(findings, key=lambda finding: finding.certain)
@@ -126,9 +128,17 @@ def _sample(values: Array, outcome: Outcome) -> tuple[Array, Array]:
     strength = abs(_correlations(x, targets)).max(1)
     gaps = np.isnan(x).any(1)
     strength[gaps] += abs(_correlations(np.isnan(x[gaps]) * 1.0, targets)).max(1)
-    return rows, np.union1d(
-        np.arange(MOST_COLUMNS // 2), np.argsort(-strength)[: MOST_COLUMNS // 2]
-    )
+    strength[: MOST_COLUMNS // 2] = np.inf
+    return rows, np.sort(np.argsort(-strength)[:MOST_COLUMNS])
+
+
+def _worth_testing(x: Array, ends: Ends) -> Array:
+    """To save time, all but the measurements with no link to the outcome (3 standard errors)."""
+    ranked = np.sort(x)
+    high = x > ranked[:, x.shape[1] // 2, None]
+    link = abs(_correlations(high * 1.0, np.array([ends.lived, ends.failed]))).max(1)
+    measured = (x != np.floor(x)).any(1) & ~np.isnan(ranked[:, -1])
+    return np.flatnonzero(~measured | (link > 3 / math.sqrt(x.shape[1])))
 
 
 def _groups(feature: Feature, x: Array) -> dict[str, Array]:
@@ -145,140 +155,132 @@ def _groups(feature: Feature, x: Array) -> dict[str, Array]:
     return {name: rows for name, rows in groups.items() if rows.any()}
 
 
-def _tells_event(
-    feature: Feature, x: Array, groups: dict[str, Array], ends: Ends, slack: float
-) -> Iterator[Finding]:
-    """Whether the values tell the rows that had the event, by some time, from the rest."""
-    time = ends.outcome.time[:, None]
-    had = np.c_[ends.causes[0, :, -1], ends.events[0, :, ::-1]]
-    times = np.r_[np.inf, ends.times[::-1]]
-    spared = (1 - had) * ((time > times) | np.isinf(times))
-    member = np.array([*groups.values()])
-    ways = [(member, len(times) if slack > SLIPS else 2, slack)] * (len(groups) > 1)
-    if feature.kind == "category":
-        ways.append((x == np.arange(min(len(feature.levels), 100))[:, None], 2, SLIPS))
-    else:
-        cuts = np.sort(x)[[(~ends.failed).sum() - 1, ends.failed.sum() - 1]]
-        ways += [(np.array([x <= cut, ~(x <= cut)]), 2, SLIPS) for cut in cuts]
-    for member, most, allowed in ways:
-        counts = np.array([member @ had[:, :most], member @ spared[:, :most]])
-        totals = counts.sum(1, keepdims=True).clip(1)
-        wrong = (counts / totals).min(0).sum(0)
-        chance = totals * counts.sum(0) / totals.sum(0)
-        evidence = (counts * np.log(counts.clip(1) / chance.clip(1e-9))).sum((0, 1)) - len(member)
-        material = (totals[1, 0] > MATERIAL * totals[0, 0]) | np.isinf(times[:most])
-        for at in np.flatnonzero((wrong <= allowed) & (evidence > EVIDENCE) & material)[:1]:
-            early = ~ends.failed & (ends.lived < np.median(ends.lived[ends.failed]))
-            exact = wrong[at] == 0 and at < 2
-            if exact and (early.sum() >= FEWEST_ROWS or np.unique(x).size == 2):
-                yield Finding("a copy of the event", certain=True)
-            when = f" by time {times[at]:g}" if at >= 2 else ""
-            share = 1 - wrong[at] / 2
-            yield Finding(f"it tells whether the event happened{when}, in {share:.0%} of rows")
+def _tells_event(x: Array, groups: dict[str, Array], ends: Ends, slack: float) -> Iterator[Finding]:
+    """Whether the groups, or one threshold, tell the rows that had the event from the rest."""
+    had = np.c_[ends.outcome.status == EVENT, ends.failed]
+    cuts = np.sort(x)[[(~ends.failed).sum() - 1, ends.failed.sum() - 1]]
+    halves = ([x <= cut, ~(x <= cut)] for cut in cuts)
+    by_cut = min(_misplaced(own, had, ~had).min() for own in halves)
+    wrong = _misplaced([*groups.values()], had, ~had).min()
+    # A strong measurement has a threshold that nearly works, so only slips are allowed there.
+    if wrong <= slack or by_cut <= SLIPS:
+        wrong = min(wrong, by_cut)
+        # No honest feature could also mark all those who left before their event was due.
+        early = ~ends.failed & (ends.lived < np.median(ends.lived[ends.failed]))
+        if wrong == 0 and (early.sum() >= FEWEST_ROWS or np.unique(x).size == 2):
+            yield Finding("a copy of the event", certain=True)
+        yield Finding(f"it tells whether the event happened, in {1 - wrong / 2:.0%} of rows")
+
+
+def _tells_early_event(groups: dict[str, Array], ends: Ends) -> Iterator[Finding]:
+    """The same for the event by some time, such as "relapsed within two years"."""
+    lasted = ends.outcome.time[:, None] > ends.times
+    wrong = _misplaced([*groups.values()], ends.events[0], lasted)
+    wrong[lasted.mean(0) < MATERIAL] = 1
+    if wrong.min() <= DISAGREEMENTS:
+        time, right = ends.times[wrong.argmin()], 1 - wrong.min() / 2
+        yield Finding(f"it tells whether the event came by time {time:g}, in {right:.0%} of rows")
+
+
+def _misplaced(groups: list[Array], one: Array, other: Array) -> Array:
+    """For (rows, ways) of making two sides: the shares of both that are in the other's groups.
+
+    It is 1 where chance could explain the match, by a G-test.
+    """
+    counts = np.array(groups, float) @ np.array([one, other], float)
+    totals = counts.sum(1, keepdims=True).clip(1)
+    chance = totals * counts.sum(0) / totals.sum(0)
+    evidence = (counts * np.log(counts.clip(1) / chance.clip(1e-9))).sum((0, 1)) - len(groups)
+    return np.where(evidence > EVIDENCE, (counts / totals).min(0).sum(0), 1)
 
 
 def _is_spared(
     feature: Feature, x: Array, groups: dict[str, Array], ends: Ends
 ) -> Iterator[Finding]:
     """Whether some rows never end in one way, or for a while in neither, though many should."""
-    groups = dict(groups)
     if len(groups) > 2:
-        groups |= {f"not {name}": ~rows for name, rows in groups.items()}
-    by_value = len(groups)
-    if feature.kind == "number" and (known := np.sort(x[~np.isnan(x)])).size:
-        low, high = known[known.size // 4], known[-1 - known.size // 4]
-        groups |= {f"at most {low:g}": x <= low, f"at least {high:g}": x >= high}
-    member = np.array([*groups.values()], float)
-    causes, events, dropouts = (member @ own for own in (ends.causes, ends.events, ends.dropouts))
-    no_cause = (causes[0] <= SLIPS * causes[1])[:, -1]
-    no_cause &= causes[1, :, -1] > max(EVIDENCE, MATERIAL * ends.causes[0, :, -1].sum())
-    size, censored = member.sum(1), 1 - ends.failed.mean()
-    only_events = (dropouts[0, :, -1] <= SLIPS * size * censored) & (size * censored > EVIDENCE)
-    only_events &= size > MATERIAL * ends.failed.sum()
-    no_end = (events[0] <= SLIPS * events[1]) & (dropouts[0] <= SLIPS * dropouts[1])
-    no_end &= (events[1] > EVIDENCE) & (size > MATERIAL * x.size)[:, None]
-    for at, name in enumerate(groups):
-        # A contract may put off every event, but cannot stop dropouts or fill in a blank.
-        stretch = no_end[at] & (
-            (dropouts[1, at] > EVIDENCE / 2) | (name in ("filled", "not blank"))
-        )
-        if at < by_value and no_cause[at]:
+        groups = groups | {f"not {name}": ~rows for name, rows in groups.items()}
+    for name, rows in groups.items():
+        seen, expected = ends.causes[:, rows, -1].sum(1)
+        if seen <= SLIPS * expected and expected > max(EVIDENCE, MATERIAL * ends.outcome.events):
             yield Finding(f"rows where it is {name} have next to no events")
-        elif at < by_value and only_events[at]:
+        seen, expected = (rows & ~ends.failed).sum(), rows.sum() * (~ends.failed).mean()
+        many = rows.sum() > MATERIAL * ends.failed.sum()
+        if seen <= SLIPS * expected and expected > EVIDENCE and many:
             yield Finding(f"rows where it is {name} have next to nothing but events")
-        elif stretch.any():
+    if not feature.levels and (known := np.sort(x[~np.isnan(x)])).size:
+        low, high = known[known.size // 4], known[-1 - known.size // 4]
+        groups = groups | {f"at most {low:g}": x <= low, f"at least {high:g}": x >= high}
+    member = np.array([*groups.values()], float)
+    (events, due), (dropouts, due_out) = member @ ends.events, member @ ends.dropouts
+    spared = (events <= SLIPS * due) & (dropouts <= SLIPS * due_out) & (due > EVIDENCE)
+    # A contract may put off every event, but it cannot stop dropouts or fill in a blank.
+    spared &= (due_out > EVIDENCE / 2) | np.isin([*groups], ["filled", "not blank"])[:, None]
+    for name, rows, stretch in zip(groups, member, spared, strict=True):
+        if stretch.any() and rows.mean() > MATERIAL:
             yield Finding(f"rows where it is {name} never end by time {ends.times[stretch][-1]:g}")
 
 
 def _follows_time(feature: Feature, x: Array, ends: Ends) -> Iterator[Finding]:
     """Whether the values put the rows in order of time."""
-    if feature.kind == "category":
+    if len(feature.levels) > x.size / 10:  # levels with so few rows each could fit any times
+        return
+    if feature.levels:
         level = x.astype(int)  # levels have no order, so each stands for its mean time
         x = (np.bincount(level, ends.lived) / np.bincount(level).clip(1))[level]
-        if len(feature.levels) > x.size / 10:
-            return
-    for time in [ends.lived] if ends.outcome.entry is None else [ends.lived, ends.outcome.time]:
-        if _is_copy(x, time):
-            yield Finding("a copy of the time", certain=True)
+    clocks = [ends.lived] if ends.outcome.entry is None else [ends.lived, ends.outcome.time]
+    if any(_is_copy(x, time, ends.outcome.status == EVENT) for time in clocks):
+        yield Finding("a copy of the time", certain=True)
     known = ~np.isnan(x) & ((x != 0) | (feature.kind == "boolean"))  # a total of nothing stays 0
-    least = []
-    for rows in (side & known for side in ends.sides):
-        if rows.sum() < FEWEST_ROWS:
-            return
-        rho = rank_correlation(x[rows], ends.lived[rows])
-        # Two standard errors down, on the scale of Fisher's z.
-        if (
-            math.tanh(math.atanh(0.9999 * abs(rho)) - 2 / math.sqrt(rows.sum()))
-            < (CORRELATION[len(ends.sides) == 1])
-        ):
-            return
-        least.append(rho)
-    if least and least[0] * least[-1] > 0:
-        rho = min(least, key=abs)
-        yield Finding(f"it follows the time, with a rank correlation of {rho:.2f}")
+    sides = [side & known for side in ends.sides]
+    if min((rows.sum() for rows in sides), default=0) < FEWEST_ROWS:
+        return
+    rho = np.array([rank_correlation(x[rows], ends.lived[rows]) for rows in sides])
+    error = 1 / np.sqrt([rows.sum() for rows in sides])  # on the scale of Fisher's z
+    least = np.tanh(np.arctanh(0.9999 * rho * np.sign(rho[0])) - 2 * error).min()
+    # An early enrolment leaves room for later events too, but does not halve the hazard.
+    longer = known & (rho[0] * (x - x[known].mean()) > 0)
+    seen, expected = ends.events[:, longer, ends.times.size // 3].sum(1)
+    if least > CORRELATION[len(sides) == 1] and seen < expected / 2:
+        yield Finding(f"it follows the time, with a rank correlation of {min(rho, key=abs):.2f}")
 
 
-def _is_copy(x: Array, time: Array) -> bool:
-    """Whether it orders nearly every pair of rows as the time does, and has many values.
+def _is_copy(x: Array, time: Array, event: Array) -> bool:
+    """Whether it puts the events in their places in time, among all rows, and has many values.
 
-    The few loads of a stress test can order the lives perfectly too.
+    A term may place every censored row, and the few loads of a stress test every event.
     """
     rows = np.flatnonzero(~np.isnan(x))
-    x, time = x[rows], time[rows]
-    if x.size < FEWEST_ROWS or abs(rank_correlation(x, time)) < 0.75:
+    if rows.size < FEWEST_ROWS or np.unique(x).size < np.clip(np.unique(time).size, 3, FEW_VALUES):
         return False
-    few = slice(None, None, 1 + x.size // 500)
-    order = np.sign(x[few, None] - x[few]) * np.sign(time[few, None] - time[few])
-    varied = np.unique(x).size >= min(FEW_VALUES, max(np.unique(time).size, 3))
-    return bool(varied and abs(order.sum()) >= (1 - SLIPS / 2) * abs(order).sum())
+    events, rows = (own[:: 1 + own.size // 200] for own in (rows[event[rows]], rows))
+    order = np.sign(x[events, None] - x[rows]) * np.sign(time[events, None] - time[rows])
+    return bool(abs(order.sum()) > (1 - SLIPS / 2) * abs(order).sum() > FEWEST_ROWS**2 / 2)
 
 
-def _other_time(x: Array, ends: Ends) -> tuple[str, Array] | None:
+def _other_time(x: Array, outcome: Outcome) -> tuple[str, Array] | None:
     """If it is the time of something else: the evidence, and the rows where the two times meet."""
-    time, known = ends.outcome.time, x > 0
-    if known.sum() < FEWEST_ROWS:
+    time, known = outcome.time, x > 0
+    if known.sum() < FEWEST_ROWS or np.unique(x[x < 0]).size > 1:  # -1 may stand for "never"
         return None
     # In other units, a time that often equals ours has the highest or the lowest ratio to it.
     ratios = np.sort((x / time)[known & (time >= np.median(time[known]))])
-    for unit in (1.0, *ratios[[ratios.size // 10, -1 - ratios.size // 10]]):
-        rounding = 0.005 * x * (unit != 1) + (unit < 0.5 and not (x % 1 > 0).any())
-        equal, by_chance = (
-            abs(x - unit * t) <= rounding for t in (time, np.roll(time, x.size // 3))
-        )
-        if equal.sum() > max(MATERIAL * known.sum(), 4 * by_chance.sum()):
+    unrelated, whole = np.roll(time, x.size // 3), not (x > np.floor(x)).any()
+    for unit in (1.0, ratios[ratios.size // 10], ratios[-1 - ratios.size // 10]):
+        # Converted times are rounded: to three digits, say, or to a whole longer unit.
+        rounding = 0.005 * x * (unit != 1) + (whole and unit < 0.5)
+        equal, by_chance = (abs(x - unit * own) <= rounding for own in (time, unrelated))
+        if equal.sum() > max(MATERIAL * known.sum(), 3 * by_chance.sum()):
             # A loan's term has few values, and the total of a few prices has few ratios.
             fewest = min(np.unique(own).size for own in (x[equal], (ratios / unit).round(2)))
             if fewest > min(FEW_VALUES, 0.75 * np.unique(time).size):
-                share = equal.mean()
-                return (
-                    f"it equals the time in {share:.0%} of rows, as another endpoint would",
-                    equal,
-                )
+                return f"it equals the time in {equal.mean():.0%} of rows", equal
     # By chance, each value would pass the time of this share of the rows.
     expected = np.searchsorted(np.sort(time), x[known]).sum() / time.size
     after = (x > time).sum()
     rare = after <= min(1 + SLIPS * known.sum(), MATERIAL * expected)
-    if rare and expected > EVIDENCE + 4 * after and ends.outcome.entry is None:
+    # Each slip takes about 4 from a Poisson count's evidence.
+    if rare and expected - 4 * after > EVIDENCE and outcome.entry is None:
         evidence = "it is hardly ever after the time (if it holds entry times, name it in --entry)"
         return evidence, x > 0.9 * time  # another endpoint may have been rounded down
     return None
@@ -294,7 +296,7 @@ def _flags(features: Sequence[Feature], x: Array, happened: Array, did_not: Arra
         share = marked[happened | did_not].mean()
         error = math.sqrt(share * (1 - share) * (1 / happened.sum() + 1 / did_not.sum()))
         gap = marked[happened].mean() - at_rest
-        if gap > 4 * max(at_rest, error, MATERIAL / 2):
+        if gap > 4 * max(at_rest, error, MATERIAL / 2):  # well beyond slips and chance
             yield feature.name
 
 
@@ -304,8 +306,7 @@ def _pairs(numbers: dict[str, Array], start: Array, ends: Ends) -> Iterator[tupl
         return
     names, x = [*map(quoted, numbers), "the start"], np.array([*numbers.values(), start])
     needed, used = PAIR_FIT[len(ends.sides) == 1], set[int]()
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scales = (np.log(x), np.log(ends.lived), True), (x, ends.lived, False)
+    scales = (np.log(x), np.log(ends.lived), True), (x, ends.lived, False)
     for z, target, logged in scales:
         r, between = _correlations(z, target[None]), _correlations(z, z)
         fit = np.triu((r**2 + r.T**2 - 2 * r * r.T * between) / (1 - between**2).clip(1e-9), 1)

@@ -188,6 +188,16 @@ def test_honest_features_raise_no_alarm(seed, rows=400):
     assert verdict(frame) == (set(), set())
 
 
+@pytest.mark.parametrize("rate", [1e-5, 2e-4])
+def test_a_date_of_enrolment_is_no_leak_where_events_are_rare(rate, rows=4000):
+    """It then nearly is the time. In a growing business, it also follows the events."""
+    rng = np.random.default_rng(0)
+    followed = rng.exponential(500, rows)
+    frame = pd.DataFrame(censored(rng, rng.exponential(1 / rate, rows), followed, True))
+    frame = frame.assign(x=rng.normal(size=rows), enrolled=9000 - followed.round())
+    assert verdict(frame.assign(year=frame.enrolled // 365)) == (set(), set())
+
+
 def test_a_copy_is_left_out_with_its_evidence_and_every_row_counts(sf):
     frame = honest()
     result = fit(
