@@ -35,7 +35,7 @@ MONTHS = ("%Y %m", "%m %Y", "%b %Y", "%Y %b")  # a month stands for its first da
 MONTH = re.compile(r"(?i)([a-z]+|\d+)([-/. ,]+|m)([a-z]+|\d+)")  # and not 2016-Q2 or 2016-W07
 IN_DOUBT = re.compile(r"\d\d?\D\d\d?\D\d+")  # such as 03/04/2026
 BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-FIRST_ROWS, FIRST_DATES = 20_000, 50  # that show whether a column holds dates
+FIRST_ROWS, FIRST_DATES = 20_000, 12  # that show whether a column holds dates
 YEARS_AHEAD = 15  # a two-digit year further ahead than this is of the century before
 EXAMPLE = datetime.datetime(2026, 11, 23, tzinfo=datetime.UTC)  # to try a pattern on
 
@@ -68,8 +68,15 @@ def parse_day(text: str, form: str | None, option: str, exact: bool = False) -> 
     readings = {_day(date, own) for own in ([order] if order else ORDERS)} - {None}
     if len(readings) != 1:
         raise InputError(f"{option} takes a date such as 2026-06-30, or today, not {quoted(text)}.")
-    seconds = time_of_day(from_arrow(pa.table({option: [text]}), ""), option)[0] if exact else 0
-    return (readings.pop() or 0) + float(seconds) / SECONDS
+    if not exact:
+        return readings.pop() or 0
+    typed = from_arrow(pa.table({option: [text]}), "The options")
+    return float(to_millisecond((readings.pop() or 0) + time_of_day(typed, option) / SECONDS)[0])
+
+
+def to_millisecond(days: Array) -> Array:
+    """Exact days, rounded so that one moment has one number however it was worked out."""
+    return np.round(days * (1000 * SECONDS)) / (1000 * SECONDS)
 
 
 def iso(day: float) -> str:
@@ -102,6 +109,8 @@ def time_of_day(table: Table, name: str) -> Array:
         np.asarray(pc.utf8_lpad(part, 1, "0").cast(pa.float64()))
         for part in (hour, minute, second, zone_hours, zone_minutes)
     )
+    if (wrong := (h > 24) | (m > 59) | (s > 60)).any():
+        raise table.error(wrong.argmax(), name, "this is not a time of day", "Correct it.")
     h = np.where(cells.matching(half, "."), h % 12 + 12 * cells.matching(half, "p"), h)
     ahead = np.where(cells.matching(sign, "-"), -1, 1) * (60 * zone_h + zone_m)
     return (60 * h + m - ahead) * 60 + s
@@ -162,7 +171,7 @@ def read_days(table: Table, name: str, form: str | None, exact: bool = False) ->
         numbers = cells.numbers(table, name) + DAY_ZERO[form]
         if form == "excel" and table.header.from_1904:
             numbers += DAYS_TO_1904
-        return numbers if exact else np.floor(numbers)
+        return to_millisecond(numbers) if exact else np.floor(numbers)
     texts, code = _distinct(table, name, form)
     if (not form or form in DAY_ZERO) and any(map(IN_DOUBT.fullmatch, texts)):
         form = Order().see(table, name).settled()
@@ -173,7 +182,7 @@ def read_days(table: Table, name: str, form: str | None, exact: bool = False) ->
     days = np.array(found, float)[code]
     if not exact:
         return np.floor(days)
-    return days if _reads_time(form) else days + time_of_day(table, name) / SECONDS
+    return to_millisecond(days if _reads_time(form) else days + time_of_day(table, name) / SECONDS)
 
 
 def _not_a_date(text: str, form: str | None) -> tuple[str, str]:

@@ -42,7 +42,7 @@ class Calendar(NamedTuple):
     def days(self, times: Array) -> Array:
         """By row: the day that is reached at this time, with a little slack for rounding."""
         days = self.origin + times * self.unit
-        return days + 1e-9 if self.exact else np.floor(days + 1e-6)
+        return dates.to_millisecond(days) if self.exact else np.floor(days + 1e-6)
 
     def take(self, rows: Any) -> "Calendar":
         return Calendar(self.origin[rows], self.unit)

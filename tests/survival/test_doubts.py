@@ -127,6 +127,8 @@ def test_as_of_may_have_a_time_of_day():
     roles = {"start": "joined", "end": "left", "method": "cox"}
     with pytest.raises(InputError, match="time_unit"):
         SurvivalForest(**roles).fit(frame)
+    with pytest.raises(InputError, match="not a time of day"):
+        SurvivalForest(**roles, time_unit="hours", as_of="2025-02-01 14:70").fit(frame)
     model = SurvivalForest(**roles, time_unit="hours", as_of=moment).fit(frame)
     assert model.summary()["events"] == (frame.left <= moment).sum()
     scored = model.predict(frame, as_of=moment, at=1).risk_1
