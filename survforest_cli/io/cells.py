@@ -28,7 +28,8 @@ MATCHED_WORDS = ({"t", "f", "true", "false"}, {"y", "n", "yes", "no", "true", "f
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^[+-]?inf(inity)?$"
 DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(0\d|1[0-2])$"
-    r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4})([ t].*)?$"
+    r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?$|[a-z]{3,9}\.? \d\d?,? \d{4}"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ]\d{4}$)([ t].*)?$"
 )
 FIRST_CELLS = 32  # on which text that is not numbers usually fails
 STACKED_CELLS, FEWEST_STACKED = 1 << 17, 16  # what stays in cache; columns that repay stacking
@@ -123,7 +124,7 @@ def as_text(table: Table, name: str) -> pa.ChunkedArray:
         ) from None
 
 
-def matching(text: Any, pattern: str) -> Array:
+def matching(text: Any, pattern: str | bytes) -> Array:
     """By cell, whether it matches the regular expression in any letter case. Nulls do not."""
     found = pc.match_substring_regex(text, pattern, ignore_case=True)
     return np.asarray(pc.fill_null(found, False), bool)

@@ -18,9 +18,11 @@ import pyarrow.csv
 
 from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
+from survforest_cli.io.cells import matching
 from survforest_cli.io.layout import PADDING, Layout, find_decimal_mark, find_layout
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import Header, Piece, Request, Source, Table, new_header
+from survforest_cli.kernels.types import Array
 
 FEWEST_HEAD_LINES, HEAD_LINES, HEAD_CHARACTERS = 8, 100, 1 << 20  # that show the layout
 CHUNK_CHARACTERS = 1 << 23
@@ -34,8 +36,10 @@ class Grammar(NamedTuple):
 
     record: re.Pattern[bytes]
     records: re.Pattern[bytes]  # as many whole records as there are
-    empty: re.Pattern[bytes]  # a record with nothing in any cell
     quoted: re.Pattern[bytes]  # a quoted cell, with any spaces before it
+    # These two are for Arrow, which tries them on many records at once.
+    empty: bytes  # a line with nothing in any cell
+    lone_quote: bytes  # a record whose first line has a cell that is only a quote
 
 
 class Chunk(NamedTuple):
@@ -119,11 +123,13 @@ def _grammar(delimiter: str) -> Grammar:
     cell = rb'(?:%s%s%s|(?!%s")[^%s\n]*+)' % (spaces, in_quotes, spaces, spaces, mark)
     # The first choice is only for speed: it passes all the cells before the next quote at once.
     record = rb'(?:[^"\n]*%s|%s%s)*+%s\n' % (mark, cell, mark, cell)
+    blank = rb'[ \t]*(?:""[ \t]*)?'
     return Grammar(
         re.compile(record),
         re.compile(rb"(?:%s)*+" % record),
-        re.compile(rb'(?m)^(?:[ \t%s]|""(?!"))*+\n' % mark),
         re.compile(rb"(?<![^%s\n])%s(%s)" % (mark, spaces, in_quotes)),
+        rb"^%s(?:%s%s)*\n" % (blank, mark, blank),
+        rb'^(?:[^\n]*%s)?"[%s\n]' % (mark, mark),
     )
 
 
@@ -198,9 +204,9 @@ class _Parser:
         if cells is None or len(cells) != chunk.lines or self._has_empty_row(cells, text):
             records, rows, skipped = self._records(text, chunk.line)
             if cells is None or len(cells) != len(records):
-                cells = self._cells(b"".join(records))
+                cells = self._cells(b"".join(records.to_pylist()))
             if cells is None or len(cells) != len(records):
-                raise self._ragged_row(records, rows.tolist())
+                raise self._ragged_row(records.to_pylist(), rows.tolist())
         return Table(self.header, cells, rows, rows - self.first_line + 1, skipped)
 
     def _unpadded(self, text: bytes | bytearray) -> bytes | bytearray:
@@ -232,30 +238,27 @@ class _Parser:
     def _has_empty_row(self, cells: pa.Table, text: bytes | bytearray) -> bool:
         """One column with no blank cell is enough to spare the search."""
         blanks = (c.null_count or pc.any(pc.ascii_is_space(c)).as_py() for c in cells.itercolumns())
-        return all(blanks) and bool(self.grammar.empty.search(text))
+        return all(blanks) and matching(pa.array([text]), b"(?m)" + self.grammar.empty)[0]
 
-    def _records(self, text: bytes | bytearray, line: int) -> tuple[list[bytes], np.ndarray, int]:
+    def _records(self, text: bytes | bytearray, line: int) -> tuple[pa.Array, Array, int]:
         """The records that are rows, their lines, and how many had only separators."""
-        kept, rows, skipped = [], [], 0
-        for record in self.grammar.record.findall(text):
-            if (lines := record.count(b"\n")) > 1:
-                self._refuse_ditto_marks(record, line)
-            is_empty = self.grammar.empty.match(record)
-            if not is_empty or (self.request.keep_empty_rows and record.strip(b" \n")):
-                kept.append(record)
-                rows.append(line)
-            elif record.strip():  # a blank line is not worth a mention
-                skipped += 1
-            line += lines
-        return kept, np.array(rows, int), skipped
+        records = pa.array(self.grammar.record.findall(text), pa.binary())
+        lines = np.asarray(pc.count_substring(records, "\n"))
+        rows = line + np.cumsum(lines) - lines
+        for at in np.flatnonzero((lines > 1) & matching(records, self.grammar.lone_quote)):
+            self._refuse_ditto_marks(records[at].as_py(), rows[at])
+        kept = ~matching(records, self.grammar.empty)
+        if self.request.keep_empty_rows:
+            kept = ~matching(records, rb"^ *\n")
+        skipped = ~kept & matching(records, rb"\S")  # a blank line is not worth a mention
+        return records.filter(kept), rows[kept], int(skipped.sum())
 
     def _refuse_ditto_marks(self, record: bytes, line: int) -> None:
         """Two lone quotes in one column make a valid cell of all the rows between them."""
         mark, width = self.layout.delimiter.encode(), len(self.layout.names)
-        if width == 1 or b'"' not in record[: record.index(b"\n")].split(mark):
-            return
         rows = [own.split(mark) for own in record.splitlines()]
-        if all(len(cells) == width for cells in rows) and rows[-1][rows[0].index(b'"')] == b'"':
+        like_rows = width > 1 and all(len(cells) == width for cells in rows)
+        if like_rows and (b'"', b'"') in zip(rows[0], rows[-1], strict=True):
             raise InputError(
                 f"{self.header.source}, row {line}: a lone quote makes one cell of the next "
                 f"{len(rows) - 1:,} rows.\nIf it is a ditto mark, write the value out."

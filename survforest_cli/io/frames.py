@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, quoted
 from survforest_cli.io.table import Table, from_arrow, plain_types
 
 
@@ -59,10 +59,23 @@ def index_of(data: Any, rows: int) -> pd.Index:
 
 def as_table(data: Any, outcome: dict[str, Any] | None = None, source: str = "the data") -> Table:
     """A Table of a DataFrame or array, with any outcome columns joined by position."""
-    columns = columns_of(data) | (outcome or {})
-    if len({len(column) for column in columns.values()}) > 1:
+    own, outcome = columns_of(data), outcome or {}
+    if len({len(column) for column in (*own.values(), *outcome.values())}) > 1:
         raise InputError("X and y have different numbers of rows.")
+    for name in own.keys() & outcome.keys():
+        if not _same(own[name], outcome[name]):
+            raise InputError(
+                f"X and y both have a column {quoted(name)}, with different values.\n"
+                "Rename the one in X if it is a feature, or else drop it."
+            )
+    columns = own | outcome
     return from_arrow(plain_types(pa.table({n: _arrow(c) for n, c in columns.items()})), source)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Whether two columns have equal values, of whatever types: True is 1."""
+    first, second = (pd.Series(_arrow(column).to_pylist(), dtype=object) for column in (one, other))
+    return bool(((first == second) | (first.isna() & second.isna())).all())
 
 
 def _arrow(column: Any) -> pa.Array:
