@@ -142,7 +142,7 @@ class Job:
         if "-" in paths and sys.stdin and sys.stdin.isatty():
             raise InputError("No table was given. Name a file, or pipe one to standard input.")
         self.inputs += paths
-        refuse_overwriting(self.inputs, self.outputs)
+        refuse_overwriting(paths, self.outputs)
 
     def load(self, path: str) -> "Model":
         """Open a model."""
@@ -180,8 +180,9 @@ class Job:
     @contextlib.contextmanager
     def create(self, path: str | None) -> Iterator[Any]:
         """Open a file, if one is named. It takes its place only if the block succeeds."""
-        self.outputs += filter(None, [path])
-        refuse_overwriting(self.inputs, self.outputs)
+        if path:
+            self.outputs.append(path)
+            refuse_overwriting(self.inputs, self.outputs)
         with replacing(path) if path else contextlib.nullcontext() as file:
             yield file
 

@@ -26,7 +26,7 @@ ENVIRONMENT = {
     "SURVFOREST_TRACEBACK": "If set, an unexpected failure prints its traceback.",
 }
 OVERVIEW = (
-    "A table is CSV or Parquet, a folder of Parquet parts, or, with the 'formats' extra, a Stata, "
+    "A table is CSV or Parquet, a folder of parts, or, with the 'formats' extra, a Stata, "
     "SAS, SPSS or Excel file. It may be compressed by gzip, zstd or zip, and - is standard input. "
     "Results go to standard output: as a table on a terminal, and as CSV in a pipe. Progress, "
     "notes and errors go to standard error."

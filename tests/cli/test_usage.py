@@ -55,3 +55,12 @@ def test_a_table_with_no_rows_fails_a_check(sf, data, refused, check):
         refused(f"predict m.sforest {name} -o out.csv {check}", "no rows")
         assert sf(f"predict m.sforest {name} --at 5").out == "id,risk_5\n"
     assert Path("out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize("command", ["fit --method cox -o x", "evaluate m.sforest"])
+def test_a_packed_table_may_be_piped_in(sf, data, monkeypatch, command):
+    """Unpacking closes standard input, which later checks on the outputs must not touch."""
+    data.to_csv("d.csv.gz", index=False)
+    with Path("d.csv.gz").open() as packed:
+        monkeypatch.setattr("sys.stdin", packed)
+        assert "harrell_c" in sf(f"{command} -").out

@@ -16,6 +16,7 @@ import pytest
 from helpers import cohort
 
 from survforest_cli import InputError
+from survforest_cli.io import dates
 from survforest_cli.io.options import Reading
 from survforest_cli.io.reading import read_table
 
@@ -307,11 +308,10 @@ def test_a_workbook_may_count_days_from_1904(tmp_path):
     book.save(tmp_path / "d")
     table = read_table(str(tmp_path / "d"), Reading(), 1)
     assert table.column("shown").to_pylist() == [DAY]
-    assert table.header.from_1904
+    assert dates.iso(dates.read_days(table, "serial", "excel")[0]) == str(DAY)
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "workbook"])
-@pytest.mark.xfail(reason="the search for an outcome still reads every column")
 def test_a_duplicate_name_matters_only_if_its_column_is_used(sf, refused, form):
     frame = pd.concat([FRAME.age.rename("note"), FRAME, FRAME.stage.rename("note")], axis=1)
     if form == "csv":
