@@ -68,7 +68,8 @@ def has_copies(cohort: Cohort) -> bool:
 
 def _keys(table: Table, found: Selection) -> Iterator[tuple[str, Array]]:
     """The columns that could name subjects: labels, large categories, and then whole numbers."""
-    for name in [name for name, why in found.left_out.items() if why in IDENTIFIERS][:MOST_KEYS]:
+    labels = (name for name, why in found.left_out.items() if why in IDENTIFIERS)
+    for name in [name for name in labels if name not in table.header.repeated][:MOST_KEYS]:
         if cells.is_numeric(kind := table.column(name).type):
             yield name, cells.parse_numbers(table, name).numbers
         elif cells.is_plain(kind):

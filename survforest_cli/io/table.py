@@ -122,10 +122,6 @@ class Table:
             )
         return self.cells.column(name)
 
-    def to_arrow(self) -> pa.Table:
-        """All the cells."""
-        return self.cells
-
     def with_column(self, name: str, column: Any) -> "Table":
         """The table with other cells in one of its columns."""
         place = self.cells.schema.get_field_index(name)
