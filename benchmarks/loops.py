@@ -67,7 +67,11 @@ def main():
         ("32 cuts, a row", cuts.random_cuts, (work, ROWS, 32), 12),
     ):
         report(name, compiled(function), arguments, ROWS, size, bandwidth)
-    trees = SurvivalForest(trees=1, tune=False).fit(simulate.speed_data(10_000)).model_.fitted.trees
+    trees = (
+        SurvivalForest(trees=1, tune=False)
+        .fit(simulate.speed_data(10_000))
+        .model_.fitted.learner.trees
+    )
     x = sample.x[: ROWS // walking.CHUNK * walking.CHUNK]
     walker = walking.new_walker(shape_of(trees), *x.shape)
     report("walking, a row and level", walk, (trees, x, walker), 6 * len(x), 32, bandwidth)

@@ -133,7 +133,7 @@ def discrete_c(outcome: Outcome, rank: Array, grid: TimeGrid) -> float:
     weights = CensoringWeights(dataclasses.replace(placed, time=period))
     aucs = Pairs(weights, ties_outlast=False).incident_auc(rank)
     # In discSurv's actuarial life table, the censored count for half of their last period.
-    censored = np.maximum(-np.diff(grid.at_risk, append=0) - grid.events - grid.competing, 0)
+    censored = np.maximum(-np.diff(grid.at_risk, append=0) - grid.failures.sum(0), 0)
     table = dataclasses.replace(grid.life_table, at_risk=grid.at_risk - censored / 2)
     known = ~np.isnan(aucs)
     weight = (np.diff(table.risk) * table.survival[1:])[weights.times[known] - 1]

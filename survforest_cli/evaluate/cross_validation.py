@@ -8,19 +8,17 @@ import numpy as np
 
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.evaluate.options import MOST_FOLDS, EvaluateOptions
-from survforest_cli.evaluate.recalibration import without_recalibration
 from survforest_cli.evaluate.selection import select, with_candidates
 from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.updating import fit_update
+from survforest_cli.methods.calibration import fit_update
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.moments import usual_rows
-from survforest_cli.predict.outputs import label
+from survforest_cli.predict.outputs import label, score_and_risks
 from survforest_cli.predict.recognition import View, read_test_set, view_of
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.outcome import Outcome
@@ -134,14 +132,14 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
         chosen = np.arange(len(features))
         if asked.select:
             study, chosen, _ = select(study, asked, False, folds.workers)
-        refit, _ = fit(study, asked, folds.workers)
+        refit = dataclasses.replace(fit(study, asked, folds.workers)[0], cause=model.cause)
         return refit, refit.inputs(values[np.ix_(chosen, held)])
 
     return without
 
 
 def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
-    original = without_recalibration(model)
+    original = model.as_fitted()
     workers = folds.workers
     learning, judged = (
         read_test_set(original, folds.data, workers, folds.new_data, rows=own).inputs
@@ -149,8 +147,10 @@ def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Re
     )
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
-        outcome = training.cohort.outcome.take(kept).pooled()
-        update = fit_update(original.fitted, model.grid, learning.take(kept), outcome, workers)
-        return dataclasses.replace(model, fitted=update), judged.take(held)
+        outcome = training.cohort.outcome.take(kept)
+        update = fit_update(original.fitted, learning.take(kept), outcome, workers)
+        return dataclasses.replace(model, fitted=original.fitted.adjusted(update)), judged.take(
+            held
+        )
 
     return without

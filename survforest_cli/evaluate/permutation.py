@@ -10,13 +10,13 @@ import numpy as np
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.brier import null_brier
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import Predictor
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import Forecast
+from survforest_cli.predict.outputs import of_cause
 from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -29,7 +29,7 @@ class Experiment(NamedTuple):
     """What every task shares. Rows are in order of subject."""
 
     predictor: Predictor
-    encoding: Encoding
+    cause: int
     grid: TimeGrid
     times: Array
     inputs: Inputs
@@ -53,10 +53,10 @@ def lost_accuracy(
     order = np.argsort(first_seen[which], kind="stable")
     inputs = inputs.take(order)
     subject = first_seen[which][order]
-    predictor = model.fitted.predictor(grid, grid.steps_for(times), workers)
+    predictor = model.fitted.predictor(grid.steps_for(times), workers)
     scoring = _scoring_weights(outcome.take(order), times)
     experiment = Experiment(
-        predictor, encoding, grid, times, inputs, alter(inputs.x), subject, *scoring
+        predictor, model.cause, grid, times, inputs, alter(inputs.x), subject, *scoring
     )
     blocks = _blocks(subject, len(encoding.features) * predictor.row_cells)
     parts = workers.map(_extra_loss, experiment, blocks, "Altering features")
@@ -86,9 +86,9 @@ def _extra_loss(experiment: Experiment, rows: slice) -> Array:
     """(2, features): the sum over subjects of the added loss, and that of its square."""
     inputs = experiment.inputs.take(rows)
     other = experiment.altered[rows]
-    both = experiment.predictor.altered(inputs, other, experiment.encoding)
-    own, altered = (Forecast(experiment.grid, at).at(experiment.times).risk for at in both)
-    case, weight = experiment.case[rows, None], experiment.weight[rows, None]
-    extra = np.nan_to_num(weight * ((case - altered) ** 2 - (case - own[:, None]) ** 2)).sum(-1)
+    forecast = Forecast(experiment.grid, experiment.predictor.altered(inputs, other))
+    risk = of_cause(forecast.curves(experiment.times).risk, experiment.cause)
+    loss = np.square(experiment.case[rows] - risk.reshape(-1, len(other), experiment.times.size))
+    extra = np.nan_to_num(experiment.weight[rows] * (loss[1:] - loss[0])).sum(-1).T
     by_subject = np.add.reduceat(extra, np.unique(experiment.subject[rows], return_index=True)[1])
     return np.array([by_subject.sum(0), np.square(by_subject).sum(0)])

@@ -8,7 +8,7 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, slices
-from survforest_cli.predict.forecast import score_and_risks
+from survforest_cli.predict.outputs import of_cause, score_and_risks
 from survforest_cli.survival.time_grid import TimeGrid
 
 MOST_CELLS = 12_000_000  # risks that are held in double precision at once
@@ -77,10 +77,11 @@ def _tournament(model: Model, inputs: Inputs, times: Array) -> Array | None:
     grid, scored = model.grid, model.grid.reference_steps.size
     steps, place = np.unique(np.r_[grid.reference_steps, grid.steps_at(times)], return_inverse=True)
     batches = (steps[part] for part in slices(steps.size, STEPS_AT_ONCE))
-    parts = [model.fitted.risks_by_tree(grid, batch, inputs) for batch in batches]
+    parts = [model.fitted.risks_by_tree(batch, inputs) for batch in batches]
     if parts[0] is None:
         return None
-    risks = [risk for part in parts if part is not None for risk in part.transpose(2, 0, 1)]
+    own = (of_cause(part, model.cause) for part in parts if part is not None)
+    risks = [risk for part in own for risk in part.transpose(2, 0, 1)]
     score = np.mean([risks[at] for at in place[:scored]], axis=0)
     return np.column_stack([_wins(risk) for risk in (score, *(risks[at] for at in place[scored:]))])
 

@@ -14,12 +14,13 @@ from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.io import dates
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.updating import LEAST_SLOPE, Updated, fit_update
+from survforest_cli.methods.calibration import LEAST_SLOPE, fit_update
 from survforest_cli.model.model import Model, Recalibration
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import DECIMALS, score_and_risks
-from survforest_cli.predict.outputs import Outputs, horizons_for
+from survforest_cli.predict.options import PredictOptions
+from survforest_cli.predict.outputs import Outputs, horizons_for, score_and_risks
 from survforest_cli.predict.recognition import MOST_SEEN, TestSet, as_in_training, read_test_set
+from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.history import is_day
 from survforest_cli.survival.reading import Tables
 
@@ -48,17 +49,15 @@ def recalibrate_model(
 ) -> Change:
     """Fit the baseline and slope to these rows. The horizons are only for the reports."""
     horizons = horizons_for(model.grid, options.at).times
-    original = without_recalibration(model)
+    original = model.as_fitted()
     if model.recalibration:
         log.info("The model's earlier recalibration is replaced.")
     test_set = read_test_set(original, data, workers, options.new_data)
     cohort = test_set.cohort
-    outcome = cohort.outcome.pooled()
-    update = fit_update(original.fitted, model.grid, test_set.inputs, outcome, workers)
-    if update.slope[0] <= LEAST_SLOPE:
+    update = fit_update(original.fitted, test_set.inputs, cohort.outcome, workers)
+    if update.slope and update.slope.stretch[0] <= LEAST_SLOPE - 1:
         log.warning("The model does not rank these rows, so all now get nearly the same risk.")
-    record = _record(model, data, cohort, workers)
-    new = dataclasses.replace(original, fitted=update, recalibration=record)
+    new = original.recalibrated(update, _record(model, data, cohort, workers))
     new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers))
     before, after = (_report(judged, test_set, horizons, workers) for judged in (model, new))
     return Change(new, before, after)
@@ -82,13 +81,6 @@ def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) 
     return measure(test_set.cohort.outcome.take(scored), predicted, workers, COMPARED)
 
 
-def without_recalibration(model: Model) -> Model:
-    """The model as `fit` made it."""
-    if not isinstance(model.fitted, Updated):
-        return model
-    return dataclasses.replace(model, fitted=model.fitted.inner, recalibration=None)
-
-
 def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal | None:
     """Drift is measured from the new population too, and on the new scale of risk."""
     if not old.normal:
@@ -98,8 +90,9 @@ def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal 
     values = cohort.values[:, few]
     codes = cohort.codes(new.encoding, workers)[few]
     inputs = new.inputs(values, codes)
+    scores = PredictOptions(type="score")
     before, after = (
-        np.sort(Outputs(model, "score", (), workers, with_level=True).predict(inputs).level)
+        np.sort(Outputs(model, scores, workers, with_level=True).predict(inputs).level)
         for model in (old, new)
     )
     edges = np.interp(old.normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)

@@ -22,8 +22,8 @@ from survforest_cli.model.model import Model
 from survforest_cli.model.storage import load
 from survforest_cli.options import flag
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import label, parse_horizons
+from survforest_cli.survival.forecast import row_sums
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome

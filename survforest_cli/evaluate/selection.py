@@ -26,8 +26,8 @@ from survforest_cli.methods.table import METHODS
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import score_and_risks
 from survforest_cli.predict.moments import feature_table
+from survforest_cli.predict.outputs import score_and_risks
 from survforest_cli.survival.history import Rows
 
 FOLDS = 3
@@ -79,7 +79,8 @@ def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
     names = tuple(name for name, why in model.training.left_out.items() if why == NOT_SELECTED)
     if names:
         own += select_features(table, FeatureRoles(names), (), rows.outcome, workers).features
-    return dataclasses.replace(model, encoding=dataclasses.replace(model.encoding, features=own))
+    encoding = dataclasses.replace(model.encoding, features=own)
+    return dataclasses.replace(model, fitted=dataclasses.replace(model.fitted, encoding=encoding))
 
 
 def _quick(asked: Settings) -> Settings:

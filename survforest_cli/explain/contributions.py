@@ -40,13 +40,16 @@ class RowExplainer(TableScorer):
         visits: Table | None = None,
         background: Table | None = None,
     ) -> None:
-        shared = {name: value for name, value in vars(options).items() if name != "rounds"}
+        shared = {
+            name: value for name, value in vars(options).items() if name not in ("rounds", "cause")
+        }
+        model = model.about(options.cause)
         super().__init__(model, source, PredictOptions(**shared), workers, visits)
         self.key = self.copied[0] if self.copied else "row"
         if self.key in COLUMNS:
             raise InputError(f"The output would have two columns {self.key!r}. Rename the ID.")
         rows = None if background is None else _background(model, background, options, visits)
-        outputs_of = functools.partial(self._outputs, "risk", options.at)
+        outputs_of = functools.partial(self._outputs, self.options)
         self.explain_with(Shapley(model, outputs_of, rows, options.rounds))
 
     def score(self, table: Table) -> Batch:

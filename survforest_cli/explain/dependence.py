@@ -19,11 +19,12 @@ from survforest_cli.features.values import read_values
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.moments import usual_table
 from survforest_cli.predict.monitoring import report_surprises
+from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs
 from survforest_cli.survival.calendar import read_amounts
+from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.reading import Tables
 
 STATISTICS = ("mean", "p25", "p50", "p75")
@@ -69,7 +70,7 @@ def dependence(
     crossed = feature_positions(model, [options.by] if options.by else [], "--by")
     if set(crossed) & set(positions):
         raise InputError("--by must name another feature than --feature does.")
-    outputs = Outputs(model, "risk", options.at, workers)
+    outputs = Outputs(model.about(options.cause), PredictOptions(at=options.at), workers)
     table = usual_table(model, data)
     table = table.take(sample_rows(len(table), options.rows, np.random.default_rng(options.seed)))
     values, surprises = read_values(table, model.encoding.features)
@@ -101,7 +102,7 @@ def _partial(
     if population.keeps_rows:
         count = len(cells) * len(population.x) * len(population.outputs.names)
         limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
-    columns = np.flatnonzero(np.isin(model.fitted.sources(model.encoding), positions))
+    columns = np.flatnonzero(np.isin(model.encoding.bins.source, positions))
     template, tasks = np.full((len(model.encoding.features), 1), np.nan), []
     for cell in cells:
         template[positions, 0] = cell

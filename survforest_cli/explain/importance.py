@@ -58,7 +58,7 @@ def rank_features(
     # Ordering by content makes the result the same for any order of the file's rows.
     chosen = np.argsort(cohort.hashes)[sample_rows(len(cohort), options.rows, rng)]
     inputs, outcome = test_set.inputs.take(chosen), cohort.outcome.take(chosen)
-    alter = _negated if options.kind == "negation" else rng.permutation
+    alter = model.fitted.negated if options.kind == "negation" else rng.permutation
     total, error = lost_accuracy(model, inputs, outcome, alter, times, workers)
     order = np.argsort(-total, kind="stable")
     names = [features[position].name for position in order]
@@ -68,10 +68,3 @@ def rank_features(
     pairs, strength = rank_pairs(model, rng.permutation(inputs.x), names, options, workers)
     first, second = map(list, zip(*pairs, strict=True))
     return Importance(first, strength, None, options.kind, test_set.sample, second)
-
-
-def _negated(x: Array) -> Array:
-    """Mirrored about its mean, which is the same as reversing a centred column's coefficients."""
-    if x.dtype != np.int8:
-        return 2 * x.mean(0) - x
-    return np.clip(np.rint(2 * x.mean(0)).astype(np.int16) - x, -127, 127).astype(np.int8)

@@ -15,6 +15,7 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
+from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs
 
 LEADING, MOST_ROWS = 8, 2000
@@ -32,9 +33,9 @@ def rank_pairs(
     model: Model, x: Array, ranked: list[str], options: ImportanceOptions, workers: Workers
 ) -> Interactions:
     """For the leading features of the `ranked`, on rows in a random order."""
-    x, outputs = x[:MOST_ROWS], Outputs(model, "risk", options.at, workers)
+    x, outputs = x[:MOST_ROWS], Outputs(model, PredictOptions(at=options.at), workers)
     places = {feature.name: at for at, feature in enumerate(model.encoding.features)}
-    sources = model.fitted.sources(model.encoding)
+    sources = model.encoding.bins.source
     given = np.full(len(x), model.landmarking.earliest) if model.landmarking else None
 
     def level(names: tuple[str, ...]) -> Array:

@@ -7,6 +7,7 @@ from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import (
     MomentOptions,
+    cause_option,
     horizons_option,
     id_option,
     new_data_option,
@@ -43,6 +44,7 @@ class DependenceOptions:
     )
     points: int = option(20, "The size of the default grid.", "N", low=2, high=limits.GRID_POINTS)
     at: tuple[str, ...] = horizons_option()
+    cause: str | None = cause_option()
     ice: bool = option(False, "One curve for each row.")
     observed: bool = option(False, "Variable dependence: predictions for the unaltered rows.")
     rows: int = _rows(10_000)
@@ -54,6 +56,7 @@ class ExplainOptions(MomentOptions):
     """Explanation"""
 
     at: tuple[str, ...] = horizons_option()
+    cause: str | None = cause_option()
     id: str | None = id_option()
     rounds: int = option(
         1,

@@ -12,7 +12,7 @@ import numpy as np
 
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.values import count_groups
-from survforest_cli.kernels.types import UNIT, Array
+from survforest_cli.kernels.types import UNIT, Array, Float64, UInt16
 from survforest_cli.survival.landmarks import SINCE
 
 GROUPS = 11  # the last is for missing values and unseen levels
@@ -29,9 +29,9 @@ class Normal(NamedTuple):
     New rows that are like any blend of two of them have not drifted.
     """
 
-    features: Array  # (populations, features, GROUPS)
-    risk: Array  # (populations, GROUPS)
-    edges: Array  # between the groups of the risk
+    features: UInt16  # (populations, features, GROUPS)
+    risk: UInt16  # (populations, GROUPS)
+    edges: Float64  # between the groups of the risk
 
 
 def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, require
 from survforest_cli.features.level_scores import level_scores
 from survforest_cli.features.values import Feature, column_parts, count_by_column
 from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Bins, encode, normal_score_bins
 from survforest_cli.kernels.runtime.lanes import padded
-from survforest_cli.kernels.types import PRESENT, Array
+from survforest_cli.kernels.types import PRESENT, Array, Float64, UInt8, are_offsets, within
 from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.life_table import poisson_deviance
 from survforest_cli.survival.residuals import Residuals
 
 # What an encoded column is: a normal score, a yes/no feature, an indicator of missing values, an
@@ -41,8 +42,8 @@ class Encoding:
 
     features: tuple[Feature, ...]
     bins: Bins
-    kind: Array  # by column: NUMBER, FLAG, MISSING, DUMMY or SCORE
-    detail: Array  # by column: as Column.detail
+    kind: UInt8  # by column: NUMBER, FLAG, MISSING, DUMMY or SCORE
+    detail: Float64  # by column: as Column.detail
 
     @property
     def columns(self) -> int:
@@ -77,6 +78,20 @@ class Encoding:
                 yield f"{feature.name} = {feature.levels[int(detail)] or '(missing)'}"
             else:
                 yield feature.name + {MISSING: " (missing)", SCORE: " (level score)"}.get(kind, "")
+
+    def check(self) -> None:
+        """Raise ValueError if an encoding from a file does not fit together."""
+        bins, columns, features = self.bins, self.columns, self.features
+        by_column = (bins.source, bins.missing, self.kind, self.detail)
+        require(columns and all(array.shape == (columns,) for array in by_column), "columns")
+        require(bins.start.size == columns + 1 and are_offsets(bins.start, 1), "bins")
+        require(bins.edge.shape == bins.code.shape == (bins.start[-1],), "edges")
+        require(within(bins.source, 0, len(features) - 1), "sources")
+        require(are_offsets(bins.source) and within(self.kind, 0, SCORE), "kinds of column")
+        require({f.kind for f in features} <= {"number", "boolean", "category"}, "kinds of feature")
+        require(all(f.low <= f.high and f.missing >= 0 for f in features), "ranges")
+        for column in np.flatnonzero(self.kind == DUMMY):
+            require(0 <= self.detail[column] < len(features[bins.source[column]].levels), "levels")
 
 
 def fit_encoding(
@@ -146,8 +161,7 @@ def _tells(rows: Array, residuals: Residuals) -> bool:
     """Whether these few rows have more or fewer events than expected, by the Poisson deviance."""
     weight = residuals.weight[rows]
     observed, expected = residuals.observed[:, rows] @ weight, residuals.expected[:, rows] @ weight
-    ratio = np.maximum(observed, 1e-9) / np.maximum(expected, 1e-9)
-    deviance = 2 * (observed * np.log(ratio) - observed + expected)
+    deviance = poisson_deviance(observed, expected)
     return weight.size > 2 and bool(deviance.max() > TELLING_CHI_SQUARE)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from survforest_cli.kernels.runtime.random import GOLDEN, mix
-from survforest_cli.kernels.types import Array, Sample
+from survforest_cli.kernels.types import Array, Sample, UInt32
 from survforest_cli.survival.outcome import Outcome
 
 SKETCH_SIZE = 1024  # hashes kept for each view; the smallest are a random sample of the rows
@@ -27,7 +27,7 @@ class Fingerprint:
     timeless: str  # a digest of the rows' codes and statuses, without times
     outcomes: str  # a digest of their times and statuses alone
     chances: tuple[float, ...]  # by view: the chance that a new subject matches a training row
-    sketch: Array  # for each view in turn, the training rows' smallest hashes
+    sketch: UInt32  # for each view in turn, the training rows' smallest hashes
     sketch_sizes: tuple[int, ...]  # by view
 
     def matches(self, hashes: Array) -> bool:

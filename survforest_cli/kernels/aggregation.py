@@ -1,8 +1,8 @@
 """Turn leaves into additive increments, and a row's totals into its curve.
 
-A row's totals have one slot per position and channel. The channels are the event, the competing
-event if there is one, and the number at risk if counts are pooled. A position is a requested
-step where curves can simply be averaged, and otherwise every step up to the last requested.
+A row's totals have one slot per position and channel. The channels are each cause's events, and
+the number at risk if counts are pooled. A position is a requested step where curves can simply be
+averaged, and otherwise every step up to the last requested.
 """
 
 import math
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     reported: Array  # by requested step: how many positions are at or before it
     prior: float  # the share of the sample that is added to every weighted risk set
     # By step from 1, which is by position wherever they are used
-    hazard: Array  # (steps, 2): the sample's own, by cause
+    hazard: Array  # (steps, causes): the sample's own
     damping: Array  # LifeTable.damping: below 1 where few have entered the study
 
 
@@ -88,13 +88,13 @@ def add_curve(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) -> 
     for tally in range(trees.tally_start[node], trees.tally_start[node + 1]):
         at = unsigned(tally)
         step, share = trees.step[at], 1 / max(as_float(trees.at_risk[at]), 1e-30)
-        event, other = trees.events[at] * share, 0.0
-        end = add(plan, writer, node, end, step, 0, fixed(survival * event, SCALE))
-        if plan.causes > 1:
-            other = trees.competing[at] * share
-            end = add(plan, writer, node, end, step, 1, fixed(survival * other, SCALE))
+        staying = 1.0
+        for cause in range(plan.causes):
+            chance = trees.events[at, cause] * share
+            end = add(plan, writer, node, end, step, cause, fixed(survival * chance, SCALE))
+            staying -= chance
         if plan.aggregate == SURVIVAL:
-            survival *= max(1 - event - other, 0.0)
+            survival *= max(staying, 0.0)
     return end
 
 
@@ -112,8 +112,8 @@ def add_counts(trees: Trees, node: int, plan: Plan, writer: Writer, end: int) ->
         if plan.aggregate == HAZARDS:
             scale = SCALE / max(at_risk, 1e-30)
         for channel in range(plan.channels):
-            failures = trees.events if channel == 0 else trees.competing
-            amount = fixed(failures[tally] if channel < plan.causes else at_risk, scale)
+            count = trees.events[tally, channel] if channel < plan.causes else at_risk
+            amount = fixed(count, scale)
             if channel < plan.causes and plan.aggregate != HAZARDS:
                 end = add(plan, writer, node, end, step, channel, amount)
             else:
@@ -143,52 +143,60 @@ def fixed(value: float, scale: float) -> int:
 def fill_curves(
     plan: Plan, totals: Array, tree_counts: Array, risk: Array, survival: Array
 ) -> None:
-    """Fill each row's cumulative incidence (`risk`) and chance of no event (`survival`).
+    """Fill each row's chance of no event, and with several causes each one's `risk`.
 
-    Both are (rows, requested steps), and `totals` is (rows, slots). A row for which no tree took
-    part gets NaN.
+    They are (rows, requested steps) and (causes, rows, requested steps). `totals` is (rows, slots),
+    and is used up. A row for which no tree took part gets NaN.
     """
     only_adds = plan.aggregate == SURVIVAL and plan.causes == 1  # the default, and worth a loop
     for row in range(totals.shape[0]):
         sums, unit = totals[row], 1 / (tree_counts[row] * SCALE)
-        row_risk, row_survival = (0.0, 1.0) if tree_counts[row] else (np.nan, np.nan)
-        position = events = competing = at_risk = 0
+        alive, position = 1.0 if tree_counts[row] else np.nan, 0
         for request in range(plan.reported.size):
+            for cause in range(risk.shape[0]):
+                risk[cause, row, request] = risk[cause, row, request - 1] if request else 0.0
             while only_adds and position < plan.reported[request]:
-                row_risk += sums[unsigned(position)] * unit
-                row_survival -= sums[unsigned(position)] * unit
+                alive -= sums[unsigned(position)] * unit
                 position += 1
             while position < plan.reported[request]:
-                slot = position * plan.channels
-                carried = plan.aggregate == HAZARDS
-                events = (events if carried else 0) + sums[slot]
-                added = sums[slot + 1] if plan.causes > 1 else 0
-                competing = (competing if carried else 0) + added
-                at_risk += sums[slot + plan.channels - 1]
-                mean_events, mean_competing = events * unit, competing * unit
-                event, other = hazards(plan, position, mean_events, mean_competing, at_risk * unit)
-                reached = 1.0 if plan.aggregate == SURVIVAL else row_survival
-                row_risk += reached * event
-                row_survival -= reached * (event + other)
+                # The survival that one unit of the mean events takes away
+                share = share_of_events(plan, sums, position, unit)
+                share *= 1.0 if plan.aggregate == SURVIVAL else alive
+                for cause in range(plan.causes):
+                    lost = share * mean_events(plan, sums, position, cause, unit)
+                    alive -= lost
+                    if plan.causes > 1:
+                        risk[cause, row, request] += lost
                 position += 1
-            risk[row, request], survival[row, request] = row_risk, row_survival
+            survival[row, request] = alive
 
 
 @helper
-def hazards(
-    plan: Plan, position: int, events: float, competing: float, at_risk: float
-) -> tuple[float, float]:
-    """The chances of each event at one position, from the mean over trees of each channel."""
+def mean_events(plan: Plan, sums: Array, position: int, cause: int, unit: float) -> float:
+    """The mean over trees of one cause's events, with the whole sample's share of them."""
+    own = sums[unsigned(position * plan.channels + cause)] * unit
+    return own + plan.prior * plan.hazard[unsigned(position), cause]
+
+
+@helper
+def share_of_events(plan: Plan, sums: Array, position: int, unit: float) -> float:
+    """What turns the mean events at one position into chances. Positions must come in order."""
     if plan.aggregate == SURVIVAL:
-        return events, competing
-    share = plan.damping[position]
+        return 1.0
+    # Numbers at risk, and the discrete forest's hazards, were added as changes.
+    slot = position * plan.channels
+    for channel in range(0 if plan.aggregate == HAZARDS else plan.causes, plan.channels):
+        if position:
+            sums[unsigned(slot + channel)] += sums[unsigned(slot + channel - plan.channels)]
+    if plan.aggregate == HAZARDS:
+        return plan.damping[position]
+    failures = 0.0
+    for cause in range(plan.causes):
+        failures += mean_events(plan, sums, position, cause, unit)
     if plan.aggregate == CUMHAZ:
-        share = chance_per_hazard(events + competing)
-    elif plan.aggregate != HAZARDS:
-        events += plan.prior * plan.hazard[position, 0]
-        competing += plan.prior * plan.hazard[position, 1]
-        share /= max(at_risk + plan.prior, events + competing, 1e-300)
-    return events * share, competing * share
+        return chance_per_hazard(failures)
+    at_risk = sums[unsigned(slot + plan.causes)] * unit + plan.prior
+    return plan.damping[position] / max(at_risk, failures, 1e-300)
 
 
 @helper
@@ -198,18 +206,3 @@ def chance_per_hazard(hazard: float) -> float:
         return -math.expm1(-hazard) / hazard
     tail = 1 / 24 - hazard * (1 / 120 - hazard * (1 / 720))
     return 1 - hazard * (1 / 2 - hazard * (1 / 6 - hazard * tail))
-
-
-@kernel
-def fill_areas(survival: Array, widths: Array, sloped: bool, areas: Array) -> None:
-    """Fill the restricted mean survival time: the area under each curve up to each step.
-
-    `survival` and `areas` are (rows, widths + 1). Curves are straight between steps if `sloped`,
-    and otherwise flat. NumPy's running sum is five times slower.
-    """
-    for row in range(survival.shape[0]):
-        area = areas[row, 0] = 0.0
-        for step in range(widths.size):
-            before, after = survival[row, step], survival[row, step + 1]
-            area += ((before + after) / 2 if sloped else before) * widths[step]
-            areas[row, step + 1] = area

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.kernels.runtime.jit import as_float, helper, kernel, unsigned
-from survforest_cli.kernels.types import UNIT, Array
+from survforest_cli.kernels.types import UNIT, Array, Float64, Int8, Int64
 
 MOST_BINS = 255  # one for each code from -127 to 127
 # The share of a normal distribution that lies below each boundary between codes.
@@ -19,11 +19,11 @@ POWERS_OF_TEN = np.array([10**power for power in range(60)], float)  # past any 
 class Bins(NamedTuple):
     """For each encoded column, the code of each bin. A bin starts at its edge."""
 
-    source: Array  # by column: the feature, int64
-    missing: Array  # by column: the code of a missing value, int8
-    start: Array  # (columns + 1) int64: where each column's bins begin
-    edge: Array  # by bin, float64; a column's first is not used
-    code: Array  # by bin, int8
+    source: Int64  # by column: the feature
+    missing: Int8  # by column: the code of a missing value
+    start: Int64  # (columns + 1): where each column's bins begin
+    edge: Float64  # by bin; a column's first is not used
+    code: Int8  # by bin
 
 
 @kernel

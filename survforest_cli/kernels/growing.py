@@ -7,21 +7,22 @@ from numba.extending import overload
 
 from survforest_cli.kernels.leaves import record_leaf
 from survforest_cli.kernels.periods import draw_periods, merge_alike
-from survforest_cli.kernels.runtime.jit import HELPER_OPTIONS, helper, kernel, unsigned
+from survforest_cli.kernels.runtime.jit import HELPER_OPTIONS, as_int, helper, kernel, unsigned
 from survforest_cli.kernels.runtime.random import (
+    below,
     chance_left_out,
     derive,
     mix,
     times_drawn,
     tree_key,
 )
-from survforest_cli.kernels.types import Array, Bagging, Rules, Sample, Trees
+from survforest_cli.kernels.types import COMPETING, EVENT, Array, Bagging, Rules, Sample, Trees
 from survforest_cli.kernels.workspace import Node, Pending, Split, Workspace
 
 # A named tuple of a method's own settings and scratch memory. The module that defines its class
 # also defines the `find_split` that goes with it.
 Search = Any
-COMPETING_SHARE = 0.5  # a split on the competing event must be twice as strong to win
+COMPETING_SHARE = 0.5  # a split on a competing cause must be twice as strong to win
 NO_LINK = -1  # a right child is the next node, so only a left child needs a link from its parent
 
 
@@ -108,9 +109,10 @@ def grow_tree(
         if parent != NO_LINK:
             trees.left[parent] = index - root
         node, split = Node(depth, work.rows[start:stop], first, last), Split(0.0, 0, 0)
-        # The competing event goes first, so that only its statistic is discounted.
-        causes = sample.causes if depth < rules.max_depth else 0  # so the deepest nodes are leaves
-        for cause in range(causes, 0, -1):
+        # A competing cause goes first, so that only its statistic is discounted.
+        searches = min(sample.causes, 2) if depth < rules.max_depth else 0
+        for remaining in range(searches, 0, -1):
+            cause = draw_competing_cause(sample, work, node) if remaining > 1 else EVENT
             split = Split(split.statistic * COMPETING_SHARE, split.threshold, split.terms)
             split = find_split(search, sample, rules, work, node, cause, split)
         record_split(work, split, trees, index)
@@ -129,6 +131,18 @@ def grow_tree(
         index += 1
         trees.tally_start[index] = tallies
     return index
+
+
+@helper
+def draw_competing_cause(sample: Sample, work: Workspace, node: Node) -> int:
+    """The cause of a random competing event in the node. Searching for all would cost too much."""
+    cause, seen = COMPETING, 0
+    for i in range(node.rows.size if sample.causes > COMPETING else 0):
+        status = as_int(sample.status[node.rows[i]])
+        if status >= COMPETING:
+            seen += 1
+            cause = status if below(work.stream, seen) == 0 else cause
+    return cause
 
 
 @helper

@@ -3,7 +3,7 @@
 from survforest_cli.kernels.periods import count_by_step, count_person_periods
 from survforest_cli.kernels.risk_sets import rank_times, sum_at_risk, sum_events
 from survforest_cli.kernels.runtime.jit import as_int, helper
-from survforest_cli.kernels.types import COMPETING, EVENT, EVENT_TIMES, EVERY_CHANGE, Sample, Trees
+from survforest_cli.kernels.types import CENSORED, EVENT, EVENT_TIMES, EVERY_CHANGE, Sample, Trees
 from survforest_cli.kernels.workspace import Node, Workspace
 
 
@@ -20,30 +20,33 @@ def record_leaf(
 
 
 @helper
-def append(
-    trees: Trees, end: int, step: int, at_risk: float, events: float, competing: float
-) -> int:
-    """Write one tally at `end`, and return the new end."""
-    trees.step[end], trees.at_risk[end] = step, max(at_risk, events + competing)
-    trees.events[end] = events
-    if trees.competing.size:
-        trees.competing[end] = competing
+def append(trees: Trees, end: int, step: int, at_risk: float) -> int:
+    """Write one tally with no events at `end`, and return the new end."""
+    trees.step[end], trees.at_risk[end] = step, max(at_risk, 0.0)
+    for cause in range(trees.events.shape[1]):
+        trees.events[end, cause] = 0
     return end + 1
+
+
+@helper
+def add_events(trees: Trees, tally: int, cause: int, weight: float) -> None:
+    """Rounding must not leave more failing than are at risk."""
+    trees.events[tally, cause - 1] += weight
+    trees.at_risk[tally] = max(trees.at_risk[tally], trees.events[tally, cause - 1])
 
 
 @helper
 def record_event_times(sample: Sample, work: Workspace, node: Node, trees: Trees, end: int) -> int:
     """A tally at each event time, which is enough for the leaf's own curve."""
-    sets, size = work.sets, node.rows.size
+    sets, size, before = work.sets, node.rows.size, end - 1
     times = rank_times(sample, node.rows, work.bag_weight, sets)
-    sum_events(sets, size, times, EVENT, sets.events)
-    if sample.causes > 1:
-        sum_events(sets, size, times, COMPETING, sets.competing)
     sum_at_risk(sets, size, times, sets.weight, sample.delayed)
     for time in range(1, times + 1):
-        end = append(
-            trees, end, sets.step[time], sets.at_risk[time], sets.events[time], sets.competing[time]
-        )
+        end = append(trees, end, sets.step[time], sets.at_risk[time])
+    for cause in range(1, sample.causes + 1):
+        sum_events(sets, size, times, cause, sets.events)
+        for time in range(1, times + 1):
+            add_events(trees, before + time, cause, sets.events[time])
     return end
 
 
@@ -52,20 +55,27 @@ def record_every_change(sample: Sample, work: Workspace, node: Node, trees: Tree
     """A tally wherever the risk set changes, as pooling needs it at other leaves' event times."""
     if node.rows.size == 0:
         return end
-    sets, last = work.sets, as_int(sample.step[node.rows[node.rows.size - 1]])
-    count_by_step(sample, work, Node(node.depth, node.rows, 1, last))
+    rows, at_risk, i = node.rows, work.sets.at_risk, 0
+    last = as_int(sample.step[rows[rows.size - 1]])
+    count_by_step(sample, work, Node(node.depth, rows, 1, last), EVENT)
     for step in range(1, last + 1):
-        at_risk, events, competing = sets.at_risk[step], sets.events[step], sets.competing[step]
-        if step == last or at_risk != sets.at_risk[step + 1] or events + competing > 0:
-            end = append(trees, end, step, at_risk, events, competing)
+        # The rows are in time order, so those that leave at this step come next.
+        if sample.step[rows[i]] == step or at_risk[step] != at_risk[step + 1]:
+            end = append(trees, end, step, at_risk[step])
+        while i < rows.size and sample.step[rows[i]] == step:
+            if sample.status[rows[i]] != CENSORED:
+                add_events(trees, end - 1, sample.status[rows[i]], work.bag_weight[rows[i]])
+            i += 1
     return end
 
 
 @helper
 def record_one_hazard(sample: Sample, work: Workspace, node: Node, trees: Trees, end: int) -> int:
     """A discrete leaf: nothing before its first period, then one hazard through its last."""
-    events, periods = count_person_periods(sample, work, node, EVENT)
-    competing = count_person_periods(sample, work, node, COMPETING)[0] if sample.causes > 1 else 0.0
     if node.first > 1:
-        end = append(trees, end, node.first - 1, 0.0, 0.0, 0.0)
-    return append(trees, end, node.last, periods, events, competing)
+        end = append(trees, end, node.first - 1, 0.0)
+    end = append(trees, end, node.last, 0.0)
+    for cause in range(1, sample.causes + 1):
+        events, periods = count_person_periods(sample, work, node, cause)
+        trees.at_risk[end - 1], trees.events[end - 1, cause - 1] = periods, events
+    return end

@@ -6,7 +6,7 @@ that range, and for at most one event.
 
 from survforest_cli.kernels.runtime.jit import as_int, helper, unsigned
 from survforest_cli.kernels.runtime.random import chance_left_out, derive, times_drawn
-from survforest_cli.kernels.types import COMPETING, EVENT, Bagging, Sample
+from survforest_cli.kernels.types import Bagging, Sample
 from survforest_cli.kernels.workspace import Node, Workspace
 
 
@@ -73,11 +73,11 @@ def count_person_periods(
 
 
 @helper
-def count_by_step(sample: Sample, work: Workspace, node: Node) -> None:
-    """Fill `at_risk`, `events` and `competing` for each of the node's steps."""
+def count_by_step(sample: Sample, work: Workspace, node: Node, cause: int) -> None:
+    """Fill `at_risk`, and the `events` of one cause, for each of the node's steps."""
     sets, resampled = work.sets, work.period_draws.size > 0
     for step in range(node.first - 1, node.last + 1):
-        sets.at_risk[step] = sets.events[step] = sets.competing[step] = 0.0
+        sets.at_risk[step] = sets.events[step] = 0.0
     for i in range(node.rows.size):
         row = node.rows[i]
         after, through = span(sample, node, row)
@@ -91,8 +91,7 @@ def count_by_step(sample: Sample, work: Workspace, node: Node) -> None:
             sets.at_risk[through] += weight
             sets.at_risk[after] -= weight
         ending = (through == sample.step[row]) * periods_between(work, row, through - 1, through)
-        sets.events[through] += weight * ending * (sample.status[row] == EVENT)
-        sets.competing[through] += weight * ending * (sample.status[row] == COMPETING)
+        sets.events[through] += weight * ending * (sample.status[row] == cause)
     if not resampled:
         for step in range(node.last, node.first, -1):
             sets.at_risk[step - 1] += sets.at_risk[step]

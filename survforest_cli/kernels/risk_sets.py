@@ -102,11 +102,11 @@ def expected_events(sets: RiskSets, size: int, times: int, mass: Array, delayed:
 def efron_hazard(sets: RiskSets, size: int, times: int, mass: Array, logs: bool) -> float:
     """Efron's (1977) cumulative hazard, in which tied events leave the risk set bit by bit.
 
-    `at_risk` must be filled. `competing` gets the hazard that a row is spared at its own event.
+    `at_risk` must be filled. `spared` gets the hazard that a row is spared at its own event.
     With `logs`, returns the risk sets' part of the log-likelihood.
     """
     row, hazard, likelihood = 0, 0.0, 0.0
-    sets.cumulative[0] = sets.competing[0] = 0.0
+    sets.cumulative[0] = sets.spared[0] = 0.0
     for time in range(1, times + 1):
         tied, tied_mass, spared = 0, 0.0, 0.0
         while row < size and sets.exit[row] <= time:
@@ -120,7 +120,7 @@ def efron_hazard(sets: RiskSets, size: int, times: int, mass: Array, logs: bool)
             hazard, spared = hazard + jump, spared + jump * gone * each
             if logs:
                 likelihood -= sets.events[time] * each * math.log(at_risk)
-        sets.cumulative[time], sets.competing[time] = hazard, spared
+        sets.cumulative[time], sets.spared[time] = hazard, spared
     return likelihood
 
 
@@ -130,7 +130,7 @@ def efron_expected(sets: RiskSets, size: int, times: int, mass: Array, delayed: 
     sum_at_risk(sets, size, times, mass, delayed)
     efron_hazard(sets, size, times, mass, False)
     for i in range(size):
-        spared = sets.competing[sets.exit[i]] * (sets.observed[i] > 0)
+        spared = sets.spared[sets.exit[i]] * (sets.observed[i] > 0)
         lived = sets.cumulative[sets.exit[i]] - spared
         sets.expected[i] = mass[i] * (lived - sets.cumulative[sets.entry[i]])
 

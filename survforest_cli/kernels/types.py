@@ -1,15 +1,25 @@
 """The arrays that kernels share."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
+# An array that a model file holds says its type, which it is given again on loading.
+Int8 = Annotated[Array, "i1"]
+Int32 = Annotated[Array, "i4"]
+Int64 = Annotated[Array, "i8"]
+UInt8 = Annotated[Array, "u1"]
+UInt16 = Annotated[Array, "u2"]
+UInt32 = Annotated[Array, "u4"]
+Float32 = Annotated[Array, "f4"]
+Float64 = Annotated[Array, "f8"]
 
-CENSORED, EVENT, COMPETING = 0, 1, 2  # a row's status
+CENSORED, EVENT, COMPETING = 0, 1, 2  # a row's status; further competing causes count on
 UNIT = 32  # one standard deviation of an encoded number
 PRESENT = 2 * UNIT  # the code of a dummy that is set
-LEAST_SURVIVAL = 1e-12  # which keeps a cumulative hazard finite
+LARGEST_HAZARD = 12 * math.log(10)  # cumulative; no one is left once survival is under 1e-12
 
 # What a leaf records.
 EVENT_TIMES, EVERY_CHANGE, ONE_HAZARD = range(3)
@@ -24,12 +34,12 @@ class Sample(NamedTuple):
     x: Array  # (rows, columns padded to whole lanes) int8: the encoded features
     step: Array  # uint16: the last step at which the row is at risk
     entry: Array  # uint16: 0 if the row is at risk from the start
-    status: Array  # uint8: CENSORED, EVENT or COMPETING
+    status: Array  # uint8: CENSORED, or the cause of failure from EVENT on
     weight: Array  # float32
     subject: Array  # uint32: the rows of a subject enter a bag together
     columns: int  # of x, without the padding
     steps: int  # of the grid
-    causes: int  # 2 with a competing event, otherwise 1
+    causes: int  # the event and those that compete with it
     delayed: bool  # whether any row enters late (left truncation)
 
     def take(self, rows: Array) -> "Sample":
@@ -74,46 +84,37 @@ class Trees(NamedTuple):
     offset at which a tree's nodes, or a node's terms or tallies, begin.
     """
 
-    node_start: Array  # (trees + 1) int64
-    left: Array  # (nodes) uint32: the left child, counted from the tree's root; 0 in a leaf
-    threshold: Array  # (nodes) int32
-    term_start: Array  # (nodes + 1) int64
-    column: Array  # (terms) uint32
-    coefficient: Array  # (terms) int8
-    tally_start: Array  # (nodes + 1) int64
-    step: Array  # (tallies) uint16
-    at_risk: Array  # (tallies) float32
-    events: Array  # (tallies) float32
-    competing: Array  # (tallies) float32; empty with no competing event
+    node_start: Int64  # (trees + 1)
+    left: UInt32  # by node: the left child, counted from the tree's root; 0 in a leaf
+    threshold: Int32  # by node
+    term_start: Int64  # (nodes + 1)
+    column: UInt32  # by term
+    coefficient: Int8  # by term
+    tally_start: Int64  # (nodes + 1)
+    step: UInt16  # by tally
+    at_risk: Float32  # by tally
+    events: Float32  # (tallies, causes)
 
 
-# For each array of Trees: its type, and what it has one item for.
+# What each array of Trees has one item for
 TREE_LAYOUT = {
-    "node_start": ("int64", "trees"),
-    "left": ("uint32", "nodes"),
-    "threshold": ("int32", "nodes"),
-    "term_start": ("int64", "nodes"),
-    "column": ("uint32", "terms"),
-    "coefficient": ("int8", "terms"),
-    "tally_start": ("int64", "nodes"),
-    "step": ("uint16", "tallies"),
-    "at_risk": ("float32", "tallies"),
-    "events": ("float32", "tallies"),
-    "competing": ("float32", "competing_tallies"),
+    "node_start": "trees",
+    **dict.fromkeys(("left", "threshold", "term_start", "tally_start"), "nodes"),
+    **dict.fromkeys(("column", "coefficient"), "terms"),
+    **dict.fromkeys(("step", "at_risk", "events"), "tallies"),
 }
 
 
 def tree_array_length(name: str, sizes: dict[str, int]) -> int:
     """The length of one array of Trees. Offsets have one more item than what they index."""
-    return sizes[TREE_LAYOUT[name][1]] + (1 if name.endswith("_start") else 0)
+    return sizes[TREE_LAYOUT[name]] + (1 if name.endswith("_start") else 0)
 
 
 def tree_sizes(trees: Trees, count: int) -> dict[str, int]:
     """The numbers of nodes, terms and tallies in the first `count` trees."""
     nodes = int(trees.node_start[count])
     terms, tallies = int(trees.term_start[nodes]), int(trees.tally_start[nodes])
-    sizes = {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}
-    return sizes | {"competing_tallies": tallies if trees.competing.size else 0}
+    return {"trees": count, "nodes": nodes, "terms": terms, "tallies": tallies}
 
 
 def within(array: Array, low: float, high: float = np.inf) -> bool:

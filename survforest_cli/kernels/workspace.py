@@ -33,7 +33,7 @@ class RiskSets(NamedTuple):
     step: Array  # where the time is on the grid
     at_risk: Array
     events: Array
-    competing: Array  # competing events; `efron_hazard` borrows it
+    spared: Array  # the hazard that Efron's rule spares a row at its own event
     cumulative: Array  # the cumulative hazard
 
 

@@ -1,6 +1,7 @@
 """`boosted`: gradient boosting of the hazard, with no forest under it."""
 
-from survforest_cli.methods.boosting.fitting import boost_alone
+from survforest_cli.methods.boosting.correction import boost_alone
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
@@ -15,4 +16,5 @@ def time_grid(outcome: Outcome, asked: Settings) -> TimeGrid:
 
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     """It has nothing to tune: held-out folds say when to stop."""
-    return Result(boost_alone(data.sample, data.grid, asked.seed, workers), {})
+    booster = boost_alone(data.sample, data.grid, asked.seed, workers)
+    return Result(Fitted(data.encoding, data.grid, None, (booster,)), {})

@@ -45,4 +45,4 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     defaults = parameters.continuous_defaults(asked, sample, aggregate="pooled")
     defaults["mtry"] = max(defaults["mtry"], FEWEST_DRAWN)
     defaults["group_start"] = np.flatnonzero(np.r_[~joins_previous, True])
-    return fit_forest(sample, Cif.chosen(asked, sample.columns, **defaults), workers)
+    return fit_forest(data, Cif.chosen(asked, sample.columns, **defaults), workers)

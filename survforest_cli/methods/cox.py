@@ -20,6 +20,7 @@ from survforest_cli.methods.cox_terms import (
     spline_places,
     with_splines,
 )
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
@@ -94,7 +95,9 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
         slope[..., terms] = slope[..., terms] @ mix.T
     errors = [] if covariance is None else _errors(data, splines, covariance, spread, mixes)
     cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty, splines, errors)
-    return Result(cox, {} if asked.penalty == 0 else {"alpha": alpha})
+    return Result(
+        Fitted(data.encoding, data.grid, cox), {} if asked.penalty == 0 else {"alpha": alpha}
+    )
 
 
 def _separate_curves(

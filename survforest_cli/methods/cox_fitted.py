@@ -1,4 +1,4 @@
-"""A fitted Cox model: its curves, its hazard ratios and its part of the model file."""
+"""A fitted Cox model: its hazards, and its hazard ratios."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.elastic_net import EXTREME
 from survforest_cli.kernels.runtime.random import fold_of
-from survforest_cli.kernels.types import Array, within
+from survforest_cli.kernels.types import Array, Float64, within
 from survforest_cli.methods.cox_terms import (
     Spline,
     contrasts,
@@ -19,9 +19,14 @@ from survforest_cli.methods.cox_terms import (
     term_names,
     with_splines,
 )
-from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS, Curves, CurvesAt, places
-from survforest_cli.methods.interface import Description, Predictor, Stored
+from survforest_cli.methods.interface import (
+    BLOCK_CELLS,
+    BLOCK_ROWS,
+    Predictor,
+    field_prefixes,
+)
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.hazards import Hazards, running_sums
 from survforest_cli.survival.time_grid import TimeGrid
 
 FOLDS = 5
@@ -36,42 +41,46 @@ class Cox:
     """
 
     kind: ClassVar = "cox"
-    array_types: ClassVar = dict.fromkeys(("centre", "slope", "hazard", "penalty"), "f8")
 
     seed: int  # of the folds
-    centre: Array  # by term: the encoding's columns, then those of any splines
-    slope: Array  # (causes, FOLDS + 1, terms), in the terms' own units
-    hazard: Array  # (causes, FOLDS + 1, steps): the baseline, for a row at the centre
-    penalty: Array  # by cause
+    centre: Float64  # by term: the encoding's columns, then those of any splines
+    slope: Float64  # (causes, FOLDS + 1, terms), in the terms' own units
+    hazard: Float64  # (causes, FOLDS + 1, steps): the baseline, for a row at the centre
+    penalty: Float64  # by cause
     splines: Sequence[Spline] = ()
     errors: Sequence[Sequence[float]] = ()  # by cause and contrast, where they are valid
 
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
-        return with_splines(encoding.linear(values, codes), self.splines)
+        return encoding.linear(values, codes)
 
-    def sources(self, encoding: Encoding) -> Array:
-        curved = [spline.column for spline in self.splines for _ in range(spline.size)]
-        return encoding.bins.source[[*range(encoding.columns), *curved]]
+    def predictor(
+        self, encoding: Encoding, grid: TimeGrid, steps: Array, workers: Workers
+    ) -> Predictor:
+        return _Predictor(self, encoding, steps)
 
-    def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
-        return _Predictor(self, steps)
-
-    def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
+    def risks_by_tree(
+        self, encoding: Encoding, grid: TimeGrid, steps: Array, inputs: Inputs
+    ) -> Array | None:
         return None
+
+    def negated(self, x: Array) -> Array:
+        """Every term mirrored about its mean, those of splines too."""
+        terms = with_splines(x, self.splines)
+        return 2 * terms.mean(0) - terms
 
     def sketch(self, number: int) -> Self:
         return self
 
-    def describe(self, encoding: Encoding) -> Description:
+    def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
         names = term_names(encoding, self.splines)
         fields: dict[str, Any] = {"lambda": self.penalty.tolist()}
-        for cause, prefix in enumerate(("", "competing_")[: len(self.slope)]):
+        for cause, prefix in enumerate(field_prefixes(causes)[: len(self.slope)]):
             slopes = (self.slope[cause, FOLDS] + 0.0).tolist()
             fields[f"{prefix}coefficients"] = dict(zip(names, slopes, strict=True))
             fields[f"{prefix}hazard_ratios"] = list(self._hazard_ratios(encoding, cause))
         if self.splines:
             fields["knots"] = {names[spline.column]: spline.knots for spline in self.splines}
-        return Description(fields)
+        return fields
 
     def _hazard_ratios(self, encoding: Encoding, cause: int) -> Iterator[dict[str, Any]]:
         for at, contrast in enumerate(contrasts(encoding, self.splines)):
@@ -90,17 +99,6 @@ class Cox:
                 ),
             }
 
-    def stored(self) -> Stored:
-        optional = {"splines": [spline._asdict() for spline in self.splines], "errors": self.errors}
-        fields = {"seed": self.seed} | {name: value for name, value in optional.items() if value}
-        return Stored(fields, {name: getattr(self, name) for name in self.array_types})
-
-    @classmethod
-    def restored(cls, stored: Stored) -> Self:
-        splines = [Spline(**entry) for entry in stored.fields.get("splines", ())]
-        errors = stored.fields.get("errors", ())
-        return cls(int(stored.fields["seed"]), **stored.arrays, splines=splines, errors=errors)
-
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
         for spline in self.splines:
             require(spline.column in range(encoding.columns) and spline.size > 0, "splines")
@@ -112,56 +110,47 @@ class Cox:
         require(self.centre.shape == (columns,) and self.penalty.shape == (causes,), "centres")
         require(self.slope.shape == (causes, FOLDS + 1, columns), "coefficients")
         require(self.hazard.shape == (causes, FOLDS + 1, len(grid)), "baseline")
-        require(within(self.hazard, 0), "hazards")
+        require(within(self.hazard, 0) and 0 <= self.seed < 1 << 63, "hazards")
 
 
 class _Predictor:
-    """S(t) = exp(-H(t) exp(x'b)), with one H and b for each cause."""
+    """H(t) exp(x'b), with one baseline H and slopes b for each cause."""
 
-    def __init__(self, cox: Cox, steps: Array) -> None:
-        self.cox, self.steps = cox, steps
-        self.hazard = np.insert(cox.hazard[..., : steps[-1]], 0, 0, axis=-1)
-        self.cumulative = np.cumsum(self.hazard[0], axis=-1)[:, steps]
+    def __init__(self, cox: Cox, encoding: Encoding, steps: Array) -> None:
+        self.cox, self.encoding = cox, encoding
+        self.baseline = running_sums(cox.hazard)
+        # The causes' mix changes at every step.
+        self.knots = steps if len(cox.slope) == 1 else np.arange(steps[-1] + 1)
         self.block_rows = min(BLOCK_ROWS, BLOCK_CELLS // cox.centre.size)
-        # With a competing event, a row needs two hazards and two curves at every step.
-        self.row_cells = steps.size if len(cox.slope) == 1 else 4 * int(steps[-1] + 1)
+        self.row_cells = len(cox.slope) * self.knots.size
 
-    def curves(self, inputs: Inputs) -> CurvesAt:
+    def hazards(self, inputs: Inputs) -> Hazards:
         fold = self._folds(inputs.subject)
         return self._from_log_risk(self._terms(inputs.x, fold).sum(-1), fold)
 
-    def altered(
-        self, inputs: Inputs, other: Array, encoding: Encoding
-    ) -> tuple[CurvesAt, CurvesAt]:
-        fold = self._folds(inputs.subject)
+    def altered(self, inputs: Inputs, other: Array) -> Hazards:
+        fold, encoding = self._folds(inputs.subject), self.encoding
         terms = self._terms(inputs.x, fold)
         change = self._terms(other, fold) - terms
         for spline, own in spline_places(encoding.columns, self.cox.splines):
             change[..., spline.column] = change[..., own].sum(-1)
-        running = np.cumsum(np.insert(change, 0, 0, axis=-1), axis=-1)
-        shifts, log_risk = np.diff(running[..., encoding.column_start]), terms.sum(-1)
-        altered = self._from_log_risk(log_risk[..., None] + shifts, fold[:, None])
-        return self._from_log_risk(log_risk, fold), altered
+        shifts = np.diff(running_sums(change)[..., np.r_[0, encoding.column_start]])
+        log_risk = (terms.sum(-1)[..., None] + shifts).swapaxes(1, 2)
+        fold = np.tile(fold, log_risk.shape[1] if inputs.subject.size else 1)
+        return self._from_log_risk(log_risk.reshape(len(terms), -1), fold)
 
     def _folds(self, subject: Array) -> Array:
         return fold_of(subject, self.cox.seed, FOLDS) if subject.size else np.array([FOLDS])
 
     def _terms(self, x: Array, fold: Array) -> Array:
         """(causes, rows, terms). A matrix product's rounding would depend on the batch."""
+        if x.shape[1] < self.cox.centre.size:  # negated rows come with their curved terms
+            x = with_splines(x, self.cox.splines)
         return np.ascontiguousarray((x - self.cox.centre) * self.cox.slope[:, fold])
 
-    def _from_log_risk(self, log_risk: Array, fold: Array) -> CurvesAt:
+    def _from_log_risk(self, log_risk: Array, fold: Array) -> Hazards:
         ratio = np.exp(np.clip(log_risk, -EXTREME, EXTREME))[..., None]
-        if len(ratio) > 1:
-            event, competing = ratio * self.hazard[:, fold]
-            survival = np.exp(-np.cumsum(event + competing, axis=-1))
-            lost = -np.diff(survival, prepend=1, axis=-1)
-            risk = np.cumsum(lost * event / np.maximum(event + competing, 1e-300), axis=-1)
-            return Curves(risk, survival).lookup(np.arange(risk.shape[-1]))
-
-        def curves_at(steps: Array) -> Curves:
-            baseline = self.cumulative[fold[..., None], places(self.steps, steps)]
-            survival = np.exp(-ratio[0] * baseline)
-            return Curves(1 - survival, survival)
-
-        return curves_at
+        knots, shape = self.knots, None
+        if len(ratio) == fold.size == 1:  # all rows share one baseline, so one period will do
+            knots, shape = np.array([0, self.baseline.shape[-1] - 1]), self.baseline[0, fold[0]]
+        return Hazards(knots, ratio * self.baseline[..., knots][:, fold], shape)

@@ -16,8 +16,9 @@ from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import NONE_ALIKE, Workspace, new_workspace
 from survforest_cli.methods.forest import parameters
 from survforest_cli.methods.forest.growing import fit_forest
-from survforest_cli.methods.forest.tuning import Changes, Tuning, fit_tuned
+from survforest_cli.methods.forest.tuning import Changes, Tuning
 from survforest_cli.methods.interface import Result, TrainingData
+from survforest_cli.methods.recipe import fit_tuned
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
@@ -65,10 +66,11 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     defaults["min_split"] = max(SMALLEST_SPLIT, round(in_bag / MOST_NODES))
     defaults["first_alike"] = alike if distinct <= MOST_DISTINCT * alike.size else NONE_ALIKE
     chosen = Discrete.chosen(asked, sample.columns + 1, **defaults)  # the period is a column too
+    data = data._replace(sample=sample)
     if not asked.tune or asked.min_split:
-        return fit_forest(sample, chosen, workers)
+        return fit_forest(data, chosen, workers)
     tuning = Tuning((_columns_and_cuts, _node_size), evidence=1.0, fewest_events=20)
-    return fit_tuned(data._replace(sample=sample), asked, chosen, tuning, workers)
+    return fit_tuned(data, asked, chosen, tuning, workers)
 
 
 def _columns_and_cuts(now: Discrete, columns: int) -> Changes:

@@ -1,24 +1,29 @@
-"""All that the rest of the program knows about methods.
+"""What a method must provide.
 
-A `Method` turns `TrainingData` into a `Fitted` model. That makes a `Predictor`, which gives the
-curves of encoded rows. A `Fitted` model may wrap others, as a recalibrated one does.
+A `Method` turns `TrainingData` into a `Fitted` model, whose main part is a `Learner`: a forest or a
+Cox model. A learner's `Predictor` gives each cause's hazard for encoded rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array, Sample
-from survforest_cli.methods.curves import BLOCK_CELLS, FEWEST_BLOCK_ROWS, CurvesAt
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
+if TYPE_CHECKING:
+    from survforest_cli.methods.fitted import Fitted
+
 SKETCHES = 4  # as many as a booster has folds
+# Rows are predicted in blocks that stay near the processor.
+BLOCK_ROWS, FEWEST_BLOCK_ROWS, BLOCK_CELLS = 4096, 64, 1 << 20
 
 
 class TrainingData(NamedTuple):
@@ -52,66 +57,41 @@ class Method(Protocol):
 
 
 class Predictor(Protocol):
-    """A fitted model made ready for some steps of the time grid."""
+    """A model made ready for some steps of the time grid."""
 
     block_rows: int  # the most rows that are worth predicting at once
     row_cells: int  # the numbers that it holds for each row
 
-    def curves(self, inputs: Inputs) -> CurvesAt:
-        """The rows' curves, each (rows, steps); out of bag if the inputs have subjects."""
+    def hazards(self, inputs: Inputs) -> Hazards:
+        """They can be read at those steps. They are out of bag if the inputs have subjects."""
 
-    def altered(
-        self, inputs: Inputs, other: Array, encoding: Encoding
-    ) -> tuple[CurvesAt, CurvesAt]:
-        """The curves, and those (rows, features, steps) with one feature taken from `other`."""
+    def altered(self, inputs: Inputs, other: Array) -> Hazards:
+        """For the rows as they are, and then again for each feature taken from `other`."""
 
 
-class Stored(NamedTuple):
-    """A fitted model as the model file holds it. The names in it belong to the file's format."""
-
-    fields: dict[str, Any]  # which JSON can hold
-    arrays: dict[str, Array]
-    parts: Sequence["Fitted"] = ()  # the models that it wraps
-
-
-class Description(NamedTuple):
-    """What a fitted model adds to the summary."""
-
-    fields: dict[str, Any]  # for JSON and CSV
-    lines: Sequence[str] = ()  # for the terminal
-    tables: Sequence[tuple[str, str, dict[str, float]]] = ()  # two headings, and the rows
-
-
-class Fitted(Protocol):
-    """What a method has learned. `kind` is its name in the model file, and in `table.KINDS`."""
+class Learner(Protocol):
+    """A dataclass of what a method has learned. `kind` is its name in `table.LEARNERS`."""
 
     kind: ClassVar[str]
-    array_types: ClassVar[dict[str, str]]  # the NumPy type of each stored array, in memory
 
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
-        """The (rows, columns) that its predictor reads, from the rows' values or their codes."""
+        """The encoding's (rows, columns) as its predictor reads them."""
 
-    def sources(self, encoding: Encoding) -> Array:
-        """For each of those columns, short of any padding, the feature that it is made from."""
+    def predictor(
+        self, encoding: Encoding, grid: TimeGrid, steps: Array, workers: Workers
+    ) -> Predictor:
+        """`steps` are distinct, and ascend from 0."""
 
-    def predictor(self, grid: TimeGrid, steps: Array, workers: Workers) -> Predictor:
-        """`steps` are distinct and ascending. Curves can be read at those steps only."""
+    def risks_by_tree(
+        self, encoding: Encoding, grid: TimeGrid, steps: Array, inputs: Inputs
+    ) -> Array | None:
+        """(causes, trees, rows, steps), NaN for a row in the bag; None if trees have no risks."""
 
-    def risks_by_tree(self, grid: TimeGrid, steps: Array, inputs: Inputs) -> Array | None:
-        """(trees, rows, steps), with NaN for a row in the bag; None if it is no mean of trees."""
+    def sketch(self, number: int) -> "Learner":
+        """One of SKETCHES quick, noisy forms of the learner, which average to about the whole."""
 
-    def sketch(self, number: int) -> "Fitted":
-        """One of SKETCHES quick, noisy forms of the model, which average to about the whole."""
-
-    def describe(self, encoding: Encoding) -> Description:
-        """Its part of the summary."""
-
-    def stored(self) -> Stored:
-        """All that `restored` needs."""
-
-    @classmethod
-    def restored(cls, stored: Stored) -> Self:
-        """The model again, not yet checked."""
+    def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
+        """Its fields in the summary. `causes` are their names."""
 
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
         """Raise ValueError if any size or index is wrong. The kernels check none."""
@@ -125,11 +105,11 @@ def block_rows(predictor: Predictor) -> int:
 def read_in_blocks(
     predictor: Predictor,
     inputs: Inputs,
-    read: Callable[[CurvesAt, slice], Array],
+    read: Callable[[Hazards, slice], Array],
     width: int,
     workers: Workers,
 ) -> Array:
-    """Predict any number of rows. `read` takes `width` numbers from each of a block's curves."""
+    """Predict any number of rows. `read` takes `width` numbers from each row's hazards."""
     rows = len(inputs.x)
     results = np.empty((rows, width), order="F")
     blocks = -(-rows // block_rows(predictor))
@@ -137,7 +117,14 @@ def read_in_blocks(
         blocks += blocks % 2  # with an even number of equal blocks, threads finish together
 
     def fill(block: slice) -> None:
-        results[block] = read(predictor.curves(inputs.take(block)), block)
+        results[block] = read(predictor.hazards(inputs.take(block)), block)
 
     workers.each(fill, slices(rows, -(-rows // blocks) if rows else 1), "Predicting")
     return results
+
+
+def field_prefixes(causes: Sequence[str]) -> list[str]:
+    """By cause, what its fields in a summary begin with. A lone competing cause needs no name."""
+    if len(causes) <= 2:
+        return ["", "competing_"][: len(causes)]
+    return ["", *(f"competing_{name}_" for name in causes[1:])]

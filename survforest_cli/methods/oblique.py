@@ -12,8 +12,9 @@ from survforest_cli.kernels.splits.oblique import cox_score
 from survforest_cli.kernels.types import Sample
 from survforest_cli.methods.forest import parameters
 from survforest_cli.methods.forest.growing import fit_forest
-from survforest_cli.methods.forest.tuning import Changes, Tuning, fit_tuned
+from survforest_cli.methods.forest.tuning import Changes, Tuning
 from survforest_cli.methods.interface import Result, TrainingData
+from survforest_cli.methods.recipe import fit_tuned
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 
@@ -49,7 +50,7 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     defaults = parameters.continuous_defaults(asked, sample, smallest_leaf=smallest_leaf)
     chosen = Oblique.chosen(asked, sample.columns, **defaults | {"mtry": mtry})
     if not asked.tune:
-        return fit_forest(sample, chosen, workers)
+        return fit_forest(data, chosen, workers)
     tuning = Tuning((_columns_per_split, _step_and_depth), evidence=2.5, fewest_events=100)
     return fit_tuned(data, asked, chosen, tuning, workers)
 

@@ -52,4 +52,4 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     parameters.refuse_every_cut(asked)
     kind = CrossValidatedOrsf if asked.method == "orsf-cv" else Orsf
     defaults = parameters.continuous_defaults(asked, data.sample)
-    return fit_forest(data.sample, kind.chosen(asked, data.sample.columns, **defaults), workers)
+    return fit_forest(data, kind.chosen(asked, data.sample.columns, **defaults), workers)

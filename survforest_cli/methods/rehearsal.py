@@ -6,17 +6,21 @@ another process corrects a made-up forest meanwhile, and leaves those kernels in
 
 import contextlib
 import gc
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from survforest_cli.kernels.growing import grow_trees
 from survforest_cli.kernels.runtime.cache import awaits
 from survforest_cli.kernels.runtime.lanes import LANES
-from survforest_cli.kernels.types import Bagging, Sample
-from survforest_cli.methods.boosting.fitting import correct
+from survforest_cli.kernels.types import Bagging
+from survforest_cli.methods.boosting.correction import correct
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.forest.fitted import Forest
 from survforest_cli.methods.interface import Result
 from survforest_cli.methods.trees import trees_from
@@ -36,7 +40,7 @@ def rehearsing(workers: Workers) -> Iterator[None]:
     finally:
         if process:
             process.kill()
-            process.wait()
+            process.communicate()
 
 
 def _start() -> subprocess.Popen[bytes] | None:
@@ -44,7 +48,7 @@ def _start() -> subprocess.Popen[bytes] | None:
     # -P keeps the working folder off the import path.
     command, nothing = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
     with contextlib.suppress(OSError):
-        return subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing)
     return None
 
 
@@ -54,25 +58,22 @@ def rehearse() -> Result:
     outcome = Outcome(time, events, np.ones(ROWS), np.arange(ROWS, dtype="u4"))
     grid, x = event_time_grid(outcome, None), np.zeros((ROWS, LANES), "i1")
     x[:, 0] = time // 2
-    sample = Sample(
-        x=x,
-        step=time.astype("u2"),
-        entry=np.zeros(ROWS, "u2"),
-        status=events,
-        weight=np.ones(ROWS, "f4"),
-        subject=outcome.subject,
-        columns=1,
-        steps=len(grid),
-        causes=1,
-        delayed=False,
-    )
+    sample = grid.sample(x, grid.place(outcome))._replace(columns=1)
     leaf = trees_from(
         node_start=[0, 1], left=[0], threshold=[-1], term_start=[0, 0], tally_start=[0, 0]
     )
     forest = Forest(leaf, Bagging(0, 0.5, False), "survival")
-    return correct(Result(forest, {}), sample, grid, 0, Workers(1))
+    no_encoding: Any = None  # which only importance would need
+    return correct(Result(Fitted(no_encoding, grid, forest), {}), sample, 0, Workers(1))
+
+
+def _leave_with_the_fit() -> None:
+    """The pipe closes when the fit ends, however it is killed."""
+    os.read(0, 1)
+    os._exit(0)
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_leave_with_the_fit, daemon=True).start()
     gc.disable()  # compiling otherwise sets off hundreds of collections
     rehearse()

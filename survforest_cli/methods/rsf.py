@@ -29,4 +29,4 @@ class Rsf(parameters.ForestParameters):
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     """The forest on bootstrap samples, with no tuning."""
     defaults = parameters.continuous_defaults(asked, data.sample, sampling="bootstrap")
-    return fit_forest(data.sample, Rsf.chosen(asked, data.sample.columns, **defaults), workers)
+    return fit_forest(data, Rsf.chosen(asked, data.sample.columns, **defaults), workers)

@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from survforest_cli.methods.interface import Fitted, Method
+    from survforest_cli.methods.interface import Learner, Method
 
 
 class Entry(NamedTuple):
@@ -33,17 +33,10 @@ METHODS = {
     "cox": Entry("cox", "alpha knots penalty time_points", True),
 }
 
-# The kinds of fitted model, by their names in the model file.
-KINDS = {
-    "forest": "forest.fitted:Forest",
-    "cox": "cox_fitted:Cox",
-    "boosted": "boosting.fitted:Boosted",
-    "recalibrated": "recalibration:Recalibrated",
-    "replicated": "replicates:Replicated",
-    "updated": "updating:Updated",
-}
+# The kinds of learner, by their names in the model file.
+LEARNERS = {"forest": "forest.fitted:Forest", "cox": "cox_fitted:Cox"}
 
 
-def fitted_class(kind: str) -> "type[Fitted]":
-    """The class that restores a fitted model of this kind."""
-    return pkgutil.resolve_name(f"{__package__}.{KINDS[kind]}")
+def learner_class(kind: str) -> "type[Learner]":
+    """The class of a learner of this kind."""
+    return pkgutil.resolve_name(f"{__package__}.{LEARNERS[kind]}")

@@ -17,7 +17,7 @@ from survforest_cli.kernels.types import (
     within,
 )
 
-ARRAY_TYPES = {name: kind for name, (kind, _) in TREE_LAYOUT.items()}
+ARRAY_TYPES = {name: hint.__metadata__[0] for name, hint in Trees.__annotations__.items()}
 SPARE_ROOM = 1.25  # beyond what the trees so far foretell; memory that is never touched is free
 
 
@@ -26,15 +26,16 @@ def count_of(trees: Trees) -> int:
     return trees.node_start.size - 1
 
 
-def empty_trees(sizes: dict[str, int]) -> Trees:
+def empty_trees(sizes: dict[str, int], causes: int = 1) -> Trees:
     """Room for so many trees, nodes, terms and tallies."""
-    layout = TREE_LAYOUT.items()
-    return Trees(*(np.empty(tree_array_length(name, sizes), kind) for name, (kind, _) in layout))
+    trees = Trees(*(np.empty(tree_array_length(name, sizes), k) for name, k in ARRAY_TYPES.items()))
+    return trees._replace(events=np.empty((sizes["tallies"], causes), ARRAY_TYPES["events"]))
 
 
 def trees_from(**lists: Sequence[float]) -> Trees:
-    """Trees that are written out by hand. An array that is not given is empty."""
-    return Trees(*(np.array(lists.get(name, ()), kind) for name, kind in ARRAY_TYPES.items()))
+    """Trees of one cause that are written out by hand. An array that is not given is empty."""
+    trees = Trees(*(np.array(lists.get(name, ()), kind) for name, kind in ARRAY_TYPES.items()))
+    return trees._replace(events=trees.events.reshape(-1, 1))
 
 
 def first_trees(trees: Trees, count: int) -> Trees:
@@ -47,7 +48,7 @@ def some_trees(trees: Trees, first: int, stop: int) -> Trees:
     """The trees from number `first` to just before `stop`, as a forest of their own."""
     skipped, parts = tree_sizes(trees, first), []
     for name, array in first_trees(trees, stop)._asdict().items():
-        part = array[skipped[TREE_LAYOUT[name][1]] :]
+        part = array[skipped[TREE_LAYOUT[name]] :]
         parts.append(part - part[0] if name.endswith("_start") else part)
     return Trees(*parts)
 
@@ -62,9 +63,10 @@ def join(parts: Iterable[Trees], count: int) -> Trees:
         if any(needed[kind] > room[kind] for kind in room):
             growth = SPARE_ROOM * count / needed["trees"]
             room = {kind: math.ceil(size * growth) for kind, size in needed.items()}
-            earlier, forest = first_trees(forest, held["trees"]), empty_trees(room)
+            earlier = first_trees(forest, held["trees"])
+            forest = empty_trees(room, part.events.shape[1])
             for source, target in zip(earlier, forest, strict=True):
-                target[: source.size] = source
+                target[: len(source)] = source
         _append(forest, held, part)
         held = needed
     return first_trees(forest, count)
@@ -84,7 +86,7 @@ def _append(forest: Trees, held: dict[str, int], part: Trees) -> None:
     for name, source, target in zip(Trees._fields, part, forest, strict=True):
         end = tree_array_length(name, held)
         items = source[1:] + target[end - 1] if name.endswith("_start") else source
-        target[end : end + items.size] = items
+        target[end : end + len(items)] = items
 
 
 def shape_of(trees: Trees) -> walking.Shape:
@@ -95,13 +97,14 @@ def shape_of(trees: Trees) -> walking.Shape:
     return walking.Shape(nodes, fan, trees.column.size / max(splits, 1))
 
 
-def check_trees(trees: Trees, columns: int, most_leaves: int) -> None:
+def check_trees(trees: Trees, columns: int, causes: int, most_leaves: int) -> None:
     """Raise ValueError unless these can be walked, and a row reaches at most so many leaves."""
     require(count_of(trees) >= 0 and are_offsets(trees.node_start, 1), "nodes")
     require(are_offsets(trees.term_start) and are_offsets(trees.tally_start), "offsets")
     sizes = _sizes(trees)
     for name, array in trees._asdict().items():
-        require(array.shape == (tree_array_length(name, sizes),), f"the size of {name}")
+        shape = (tree_array_length(name, sizes), causes)[: 1 + (name == "events")]
+        require(array.shape == shape, f"the size of {name}")
     require(within(trees.column, 0, columns - 1), "split columns")
     is_leaf, has_terms = trees.left == 0, np.diff(trees.term_start) > 0
     require(not has_terms[is_leaf].any(), "terms in a leaf")  # a walk would go on past it

@@ -7,10 +7,12 @@ import numpy as np
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import CENSORED, Array, Sample
 from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.forecast import Forecast
+from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
-MOST_ROWS = 20_000  # enough to tune, recalibrate and blend by
+TRIAL_ROWS = 20_000  # enough to tune, calibrate and blend by
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the event times
 
 
@@ -24,8 +26,13 @@ class Trial(NamedTuple):
     case: Array  # (rows, steps): whether the event had happened
     weight: Array  # (rows, steps): censoring weights; each column adds up to 1
 
-    def scaled_brier(self, risk: Array) -> float:
-        """Of (rows, steps) of risks, over the steps together."""
+    def risks(self, hazards: Hazards) -> Array:
+        """(rows, steps): of the event, from the hazards of its rows."""
+        return Forecast(self.grid, hazards).at_steps(self.steps).risk[0]
+
+    def scaled_brier(self, hazards: Hazards) -> float:
+        """Over the steps together."""
+        risk = self.risks(hazards)
         errors = self.case - risk, self.case - (self.weight * self.case).sum(0)
         own, null = ((self.weight * np.square(error)).sum() for error in errors)
         return float(1 - own / max(null, 1e-300))
@@ -33,7 +40,7 @@ class Trial(NamedTuple):
 
 def spread_rows(sample: Sample) -> Array:
     """The rows of a small sample, or some of a large one's, spread evenly over time."""
-    return np.arange(0, sample.step.size, -(-sample.step.size // MOST_ROWS))
+    return np.arange(0, sample.step.size, -(-sample.step.size // TRIAL_ROWS))
 
 
 def new_trial(sample: Sample, grid: TimeGrid) -> Trial:

@@ -63,34 +63,24 @@ def read_manifest(archive: zipfile.ZipFile) -> Manifest:
     return json.loads(archive.read(MANIFEST))
 
 
-def read_arrays(
-    archive: zipfile.ZipFile, index: Manifest, types: Mapping[str, str], workers: Workers
-) -> dict[str, Array]:
-    """The arrays that `types` names, each in its type. Sizes are checked before any is read.
-
-    An entry of the index may name its `member` of the zip, as those of an older format do.
-    """
+def read_arrays(archive: zipfile.ZipFile, index: Manifest, workers: Workers) -> dict[str, Array]:
+    """Every array, in the type that it was stored in. Sizes are checked before any is read."""
     unpacked = 0
-    for name, kind in types.items():
-        entry = index[name]
+    for name, entry in index.items():
         require(entry["type"] in STORED_TYPES and min(entry["shape"]) >= 0, f"the type of {name}")
-        member = archive.getinfo(entry.get("member", name))
-        require(member.compress_type == zipfile.ZIP_STORED, "repacked")
-        width = max(np.dtype(entry["type"]).itemsize, np.dtype(kind).itemsize)
-        unpacked += math.prod(entry["shape"]) * width
+        require(archive.getinfo(name).compress_type == zipfile.ZIP_STORED, "repacked")
+        unpacked += math.prod(entry["shape"]) * np.dtype(entry["type"]).itemsize
     limits.check(unpacked, limits.MODEL_BYTES, "bytes, unpacked,")
 
     def read(name: str) -> Array:
         entry = index[name]
         kind = np.dtype(entry["type"])
         size = math.prod(entry["shape"])
-        packed = archive.read(entry.get("member", name))
+        packed = archive.read(name)
         raw = pa.Codec("zstd").decompress(packed, size * kind.itemsize)
         planes = np.frombuffer(raw, np.uint8).reshape(kind.itemsize, size)
         stored = np.stack(list(planes), axis=1).view(kind).reshape(entry["shape"])
         require(kind.kind != "f" or np.isfinite(stored).all(), f"the values of {name}")
-        if name.endswith("start"):
-            return np.r_[0, stored.cumsum(dtype=np.int64)]
-        return stored.astype(types[name], copy=False)
+        return np.r_[0, stored.cumsum(dtype=np.int64)] if name.endswith("start") else stored
 
-    return dict(zip(types, workers.each(read, list(types)), strict=True))
+    return dict(zip(index, workers.each(read, list(index)), strict=True))

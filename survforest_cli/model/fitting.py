@@ -1,6 +1,7 @@
 """Fit a model to a study: make the time grid, encode the rows, and call the method."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +10,24 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import fit_encoding
 from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
-from survforest_cli.kernels.types import EVENT, Array, Sample
-from survforest_cli.methods.interface import Result, TrainingData
-from survforest_cli.methods.replicates import add_replicates
+from survforest_cli.kernels.runtime.random import fold_of
+from survforest_cli.kernels.types import EVENT, Array
+from survforest_cli.methods.fitted import Fitted
+from survforest_cli.methods.interface import Method, Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
 from survforest_cli.model.model import Model, Training
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.residuals import null_residuals
 
+# A replicate has this share of the forest's trees, within a range. Fewer could not be corrected.
+TREE_SHARE, FEWEST_TREES, MOST_TREES = 1 / 7, 30, 50
+
 
 def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
     cohort = study.cohort
-    outcome = study.cohort.outcome.pooled()
+    outcome = study.cohort.outcome
     method = METHODS[asked.method].load()
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
@@ -38,31 +43,18 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         lambda: cohort.fingerprint(encoding, codes), lambda: cohort.time_order(placed)
     )
     cohort.hold_out_level_scores(encoding, residuals, cohort.values, Inputs(codes, subject))
-    sample = Sample(
-        x=codes.take(order, axis=0),
-        step=placed.time[order].astype(np.uint16),
-        entry=placed.start[order].astype(np.uint16),
-        status=placed.status[order].astype(np.uint8),
-        weight=residuals.weight[order].astype(np.float32),
-        subject=subject[order],
-        columns=encoding.columns,
-        steps=len(grid),
-        causes=grid.causes,
-        delayed=bool(placed.start.any()),
-    )
-    data = TrainingData(sample, grid, encoding, dataclasses.replace(cohort, outcome=outcome), order)
+    rows = dataclasses.replace(placed, weight=residuals.weight, subject=subject).take(order)
+    sample = grid.sample(codes.take(order, axis=0), rows)._replace(columns=encoding.columns)
+    data = TrainingData(sample, grid, encoding, cohort, order)
     result = method.fit(data, asked, workers)
-    if asked.replicates:
-        result = add_replicates(method, data, asked, result, workers)
     model = Model(
         schema=study.schema,
         asked=asked,
-        encoding=encoding,
-        grid=grid,
         fitted=result.fitted,
         fingerprint=fingerprint,
         training=_training(study, asked, result),
         landmarking=study.landmarking,
+        replicates=_replicates(method, data, asked, result, workers) if asked.replicates else (),
     )
     return model, codes
 
@@ -89,3 +81,34 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         remarks=remarks,
         profile=profile(study.features, study.cohort.values),
     )
+
+
+def _replicates(
+    method: Method, data: TrainingData, asked: Settings, result: Result, workers: Workers
+) -> tuple[Fitted, ...]:
+    """Small refits on both halves of several random divisions, with the settings that were chosen.
+
+    An estimate from half of a sample strays from the whole sample's about as far as that one strays
+    from other whole samples. That is stability, and not a confidence interval: it knows no bias.
+    """
+    chosen = {k: v for k, v in result.chosen.items() if k in vars(asked) and asked.applies(k)}
+    if asked.method == "discrete" and not asked.min_split:
+        chosen.pop("min_split")  # giving it would turn the correction off
+    if "trees" in chosen:
+        few = np.clip(TREE_SHARE * chosen["trees"], FEWEST_TREES, MOST_TREES)
+        chosen["trees"] = min(chosen["trees"], int(few))
+    shared = method.fit, data, dataclasses.replace(asked, **chosen)
+    return tuple(workers.map(_refit, shared, range(asked.replicates or 0), "Replicating"))
+
+
+def _refit(shared: tuple[Any, TrainingData, Settings], number: int) -> Fitted:
+    fit, data, settings = shared
+    division, side = divmod(number, 2)
+    fold = fold_of(data.sample.subject, settings.seed ^ (division + 1) << 20, 2)
+    rows = np.flatnonzero(fold == side)
+    sample, cohort = data.sample.take(rows), data.cohort.take(data.order[rows])
+    if not (sample.status == EVENT).any():
+        raise InputError("There are too few events for --replicates: half of the rows have none.")
+    half = data._replace(sample=sample, cohort=cohort, order=np.arange(rows.size))
+    own = dataclasses.replace(settings, seed=settings.seed ^ (number + 1))
+    return fit(half, own, Workers(1)).fitted

@@ -2,15 +2,20 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
+from survforest_cli import limits
+from survforest_cli.errors import require
 from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
-from survforest_cli.features.drift import Normal
+from survforest_cli.features.drift import GROUPS, Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
+from survforest_cli.features.profile import MOST_FEATURES
 from survforest_cli.features.schema import Schema
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.interface import Fitted
+from survforest_cli.methods.adjustment import Adjustment
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.settings import Settings
 from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
@@ -65,14 +70,22 @@ class Model:
 
     schema: Schema
     asked: Settings  # kept so that cross-validation can fit again in the same way
-    encoding: Encoding
-    grid: TimeGrid
     fitted: Fitted
     fingerprint: Fingerprint
     training: Training
     landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
     normal: Normal | None = None  # what drift is measured from
-    recalibration: Recalibration | None = None
+    recalibration: Recalibration | None = None  # if so, it made the last adjustment
+    replicates: tuple[Fitted, ...] = ()  # refits on half of the subjects
+    cause: int = 0  # whose risk is meant where none is named, from 0 for the event
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.fitted.encoding
+
+    @property
+    def grid(self) -> TimeGrid:
+        return self.fitted.grid
 
     @property
     def roles(self) -> OutcomeRoles:
@@ -83,5 +96,46 @@ class Model:
         self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS
     ) -> Inputs:
         """Rows as the fitted model reads them, from their (features, rows) of values."""
-        codes = self.encoding.codes(values) if codes is None else codes
-        return Inputs(self.fitted.prepare(self.encoding, values, codes), subject)
+        return self.fitted.inputs(values, codes, subject)
+
+    def about(self, cause: str | None) -> Self:
+        """The model as it is evaluated or explained for the cause that --cause names."""
+        return replace(self, cause=self.schema.cause_number(cause) - 1) if cause else self
+
+    def recalibrated(self, update: Adjustment, record: Recalibration) -> Self:
+        """With a new baseline and slope, which its replicates share."""
+        replicates = tuple(own.adjusted(update) for own in self.replicates)
+        fitted = self.fitted.adjusted(update)
+        return replace(self, fitted=fitted, replicates=replicates, recalibration=record)
+
+    def as_fitted(self) -> Self:
+        """Without any recalibration."""
+        if not self.recalibration:
+            return self
+        both = self.fitted, *self.replicates
+        fitted, *replicates = (replace(own, adjustments=own.adjustments[:-1]) for own in both)
+        return replace(self, fitted=fitted, replicates=tuple(replicates), recalibration=None)
+
+    def check(self) -> None:
+        """Raise ValueError, naming the part, if a model from a file does not fit together."""
+        roles, plan, normal = self.roles, self.landmarking, self.normal
+        features, causes = self.encoding.features, len(self.schema.causes)
+        for fitted in (self.fitted, *self.replicates):
+            fitted.check()
+            require(fitted.encoding.features == features and fitted.grid.causes <= causes, "parts")
+            require(fitted.reads_codes == self.fitted.reads_codes, "replicates")
+        timed = roles.time and (roles.event or roles.no_censoring)
+        require(timed or (roles.start and roles.end), "outcome")
+        statuses = {*self.schema.events.statuses.values(), self.cause + 1}
+        require(0 < causes <= limits.CAUSES and statuses <= set(range(causes + 1)), "causes")
+        if plan:
+            require(plan.spacing > 0 and min(vars(plan).values()) >= 0, "landmarks")
+        if normal:
+            require(normal.features.shape[1:] == (len(features), GROUPS), "drift")
+            require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")
+        for known in (self.fingerprint, self.recalibration and self.recalibration.fingerprint):
+            require(not known or len(known.sketch_sizes) == len(known.chances), "fingerprint")
+        if self.recalibration:
+            require(self.fitted.adjustments and self.fitted.adjustments[-1].slope, "recalibration")
+        described = min(len(features), MOST_FEATURES)
+        require(len(self.training.profile) in (0, described), "the features' profile")

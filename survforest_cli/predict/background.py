@@ -12,6 +12,7 @@ from survforest_cli.features.encoding import NUMBER, Encoding
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
+from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs
 
 DRAWN_ROWS, FEWEST_SETS = 1024, 4  # in all the sets together
@@ -32,7 +33,7 @@ def typical_values(model: Model, rows: int) -> Array:
             for at, counts in enumerate(model.normal.features[0])
         ]
     )
-    scores = Outputs(model, "score", (), Workers(1), with_level=True)
+    scores = Outputs(model, PredictOptions(type="score"), Workers(1), with_level=True)
     levels = scores.predict(model.inputs(values.reshape(len(values), -1))).level
     means = levels.reshape(sets, rows).mean(1)
     return values[:, abs(means - means.mean()).argmin()]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,11 +17,9 @@ from survforest_cli.io.reading import read_whole
 from survforest_cli.io.table import Piece, Request, Source, Table
 from survforest_cli.io.writing import numbers_column
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.curves import BLOCK_CELLS, BLOCK_ROWS
-from survforest_cli.methods.interface import block_rows
+from survforest_cli.methods.interface import BLOCK_CELLS, BLOCK_ROWS, block_rows
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers, stream
-from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
@@ -29,6 +27,7 @@ from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
 from survforest_cli.predict.recognition import Bags, find_bags
 from survforest_cli.predict.shapley import Shapley
 from survforest_cli.predict.stability import Stability
+from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.reading import Tables
 
 Finished = TypeVar("Finished")
@@ -95,8 +94,8 @@ class TableScorer:
         self.counts = RunCounts()
         self.moments = Moments(model, source.header, options, visits)
         self.normal = model.normal if watch_drift else None
-        self.outputs = self._outputs(options.type, options.at)
-        self.stability = self._stability(options.type, options.at)
+        self.outputs = self._outputs(options)
+        self.stability = self._stability(options)
         self.bags: Bags | None = None  # with --oob
         self.shapley: Shapley | None = None  # with --reasons
         header = source.header
@@ -113,7 +112,7 @@ class TableScorer:
 
     def _refuse_clashing_names(self) -> None:
         options = self.options
-        results = [options.type] if options.long else self.outputs.names
+        results = self.outputs.stems if options.long else self.outputs.names
         suffixes = ("", "_low", "_high") if self.stability else ("",)
         made = {name + suffix for name in results for suffix in suffixes}
         for number in range(1, (options.reasons or 0) + 1):
@@ -137,9 +136,13 @@ class TableScorer:
     def _for_reasons(self) -> Shapley:
         if self.options.type not in AT_HORIZONS or self.options.oob:
             raise InputError("--reasons needs a --type that has horizons, and no --oob.")
+        if len(self.outputs.causes) > 1:
+            raise InputError("--reasons explains the risk of one cause. Name it in --cause.")
         labels, times = self.outputs.horizons
-        last = [labels[times.argmax()]]
-        return Shapley(self.model, functools.partial(self._outputs, "risk", last))
+        last = dataclasses.replace(
+            self.options, type="risk", discount=0, at=(labels[times.argmax()],)
+        )
+        return Shapley(self.model, functools.partial(self._outputs, last))
 
     def explain_with(self, shapley: Shapley) -> None:
         """A row then costs hundreds of predictions, so batches are smaller."""
@@ -157,21 +160,14 @@ class TableScorer:
             self.counts.add(batch.counts)
             yield batch, finished
 
-    def _outputs(self, kind: str, at: Sequence[str], model: Model | None = None) -> Outputs:
-        return Outputs(
-            model or self.model,
-            kind,
-            at,
-            self.workers,
-            conditional=self.moments.conditional,
-            extrapolate=self.options.extrapolate,
-            with_level=bool(self.normal),
-        )
+    def _outputs(self, options: PredictOptions, model: Model | None = None) -> Outputs:
+        conditional, with_level = self.moments.conditional, bool(self.normal)
+        return Outputs(model or self.model, options, self.workers, conditional, with_level)
 
-    def _stability(self, kind: str, at: Sequence[str]) -> Stability | None:
-        if not self.options.stability:
+    def _stability(self, options: PredictOptions) -> Stability | None:
+        if not options.stability:
             return None
-        return Stability(self.model, kind, functools.partial(self._outputs, kind, at))
+        return Stability(self.model, options.type, functools.partial(self._outputs, options))
 
     def _pieces(self) -> Iterator[Piece]:
         if not (self.options.oob or self.moments.clock):
@@ -201,9 +197,11 @@ class TableScorer:
             columns = {name: column.take(repeated) for name, column in columns.items()}
             reasons = {name: column.take(repeated) for name, column in reasons.items()}
             columns[self.time] = pa.array(np.tile(times, len(table)))
-        for at, name in enumerate([self.options.type] if long else self.outputs.names):
-            for suffix, numbers in results.items():
-                columns[name + suffix] = numbers_column(numbers.ravel() if long else numbers[:, at])
+        names = self.outputs.stems if long else self.outputs.names
+        by_name = {suffix: np.hsplit(numbers, len(names)) for suffix, numbers in results.items()}
+        for at, name in enumerate(names):
+            for suffix, parts in by_name.items():
+                columns[name + suffix] = numbers_column(parts[at].ravel())
         return Batch(table, pa.table(columns | reasons), scored.counts)
 
     def _reasons(self, shapley: Shapley, scored: Scored) -> dict[str, pa.Array]:
@@ -212,7 +210,7 @@ class TableScorer:
         return _reason_columns(names, scored.spread(effects), self.options.reasons)
 
     def curves(self, table: Table) -> RowCurves:
-        """Up to the last horizon. A median has no curve of its own, so it gets survival curves."""
+        """Up to the last horizon, for the first cause. A quantile is shown on survival curves."""
         grid, asked = self.model.grid, self.options.type
         table = table.take(self.moments.now(table).active[:PLOTTED_ROWS])
         kind = asked if asked in AT_HORIZONS else "survival"
@@ -220,12 +218,15 @@ class TableScorer:
         last = self.outputs.horizons.times.max() if self.options.at else grid.follow_up
         times = grid.times if grid.periods else np.linspace(start, last, CURVE_POINTS)
         times = np.union1d(times[times < last], [last] if kind == "hazard" else [start, last])
-        outputs = self._outputs(kind, [*map(label, times)])
+        cause = (self.model.schema.causes[self.outputs.causes[0]],) if self.options.cause else ()
+        at = (*map(label, times),)
+        drawn = dataclasses.replace(self.options, type=kind, at=at, quantiles=(), cause=cause)
+        outputs = self._outputs(drawn)
         key = self.copied[0] if self.copied else "Row"
         names = [*map(str, table.column(key).to_pylist() if self.copied else table.positions)]
         scored = self.predict(table, outputs)
         ranges = None
-        if stability := self._stability(kind, outputs.horizons.labels):
+        if stability := self._stability(drawn):
             ends = stability.ranges(scored.inputs, scored.now.so_far, scored.results)
             ranges = np.array([*map(scored.spread, ends)])
         return RowCurves(
@@ -236,7 +237,7 @@ class TableScorer:
             key=key,
             names=names,
             total=self.counts.rows,
-            options=self.options,
+            options=dataclasses.replace(self.options, cause=cause),
             ranges=ranges,
         )
 

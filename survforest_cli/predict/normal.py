@@ -8,8 +8,9 @@ from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import DECIMALS
+from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs
+from survforest_cli.survival.forecast import DECIMALS
 
 MOST_ROWS, RISK_ROWS = 10_000, 1000  # of each population: that are counted, and that are predicted
 FEWEST_ROWS = 150  # a smaller population allows so much for chance that it would hide any drift
@@ -21,7 +22,7 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
     Their risks are normal both as the model gives them, and out of bag as new rows would have.
     """
     encoding = model.encoding
-    outputs = Outputs(model, "score", (), Workers(1), with_level=True)
+    outputs = Outputs(model, PredictOptions(type="score"), Workers(1), with_level=True)
     order, subject = study.cohort.by_content
     rows = order[:MOST_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from survforest_cli import limits
+from survforest_cli.errors import InputError, quoted
 from survforest_cli.options import option, option_group
 from survforest_cli.survival.options import as_of_option, date_format_option
 
@@ -16,6 +18,11 @@ def horizons_option() -> Any:
 def new_data_option() -> Any:
     """--new-data"""
     return option(False, "The rows are new, however like the training data they look.")
+
+
+def cause_option() -> Any:
+    """--cause, where only one can be meant"""
+    return option(None, "The cause whose risk is meant. Default: the event.", "NAME")
 
 
 def id_option() -> Any:
@@ -49,8 +56,17 @@ class PredictOptions(MomentOptions):
     at: tuple[str, ...] = horizons_option()
     type: str = option(
         "risk",
-        "What to predict. median and score are one column; the others, one for each horizon.",
-        choices=("risk", "survival", "cumhaz", "hazard", "rmst", "median", "score"),
+        "What to predict. All but median, quantile and score have a column for each horizon.",
+        choices=("risk", "survival", "cumhaz", "hazard", "rmst", "median", "quantile", "score"),
+    )
+    cause: tuple[str, ...] = option(
+        (), "The causes whose risks to give, or all. Default: the event.", "NAME,..."
+    )
+    quantiles: tuple[str, ...] = option(
+        (), "With --type quantile: the shares that have had an event by then.", "P,..."
+    )
+    discount: float = option(
+        0.0, "With --type rmst: discount at this rate for each unit of time.", "RATE", low=0
     )
     id: str | None = id_option()
     keep: tuple[str, ...] = option((), "More columns to copy untouched.", "COL,...")
@@ -66,6 +82,28 @@ class PredictOptions(MomentOptions):
         False, "Add the 95% range of a risk or survival over training samples."
     )
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
+
+    def __post_init__(self) -> None:
+        if self.discount and self.type != "rmst":
+            raise InputError("--discount applies to --type rmst.")
+        if bool(self.quantiles) != (self.type == "quantile"):
+            raise InputError("--type quantile and --quantiles go together, as in: 0.1,0.9")
+        limits.check(len(self.quantiles), limits.HORIZONS, "quantiles")
+        # Survival has seven decimals, so a share that is nearer to 0 or 1 could not be told.
+        usable = {share for share in self.shares if 1e-6 <= share <= 1 - 1e-6}
+        if len(usable) < len(self.quantiles):
+            raise InputError(
+                "--quantiles takes different shares between 0 and 1, such as 0.1,0.9, and not "
+                f"{quoted(','.join(self.quantiles))}."
+            )
+
+    @property
+    def shares(self) -> list[float]:
+        """The numbers of --quantiles; none if they are not numbers."""
+        try:
+            return [*map(float, self.quantiles)]
+        except ValueError:
+            return []
 
 
 @option_group

@@ -1,7 +1,7 @@
 """The horizons, and the columns that `predict` gives for each --type."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,14 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.curves import CurvesAt
 from survforest_cli.methods.interface import read_in_blocks
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.forecast import DECIMALS, NO_ONE, Forecast, ratio, score_steps
-from survforest_cli.predict.tail import tail_of
+from survforest_cli.predict.options import PredictOptions
+from survforest_cli.survival.forecast import DECIMALS, Forecast, ratio
+from survforest_cli.survival.hazards import Hazards
+from survforest_cli.survival.tail import tail_steps
 from survforest_cli.survival.time_grid import ROUNDING, TimeGrid
-
-ON_AN_EDGE = 1e-9  # a time this small a share into an interval still belongs to the one before
-AT_HORIZONS = ("risk", "survival", "cumhaz", "hazard", "rmst")
 
 
 class Horizons(NamedTuple):
@@ -72,6 +70,48 @@ def horizons_for(
     return horizons
 
 
+def _steps_up_to(grid: TimeGrid, times: Array) -> Array:
+    return np.arange(grid.steps_for(times).max() + 1)
+
+
+def _score_steps(grid: TimeGrid, _: Array) -> Array:
+    return grid.every_step() if grid.periods else grid.reference_steps
+
+
+class Output(NamedTuple):
+    """One --type."""
+
+    # From the forecast, the points and the options: (rows, points), or that for each cause
+    read: Callable[[Forecast, Array, PredictOptions], Array]
+    points: str | None = "at"  # the option that lists its columns, if it has several
+    steps: Callable[[TimeGrid, Array], Array] = TimeGrid.steps_for  # that it reads, from time 0
+    by_cause: bool = False
+    is_time: bool = False  # whether it is a time ahead, which may itself be past follow-up
+
+
+def _cumulative_hazard(forecast: Forecast, times: Array, _: PredictOptions) -> Array:
+    return np.log(ratio(np.ones(1), forecast.curves(times).survival))
+
+
+def _quantiles(forecast: Forecast, shares: Array, _: PredictOptions) -> Array:
+    return forecast.quantiles(shares)
+
+
+OUTPUTS = {
+    "risk": Output(lambda forecast, times, _: forecast.curves(times).risk, by_cause=True),
+    "survival": Output(lambda forecast, times, _: forecast.curves(times).survival),
+    "cumhaz": Output(_cumulative_hazard),
+    "hazard": Output(lambda forecast, times, _: forecast.chances(times), "at", _steps_up_to, True),
+    "rmst": Output(
+        lambda forecast, times, asked: forecast.area(times, asked.discount), "at", _steps_up_to
+    ),
+    "median": Output(_quantiles, None, lambda grid, _: grid.every_step(), is_time=True),
+    "quantile": Output(_quantiles, "quantiles", lambda grid, _: grid.every_step(), is_time=True),
+    "score": Output(lambda forecast, *_: forecast.score()[..., None], None, _score_steps, True),
+}
+AT_HORIZONS = tuple(name for name, output in OUTPUTS.items() if output.points == "at")
+
+
 class Predicted(NamedTuple):
     """Some rows' results."""
 
@@ -86,97 +126,108 @@ class Outputs:
     def __init__(
         self,
         model: Model,
-        kind: str,
-        at: Sequence[str],
+        options: PredictOptions,
         workers: Workers,
         conditional: bool = False,
-        extrapolate: bool = False,
         with_level: bool = False,
     ) -> None:
-        grid = model.grid
-        self.kind, self.grid, self.landmarking = kind, grid, model.landmarking
-        self.extrapolate, self.with_level = extrapolate, with_level
+        self.model, self.options, self.with_level = model, options, with_level
+        self.output, grid = OUTPUTS[options.type], model.grid
         # A landmark model's curves already start at the moment of prediction.
         conditional = conditional and not model.landmarking
-        if kind == "hazard" and not grid.periods:
-            raise InputError("--type hazard needs a model fitted with --method discrete.")
-        if kind not in AT_HORIZONS and at:
-            raise InputError(f"--at does not apply to --type {kind}, which is a single column.")
-        if kind == "score" and conditional:
-            raise InputError("--given and --as-of do not apply to --type score. Rank by risk.")
-        if kind == "hazard" and not at and not conditional:
-            at = [*map(label, grid.times)]
-        self.horizons = horizons_for(grid, at, conditional, extrapolate)
-        at_each = [f"{kind}_{text}" for text in self.horizons.labels]
-        self.names = at_each if kind in AT_HORIZONS else [kind]
-        times = self.horizons.times.clip(max=grid.follow_up)
-        steps = score_steps(grid) if kind == "score" else grid.steps_for(times)
-        if conditional or kind == "median":
+        _refuse_mismatches(options, grid, conditional)
+
+        at = options.at
+        if options.type == "hazard" and not at and not conditional:
+            at = (*map(label, grid.times),)
+        self.horizons = horizons_for(grid, at, conditional, options.extrapolate)
+        self.points = Horizons(("",), np.array([0.5]))
+        if self.output.points:
+            shares = Horizons(options.quantiles, np.array(options.shares))
+            self.points = self.horizons if self.output.points == "at" else shares
+
+        causes = model.schema.causes
+        asked = causes if options.cause == ("all",) else options.cause
+        self.causes = [*dict.fromkeys(model.schema.cause_number(name) - 1 for name in asked)]
+        self.stems = [f"{options.type}_{causes[cause]}" for cause in self.causes] or [options.type]
+        self.causes = self.causes or [model.cause]
+        self.names = [
+            f"{stem}_{point}" if point else stem
+            for stem in self.stems
+            for point in self.points.labels
+        ]
+
+        steps = self.output.steps(grid, self.horizons.times.clip(max=grid.follow_up))
+        if conditional:
             steps = grid.every_step()
-        elif kind in ("hazard", "rmst"):
-            steps = np.arange(steps.max() + 1)
-        if extrapolate or with_level:
-            steps = np.union1d(steps, np.r_[0, grid.reference_steps])
-        self.predictor = model.fitted.predictor(grid, steps, workers)
+        if options.extrapolate:
+            steps = np.r_[steps, tail_steps(grid), grid.steps_for(np.array([grid.follow_up]))]
+        if with_level:
+            steps = np.r_[steps, grid.reference_steps]
+        self.predictor = model.fitted.predictor(steps, workers)
 
     def predict(self, inputs: Inputs, given: Array | None = None) -> Predicted:
         """`given` is each row's time so far."""
-        width, plan = len(self.names), self.landmarking
+        grid, plan, options = self.model.grid, self.model.landmarking, self.options
+        width = len(self.names)
 
-        def read(at_steps: CurvesAt, rows: slice) -> Array:
-            forecast = Forecast(self.grid, at_steps)
-            answer = self._read(forecast, None if given is None or plan else given[rows, None])
-            return np.c_[answer, forecast.level()] if self.with_level else answer
+        def read(hazards: Hazards, rows: slice) -> Array:
+            start = None if given is None or plan else given[rows, None]
+            forecast = Forecast(grid, hazards, start, options.extrapolate)
+            answer = self.output.read(forecast, self.points.times, options)
+            if self.output.by_cause:
+                answer = np.hstack([of_cause(answer, cause) for cause in self.causes])
+            return np.c_[answer, forecast.level()[0]] if self.with_level else answer
 
         results = read_in_blocks(self.predictor, inputs, read, width + self.with_level, Workers(1))
         values, start = results[:, :width], np.zeros(1) if given is None else given[:, None]
-        ahead = {"median": values, "score": np.zeros(1)}.get(self.kind, self.horizons.times)
-        reach = plan.reach if plan else self.grid.follow_up
+        ahead = values if self.output.is_time else np.zeros(1)
+        if self.output.points == "at":
+            ahead = np.tile(self.horizons.times, len(self.stems))
+        reach = plan.reach if plan else grid.follow_up
         beyond = np.broadcast_to(start + ahead > reach * (1 + ROUNDING), values.shape)
         if plan:
             values[np.broadcast_to(~(start >= plan.earliest), values.shape)] = np.nan
-            values[beyond & (not self.extrapolate)] = np.nan
-        if self.kind != "median" or given is not None:  # else the user's own times, to every digit
+            values[beyond & (not options.extrapolate)] = np.nan
+        if not self.output.is_time or given is not None:  # else the user's own, to every digit
             values = values.round(DECIMALS) + 0.0  # adding 0 turns -0 into 0
         return Predicted(values, beyond & ~np.isnan(values), results[:, -1])
 
-    def _read(self, forecast: Forecast, given: Array | None) -> Array:
-        if self.kind == "score":
-            return forecast.score()[:, None]
-        grid, last = self.grid, self.grid.follow_up
-        start = np.zeros(1) if given is None else np.where(given < grid.start, np.nan, given)
-        within = np.nan_to_num(start).clip(max=last)
-        alive = np.ones(1) if given is None else forecast.unsmoothed(within).survival
-        tail = tail_of(grid, forecast.at_steps) if self.extrapolate else None
-        # The tail takes over at the end of follow-up, or at once where the curve has run out.
-        spent = ~(alive > NO_ONE) | (start >= last)
-        turn = np.where(spent, start, last)
-        if self.kind == "median":
-            median = np.where(start > last, np.nan, forecast.median(alive))
-            if tail:
-                at_last = forecast.unsmoothed(np.array([last])).survival
-                left = np.where(spent, 1, ratio(at_last, alive))
-                later = turn + np.log(2 * left.clip(0.5)) / tail.rate
-                median = np.where(np.isnan(median) | spent, later, median)
-            return median - start
-        end = start + self.horizons.times
-        past, until = end > last * (1 + ROUNDING), np.nan_to_num(end).clip(max=last)
-        unknown = np.isnan(end) | (past & (not tail))
-        if self.kind == "hazard":
-            reached, following, share = grid.steps_around(until)
-            answer = forecast.hazard(np.where(share > ON_AN_EDGE, following, reached))
-            if tail:
-                width = np.diff(grid.edges)[-1]
-                answer = np.where(past | spent, tail.share * -np.expm1(-tail.rate * width), answer)
-            return np.where(unknown, np.nan, answer)
-        risk, survival = forecast.at(until) if given is None else forecast.ahead(within, until)
-        area = ratio(forecast.area(within, until), alive) if self.kind == "rmst" else alive
-        if tail:
-            survival = np.where(spent, 1, survival)
-            lost = survival * -np.expm1(-tail.rate * (end - turn).clip(0))
-            risk, survival = np.where(spent, 0, risk) + tail.share * lost, survival - lost
-            area = np.where(spent, 0, area) + lost / tail.rate
-        answer = {"risk": risk, "rmst": area}.get(self.kind, survival)
-        if self.kind == "cumhaz":
-            answer = np.log(ratio(np.ones(1), answer))
-        return np.where(unknown, np.nan, answer)
+
+def _refuse_mismatches(options: PredictOptions, grid: TimeGrid, conditional: bool) -> None:
+    kind, output = options.type, OUTPUTS[options.type]
+    if kind == "hazard" and not grid.periods:
+        raise InputError("--type hazard needs a model fitted with --method discrete.")
+    if output.points != "at" and options.at:
+        raise InputError(f"--at does not apply to --type {kind}, which has no horizon.")
+    if options.cause and not output.by_cause:
+        raise InputError(f"--cause does not apply to --type {kind}, which is of any event.")
+    if kind == "score" and conditional:
+        raise InputError("--given and --as-of do not apply to --type score. Rank by risk.")
+
+
+def of_cause(by_cause: Array, cause: int) -> Array:
+    """One cause's part. A named cause that had no event in training has no risk."""
+    return by_cause[cause] if cause < len(by_cause) else 0 * by_cause[0]
+
+
+def score_and_risks(
+    model: Model, inputs: Inputs, times: Array, workers: Workers, given: Array | None = None
+) -> Array:
+    """(rows, 1 + times), rounded as `predict` prints them, so that both ways to evaluate agree.
+
+    With each row's `given` time, the risks are ahead of that, and the score is the first of them.
+    """
+    grid, given = model.grid, None if model.landmarking else given
+    # A model that was refitted without some rows may end a little sooner than the whole one.
+    times = times.clip(max=grid.follow_up) if given is None else times
+
+    def read(hazards: Hazards, rows: slice) -> Array:
+        forecast = Forecast(grid, hazards, None if given is None else given[rows, None])
+        risk = of_cause(forecast.curves(times).risk, model.cause)
+        score = of_cause(forecast.score(), model.cause) if given is None else risk[:, 0]
+        return np.column_stack([score, risk]).round(DECIMALS)
+
+    steps = np.r_[grid.steps_for(times), _score_steps(grid, times)]
+    predictor = model.fitted.predictor(steps if given is None else grid.every_step(), workers)
+    return read_in_blocks(predictor, inputs, read, 1 + times.size, workers)

@@ -55,7 +55,7 @@ class Bags:
 
     def __init__(self, model: Model, training: View, key: str | None) -> None:
         self.model, self.cohort, self.key = model, training.cohort, key
-        self.residuals = null_residuals(model.grid, model.grid.place(self.cohort.outcome.pooled()))
+        self.residuals = null_residuals(model.grid, model.grid.place(self.cohort.outcome))
         numbers = self.cohort.by_content[1].tolist()
         self.numbers = dict(zip(self._names(training.rows.table), numbers, strict=True))
 

@@ -23,8 +23,8 @@ from survforest_cli.methods.interface import SKETCHES
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import slices
 from survforest_cli.predict.background import typical_values
-from survforest_cli.predict.forecast import row_sums
 from survforest_cli.predict.outputs import Outputs
+from survforest_cli.survival.forecast import row_sums
 
 PAIRS = 8  # of walks in a round, at least
 FEW_FEATURES, PAIRS_IF_FEW = 12, 24  # short walks are cheap, so they are many, and use no sketch
@@ -60,7 +60,7 @@ class Shapley:
         else:
             laps = rounds * math.ceil(fewest / background.shape[1])
         self.background = model.inputs(background).x
-        self.source = model.fitted.sources(model.encoding)
+        self.source = model.encoding.bins.source
 
         # In each lap, one pair of walks starts from each background row. The repeats come last.
         self.pairs = laps * len(self.background)

@@ -8,10 +8,9 @@ import numpy as np
 from survforest_cli.errors import InputError
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.replicates import Replicated
 from survforest_cli.model.model import Model
-from survforest_cli.predict.forecast import DECIMALS
 from survforest_cli.predict.outputs import Outputs
+from survforest_cli.survival.forecast import DECIMALS
 
 # 1.96 standard deviations hold 95%. A model of half the rows is smoother than the whole one, and in
 # simulations it moves less by about the second factor.
@@ -22,13 +21,11 @@ class Stability:
     """The same outputs from each of a model's replicates."""
 
     def __init__(self, model: Model, kind: str, outputs_of: Callable[[Model], Outputs]) -> None:
-        if not isinstance(model.fitted, Replicated):
-            raise InputError(
-                "--stability needs a model fitted with --replicates, and not recalibrated."
-            )
+        if not model.replicates:
+            raise InputError("--stability needs a model fitted with --replicates.")
         if kind not in ("risk", "survival"):
             raise InputError("--stability applies to --type risk and survival.")
-        models = (dataclasses.replace(model, fitted=own) for own in model.fitted.replicates)
+        models = (dataclasses.replace(model, fitted=own) for own in model.replicates)
         self.outputs = [*map(outputs_of, models)]
 
     def ranges(self, inputs: Inputs, given: Array | None, centre: Array) -> Array:

@@ -16,11 +16,12 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "linestyle": ":"}
 
 
 def curves_figure(curves: RowCurves, unit: str | None) -> Any:
-    """One line for each row, with a guide at each horizon, or at a half for a median."""
+    """One line for each row, with a guide at each horizon, or at each quantile."""
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     options = curves.options
     times = curves.times
     name = NAMES.get(curves.kind, curves.kind)
+    name += "".join(f" of {shortened(cause, 24, 1)}" for cause in options.cause)
     shape = "default" if curves.sloped else "steps-post"
     if curves.kind == "hazard":
         shape = "steps-mid"
@@ -35,8 +36,8 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
             )
     for horizon in options.at[:MOST_HORIZONS]:
         axes.axvline(float(horizon), **GUIDE)
-    if options.type == "median":
-        axes.axhline(0.5, **GUIDE)
+    for share in [0.5] if options.type == "median" else options.shares[:MOST_HORIZONS]:
+        axes.axhline(1 - share, **GUIDE)
     axes.set_xlim(times[0], 1.01 * times[-1] or 1)
     if curves.kind == "survival":
         # Where events are rare, an axis from 0 would press every curve against its top.
@@ -50,7 +51,7 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     first = f", first {shown} of {total:,} rows" if total > shown else ""
     if curves.ranges is not None:
         first += "; bands show stability" + (f" for {MOST_BANDS}" if shown > MOST_BANDS else "")
-    axes.set(ylabel=name.capitalize(), title=f"Predicted {name}{first}")
+    axes.set(ylabel=name[0].upper() + name[1:], title=f"Predicted {name}{first}")
     if curves.names:
         figure.legend(loc="outside right upper", title=shortened(curves.key, 20, 1))
     return figure

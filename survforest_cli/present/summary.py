@@ -9,13 +9,12 @@ import pyarrow as pa
 from survforest_cli.errors import counted
 from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.features.values import Feature
-from survforest_cli.methods.updating import Updated
+from survforest_cli.methods.interface import field_prefixes
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.options import flag
 from survforest_cli.present.terminal import cell, say, show, time_text
 
 MOST_LISTED = 50  # on the terminal
-HAZARD_RATIOS = {"hazard_ratios": "Event", "competing_hazard_ratios": "Competing event"}
 
 
 def summary_document(model: Model) -> dict[str, Any]:
@@ -45,7 +44,7 @@ def summary_document(model: Model) -> dict[str, Any]:
         "recalibration": None,
         "out_of_bag": training.accuracy and vars(training.accuracy),
         **{name: value for name, value in sometimes.items() if value},
-        **model.fitted.describe(model.encoding).fields,
+        **model.fitted.describe(model.schema.causes),
     }
 
 
@@ -94,7 +93,7 @@ def _records(summary: dict[str, Any]) -> Iterator[tuple[str, str, str, Any]]:
         elif section in ("features", "left_out"):
             for item in content:
                 yield from ((section, item["name"], k, v) for k, v in item.items() if k != "name")
-        elif section in HAZARD_RATIOS:
+        elif section.endswith("hazard_ratios"):
             for item in content:
                 name = f"{item['name']}: {item['comparison']}"
                 yield from ((section, name, k, v) for k, v in list(item.items())[2:])
@@ -130,17 +129,15 @@ def show_summary(model: Model, brief: bool = False) -> None:
     if sizes := training.selection:
         say(f"Selected {len(features):,} of {int(next(iter(sizes))):,} features.")
         show(["Features", "Harrell's C"], [(n, cell(c, 3)) for n, c in sizes.items()], ())
-    fields, lines, tables = model.fitted.describe(model.encoding)
-    for name, title in HAZARD_RATIOS.items():
-        if name in fields:
-            _show_hazard_ratios(title, fields[name])
+    fields, causes = model.fitted.describe(model.schema.causes), model.schema.causes
+    for prefix, cause in zip(field_prefixes(causes), causes, strict=True):
+        if ratios := fields.get(f"{prefix}hazard_ratios"):
+            _show_hazard_ratios(f"Competing: {cause}" if prefix else "Event", ratios)
     if model.recalibration and "hazard_ratios" in fields:
         say("These ratios are from before recalibration. Raise them to the slope's power.", "dim")
     if any(fields.get("lambda", ())):
         say("The ratios are shrunk toward 1. For ordinary ones, fit with --penalty 0.", "dim")
-    for *heads, rows in tables:
-        show(heads, [(cell(name), cell(value)) for name, value in list(rows.items())[:MOST_LISTED]])
-        _say_rest(len(rows), heads[0].lower())
+
     for remark in training.remarks:
         say(remark)
     if brief:
@@ -149,8 +146,12 @@ def show_summary(model: Model, brief: bool = False) -> None:
     say(f"Settings: {as_options(training.settings)}")
     if training.tuned is not None:
         say(f"Tuning chose: {as_options(_tuned(model)) or 'the defaults'}")
-    for line in lines:
-        say(line)
+    if calibration := fields.get("recalibration"):
+        shift, stretch = calibration["shift"], calibration["stretch"]
+        say(
+            f"Calibrated out of bag: each log hazard is multiplied by {1 + stretch:.2f} "
+            f"(1 + stretch), and {shift:.2f} is added (shift)."
+        )
 
 
 def _show_accuracy(model: Model) -> None:
@@ -191,13 +192,15 @@ def _show_hazard_ratios(title: str, ratios: list[dict[str, Any]]) -> None:
 
 def recalibration_fields(model: Model) -> dict[str, Any]:
     """What `recalibrate` did to the model, if anything."""
-    update, record = model.fitted, model.recalibration
-    if not (record and isinstance(update, Updated)):
+    if not (record := model.recalibration):
         return {}
+    update = model.fitted.adjustments[-1]
+    assert update.slope
     fields: dict[str, Any] = {"rows": record.rows, "events": record.events}
-    fields["period_starts"] = model.grid.edges[update.starts].tolist()
-    for prefix, slope, shift in zip(("", "competing_"), update.slope, update.shift, strict=False):
-        fields[f"{prefix}slope"] = float(slope)
+    fields["period_starts"] = model.grid.edges[update.knots[:-1]].tolist()
+    prefixes = field_prefixes(model.schema.causes)
+    for prefix, stretch, shift in zip(prefixes, update.slope.stretch, update.shift, strict=False):
+        fields[f"{prefix}slope"] = round(1 + float(stretch), 6)
         fields[f"{prefix}baseline_ratios"] = np.exp(shift).round(6).tolist()
     return fields
 
@@ -212,7 +215,8 @@ def recalibration_lines(model: Model) -> Iterator[str]:
     )
     spans = [f" after {time}" for time in times]
     spans[0] = " at first" if len(spans) > 1 else ""
-    for prefix, whose in (("", ""), ("competing_", "competing "))[: model.grid.causes]:
+    for prefix in field_prefixes(model.schema.causes)[: model.grid.causes]:
+        whose = prefix.replace("_", " ")
         ratios = zip(fields[f"{prefix}baseline_ratios"], spans, strict=True)
         factors = ", ".join(f"{ratio:.2f}{span}" for ratio, span in ratios)
         yield f"Baseline: a typical row's {whose}hazard is multiplied by {factors}."

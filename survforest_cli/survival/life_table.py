@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
-from survforest_cli.kernels.types import COMPETING, EVENT, Array
+from survforest_cli.kernels.types import EVENT, Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +15,7 @@ class LifeTable:
 
     at_risk: Array
     events: Array
-    competing: Array
+    competing: Array  # of all the competing causes together
     damping: Array  # scales the hazard; below 1 early on, while few have entered
 
     @functools.cached_property
@@ -50,7 +51,14 @@ def life_table(entry: Array, step: Array, status: Array, weight: Array, steps: i
         early = slice(int(rows.argmax()))
         damping[early] = np.minimum(rows[early] / min(np.cbrt(step.size), max(rows.max(), 1)), 1)
     events, competing = (
-        np.bincount(step, weight * (status == cause), steps + 1)[1:] for cause in (EVENT, COMPETING)
+        np.bincount(step, weight * fails, steps + 1)[1:]
+        for fails in (status == EVENT, status > EVENT)
     )
     at_risk = np.maximum(sum_at_risk(entry, step, weight, steps), events + competing)
     return LifeTable(at_risk, events, competing, damping)
+
+
+def poisson_deviance(observed: Any, expected: Any) -> Any:
+    """How far a count is from what was expected, on about the scale of a chi-square."""
+    ratio = np.maximum(observed, 1e-9) / np.maximum(expected, 1e-9)
+    return 2 * (observed * np.log(ratio) - observed + expected)

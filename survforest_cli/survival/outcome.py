@@ -62,10 +62,6 @@ class Outcome:
         """The rows that are under observation at a time, as a report counts them."""
         return int(np.count_nonzero((self.start <= time) & (time <= self.time)))
 
-    def pooled(self) -> "Outcome":
-        """With all the competing causes as one."""
-        return dataclasses.replace(self, status=np.minimum(self.status, np.uint8(COMPETING)))
-
     def entering(self, entry: Array) -> "Outcome":
         """With these times of entry, unless every one is 0."""
         return dataclasses.replace(self, entry=entry if entry.any() else None)

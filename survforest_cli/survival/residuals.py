@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.types import COMPETING, EVENT, Array
+from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -23,9 +23,9 @@ def null_residuals(grid: TimeGrid, placed: Outcome) -> Residuals:
     The weights are scaled so that a score test's nominal variance is its true one. If they are
     unrelated to the outcome, they then add up to Kish's effective sample size.
     """
-    jumps = np.array([grid.events, grid.competing])[: grid.causes] * grid.life_table.share
+    jumps = grid.failures * grid.life_table.share
     hazard = np.insert(np.cumsum(jumps, axis=1), 0, 0, axis=1)
-    observed = np.equal.outer([EVENT, COMPETING][: grid.causes], placed.status)
+    observed = np.equal.outer(EVENT + np.arange(grid.causes), placed.status)
     expected = hazard[:, placed.time] - hazard[:, placed.start]
     weight = placed.weight / placed.weight.max()
     nominal = weight * (np.square(observed - expected).sum(0) + 1e-12)

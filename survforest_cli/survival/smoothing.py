@@ -7,12 +7,13 @@ as a renewal day, is kept out of this and stays on its day.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.life_table import LifeTable
+from survforest_cli.survival.hazards import TINY, Curves
+from survforest_cli.survival.life_table import LifeTable, poisson_deviance
 
 # A window holds this many times the square root of the events, and at most this share of them.
 # A row's leaves see only a small part of those.
@@ -21,7 +22,7 @@ WINDOW_STEPS = 8  # at least, where each step stands for many event times
 LEAST_RATIO = 0.001  # to the whole sample's hazard; no events in a row's leaves is no proof of none
 PIECE_EVENTS = 40  # that fix the whole sample's hazard over one piece of time, to within 16%
 NEIGHBOURS = 10  # steps on each side, against which a step is judged
-SURPRISE = 10.0  # the Poisson log-likelihood ratio that makes a step a jump or a lull
+SURPRISE = 20.0  # the Poisson deviance that makes a step a jump or a lull
 MOST_JUMPS = 64
 
 
@@ -33,7 +34,7 @@ class Smoother:
         self.edges = edges
         failures = table.events + table.competing
         exposure = table.at_risk * np.diff(edges)
-        jump, lull = _unusual_steps(failures, exposure)
+        jump, lull = unusual_steps(failures, exposure)
         self.jumps = np.flatnonzero(jump) + 1
         passed = np.r_[0, np.cumsum(table.events * ~jump)]
         enough = min(WINDOW_SCALE * math.sqrt(passed[-1]), WINDOW_SHARE * passed[-1])
@@ -64,26 +65,41 @@ class Smoother:
         opening = np.minimum(first, self.last_start)
         return opening, self.window_end[opening]
 
-    def hazard(
+    def curves(
         self,
-        hazard_by: Callable[[Array], Array],
+        curves_at: Callable[[Array], Curves],
         steps: tuple[Array, Array],
         times: tuple[Array, Array],
-    ) -> Array:
-        """Each row's hazard between two times, which are on these steps.
+    ) -> Curves:
+        """The curves from a start to an end, which are on these steps.
 
-        `hazard_by` gives the rows' cumulative hazards at some steps.
+        Jumps come in their turn, since whoever fails before one is not there to meet it.
         """
+
+        def hazard(after: Array, through: Array) -> Array:
+            return curves_at(after).hazard_until(curves_at(through))
+
         (first, last), (start, end) = steps, times
         opening, closing = self.window(first)
-        steady = hazard_by(closing) - hazard_by(opening)
-        jumped = np.zeros(1)
-        for step in self.jumps[self.jumps <= np.where(first > opening, last, closing).max()]:
-            size = np.diff(hazard_by(np.array([step - 1, step])))
-            steady = steady - size * ((opening < step) & (step <= closing))
-            jumped = jumped + size * ((first < step) & (step <= last))
-        whole = (self._clock(self.edges[closing]) - self._clock(self.edges[opening])).clip(1e-300)
-        return np.maximum(steady, 0) * ((self._clock(end) - self._clock(start)) / whole) + jumped
+        steady, resumed = np.zeros(1), opening
+        for before, jump in self._jumps_within(opening, closing):
+            steady, resumed = steady + hazard(resumed, before), jump
+        whole = self._clock(self.edges[closing]) - self._clock(self.edges[opening])
+        rate = (steady + hazard(resumed, closing)) / whole.clip(TINY)
+
+        curves, passed = Curves(np.zeros(1), np.ones(1)), self._clock(start)
+        for before, jump in self._jumps_within(first, last):
+            reached = self._clock(np.where(before < jump, self.edges[jump], end))
+            curves = curves.then(rate * (reached - passed)).then(hazard(before, jump))
+            passed = reached
+        return curves.then(rate * (self._clock(end) - passed))
+
+    def _jumps_within(self, first: Array, last: Array) -> Iterator[tuple[Array, Array]]:
+        """Each stretch's jumps in turn, as the step before and the step; `last` after those."""
+        low, high = (np.searchsorted(self.jumps, step, "right") for step in (first, last))
+        for number in range((high - low).max(initial=0)):
+            jump, there = self.jumps.take(low + number, mode="clip"), low + number < high
+            yield np.where(there, jump - 1, last), np.where(there, jump, last)
 
     def least_risk(self, first: Array, start: Array, end: Array) -> Array:
         """A floor on the risk between two times. It stops growing after a window's length."""
@@ -98,7 +114,7 @@ class Smoother:
         return np.interp(times, *self.pieces)
 
 
-def _unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
+def unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
     """By step from 1: those with far more failures than their neighbours, and far fewer."""
 
     def typical(values: Array) -> Array:
@@ -108,7 +124,7 @@ def _unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
     expected = exposure * typical(failures / np.where(exposure > 0, exposure, np.inf))
     # A step exists because someone failed in it, so a narrow one is no surprise.
     expected = np.maximum(expected, typical(failures)).clip(1e-9)
-    surprise = failures * np.log(np.maximum(failures, 1e-9) / expected) - failures + expected
+    surprise = poisson_deviance(failures, expected)
     strength = np.where(exposure > 0, surprise * (failures > 2 * expected), np.inf)
     weakest = np.sort(strength)[-MOST_JUMPS:][0] if strength.size > MOST_JUMPS else 0
     jump = (strength > SURPRISE) & (strength >= weakest)

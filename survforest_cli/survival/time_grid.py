@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from survforest_cli import limits
-from survforest_cli.errors import InputError, log, quoted
-from survforest_cli.kernels.types import CENSORED, EVENT, Array
+from survforest_cli.errors import InputError, log, quoted, require
+from survforest_cli.kernels.types import CENSORED, EVENT, Array, Float64, Sample, within
 from survforest_cli.survival.life_table import LifeTable, life_table
 from survforest_cli.survival.options import INTERVAL_FORMS
 from survforest_cli.survival.outcome import Outcome
@@ -28,11 +28,11 @@ ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than en
 REACHED = 0.9  # the share of the last interval that follow-up must cover
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class TimeGrid:
     """The grid, with the training sample's life table on it."""
 
-    times: Array
+    times: Float64
     start: float  # no one was at risk before this, so nothing is known of that time
     follow_up: float  # nor of the time after this
     periods: bool  # whether the steps are periods, and not the times of events
@@ -40,18 +40,17 @@ class TimeGrid:
     binned: bool  # whether the periods are intervals of a finer time; the last is open
     prior: float  # with late entry, the weight given to the whole sample's hazard in a leaf
     # The life table's columns, by step from 1
-    at_risk: Array
-    events: Array
-    competing: Array
-    damping: Array
+    at_risk: Float64
+    failures: Float64  # (causes, steps)
+    damping: Float64
 
     def __len__(self) -> int:
         return self.times.size
 
-    @functools.cached_property
+    @property
     def causes(self) -> int:
-        """2 if there are competing events, and otherwise 1."""
-        return 2 if self.competing.any() else 1
+        """The event, and the causes that compete with it."""
+        return len(self.failures)
 
     @functools.cached_property
     def edges(self) -> Array:
@@ -60,7 +59,22 @@ class TimeGrid:
 
     @functools.cached_property
     def life_table(self) -> LifeTable:
-        return LifeTable(self.at_risk, self.events, self.competing, self.damping)
+        """For the event, against all the competing causes together."""
+        return LifeTable(self.at_risk, self.failures[0], self.failures[1:].sum(0), self.damping)
+
+    @functools.cached_property
+    def step_hazards(self) -> Array:
+        """(causes, steps from 1): the whole sample's hazard."""
+        failing = self.failures.sum(0)
+        # Half a row survives a step that ends everyone, which keeps the hazard finite.
+        most = np.maximum(self.at_risk / (self.at_risk + 0.5), 0.5)
+        total = -np.log1p(-np.minimum(failing * self.life_table.share, most))
+        return total * self.failures / np.maximum(failing, 1e-300)
+
+    @functools.cached_property
+    def shape(self) -> Array:
+        """By step from 0: the whole sample's cumulative hazard, of any cause."""
+        return np.r_[0, np.cumsum(self.step_hazards.sum(0))]
 
     @functools.cached_property
     def reference_steps(self) -> Array:
@@ -75,9 +89,33 @@ class TimeGrid:
         edges = np.r_[self.start, self.times]
         return Smoother(edges, self.follow_up, self.life_table, self.thinned)
 
+    def check(self) -> None:
+        """Raise ValueError if a grid from a file does not fit together."""
+        times, counts = self.times, (self.at_risk, self.damping, *self.failures)
+        require(times.ndim == 1 and 0 < times.size <= limits.TIME_POINTS, "times")
+        require(0 <= self.start <= times[0] and (np.diff(times) > 0).all(), "the order of times")
+        require(all(own.shape == times.shape and within(own, 0) for own in counts), "counts")
+        require(0 <= self.prior <= 1, "prior")
+        require(self.failures[0].any() and times[-1] <= self.follow_up, "follow-up")
+
     def place(self, outcome: Outcome) -> Outcome:
         """The outcome with steps for times."""
         return _place(outcome, self.times, self.thinned, self.binned)
+
+    def sample(self, x: Array, placed: Outcome) -> Sample:
+        """Encoded rows and their `place`d outcome, in the types that the kernels take."""
+        return Sample(
+            x=x,
+            step=placed.time.astype(np.uint16),
+            entry=placed.start.astype(np.uint16),
+            status=placed.status.astype(np.uint8),
+            weight=placed.weight.astype(np.float32),
+            subject=placed.subject.astype(np.uint32),
+            columns=x.shape[1],
+            steps=len(self),
+            causes=self.causes,
+            delayed=bool(placed.start.any()),
+        )
 
     def every_step(self) -> Array:
         return np.arange(len(self) + 1)
@@ -110,7 +148,7 @@ class TimeGrid:
 
     def steps_reaching(self, shares: Sequence[float]) -> Array:
         """The steps by which these shares of the training events had happened."""
-        running = np.cumsum(self.events)
+        running = np.cumsum(self.failures[0])
         return np.searchsorted(running, np.multiply(shares, running[-1] * (1 - 1e-9))) + 1
 
     def default_horizons(self) -> list[float]:
@@ -207,6 +245,11 @@ def _new_grid(
     follow_up = float(times[-1] if binned else outcome.time.max())
     start = max(float(f"{first - ENTRY_SLACK * (follow_up - first):.10g}"), 0.0)
     prior = PRIOR_SHARE * table.at_risk.max() / outcome.weight.sum() if placed.start.any() else 0
+
+    def failing(cause: int) -> Array:
+        weight = outcome.weight * (placed.status == cause)
+        return np.bincount(placed.time, weight, times.size + 1)[1:]
+
     return TimeGrid(
         times=times,
         start=start,
@@ -216,8 +259,7 @@ def _new_grid(
         binned=binned,
         prior=round(float(prior), 8),
         at_risk=table.at_risk,
-        events=table.events,
-        competing=table.competing,
+        failures=np.array([failing(cause) for cause in range(1, int(placed.status.max()) + 1)]),
         damping=table.damping,
     )
 

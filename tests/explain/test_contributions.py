@@ -10,6 +10,7 @@ import pytest
 from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 
 from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli.methods.boosting.booster import Booster
 from survforest_cli.methods.trees import first_trees
 from survforest_cli.predict import shapley
 
@@ -100,7 +101,7 @@ def test_contributions_add_up_to_the_risk_alone_or_in_a_batch(sf, method):
 def test_an_unused_column_gets_nothing_from_sketches():
     frame = simulated(500, 14, lambda d: 2 * d.x0)
     model = SurvivalForest(method="rsf", trees=128, max_depth=1, mtry=7).fit(frame)
-    encoding, used = model.model_.encoding, model.model_.fitted.trees.column
+    encoding, used = model.model_.encoding, model.model_.fitted.learner.trees.column
     names = {encoding.features[at].name for at in encoding.bins.source[used]}
     found = model.explain(frame[:20], at=5)
     assert 1 < len(names) < 14
@@ -220,8 +221,13 @@ def test_an_empty_background_or_a_kept_reason_is_refused(data, refused):
 def test_a_booster_with_no_trees_explains_nothing():
     frame = noise(60, 14)
     model = SurvivalForest(method="boosted").fit(frame)
-    booster = model.model_.fitted
-    bare = {"trees": first_trees(booster.trees, 0), "fold_start": 0 * booster.fold_start}
-    model.model_ = dataclasses.replace(model.model_, fitted=dataclasses.replace(booster, **bare))
+    fitted = model.model_.fitted
+    (adjustment,) = fitted.adjustments
+    trees, fold_start, seed = adjustment.booster
+    bare = dataclasses.replace(
+        adjustment, booster=Booster(first_trees(trees, 0), 0 * fold_start, seed)
+    )
+    fitted = dataclasses.replace(fitted, adjustments=(bare,))
+    model.model_ = dataclasses.replace(model.model_, fitted=fitted)
     found = model.explain(frame[:2], at=[0, 5])
     assert len(found) == 2 * 2 * 14 and found.contribution.abs().max() < 1e-9

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.kernels.boosting import histograms, multipliers, ratios, rounds
+from survforest_cli.kernels.boosting import histograms, multipliers, rounds
+from survforest_cli.kernels.hazards import CUSHION, fill_ratios
 from survforest_cli.kernels.runtime.lanes import padded
-from survforest_cli.methods.boosting.fitted import FOLDS, TreeSums
+from survforest_cli.methods.boosting.booster import FOLDS, Booster, TreeSums
 from survforest_cli.methods.trees import empty_trees, first_trees
+from survforest_cli.survival.hazards import Hazards
 
 ROWS, TRAINED, COLUMNS, RATE, ROUNDS = 900, 700, 5, 0.3, 8
 RIDGE = float(histograms.RIDGE)
@@ -40,7 +42,7 @@ def leaf_of(trees, tree, codes):
 
 def leaf_logs(trees, leaf, periods):
     tallies = slice(*trees.tally_start[leaf : leaf + 2])
-    return np.bincount(trees.step[tallies], trees.events[tallies], periods).cumsum()
+    return np.bincount(trees.step[tallies], trees.events[tallies, 0], periods).cumsum()
 
 
 def person_periods(exposure, logs):
@@ -74,7 +76,7 @@ def test_leaves_and_gains_match_a_person_period_table(periods):
     booster = rounds.new_booster(x, COLUMNS, working, periods, TRAINED, 4, 1)
     sizes = dict.fromkeys(("nodes", "terms", "tallies"), ROUNDS * 128 * periods)
     trees, gains = (
-        empty_trees(sizes | {"trees": ROUNDS, "competing_tallies": 0}),
+        empty_trees(sizes | {"trees": ROUNDS}),
         np.zeros(ROUNDS + 1),
     )
     assert rounds.boost(booster, RATE, trees, gains) == ROUNDS
@@ -91,9 +93,8 @@ def test_leaves_and_gains_match_a_person_period_table(periods):
             logs[leaves == leaf] += found
         gain = person_periods(exposure, logs)[2][~fitted].sum() - start
         assert gains[tree + 1] == pytest.approx(gain, abs=0.02, rel=0.03)
-    walked = TreeSums(first_trees(trees, ROUNDS), np.r_[0, [ROUNDS] * FOLDS], periods, 0).logs(
-        0, Inputs(x)
-    )
+    booster = Booster(first_trees(trees, ROUNDS), np.r_[0, [ROUNDS] * FOLDS], 0)
+    walked = TreeSums(booster, periods).logs(Inputs(x))[0]
     np.testing.assert_allclose(FOLDS * walked, logs, atol=1e-6)
     assert gains[-1] > 0
 
@@ -124,7 +125,7 @@ def test_boosting_one_flag_converges_to_the_cloglog_regression(r):
     x[:, 0], survived[:, 0] = 64 * d.left, hazard * (d.time - d.event)
     fatal, period = np.full(len(d), hazard, "f4"), np.zeros(len(d), "u2")
     exposure = multipliers.Exposure(survived, fatal, period, d.event.to_numpy("f4"))
-    sizes = {"trees": 10, "nodes": 99, "terms": 99, "tallies": 99, "competing_tallies": 0}
+    sizes = {"trees": 10, "nodes": 99, "terms": 99, "tallies": 99}
     for seed in range(6):  # with no rows held out, each call stops after ten trees
         booster = rounds.new_booster(x, 1, exposure, 1, len(d), 1, seed)
         rounds.boost(booster, 0.5, empty_trees(sizes), np.zeros(11))
@@ -132,20 +133,23 @@ def test_boosting_one_flag_converges_to_the_cloglog_regression(r):
     assert found == pytest.approx(np.cumsum(r["cloglog"]), abs=0.03)
 
 
-@pytest.mark.parametrize("causes", [1, 2])
-def test_log_ratios_and_hazards_follow_their_formulas(causes):
+@pytest.mark.parametrize("causes", [1, 3])
+def test_ratios_and_curves_follow_their_formulas(causes):
     rng = np.random.default_rng(causes)
     own, whole = rng.exponential(0.1, (causes, 9, 5)), rng.exponential(0.1, (causes, 5))
     own[:, 0, 2] = 0  # a period in which no leaf has an event
+    hazards, ratios = Hazards.of_periods(np.arange(6), own), np.empty(own.shape)
+    fill_ratios(hazards.cumulative, whole, ratios)
+    assert ratios == pytest.approx((own / whole[:, None] + CUSHION) / (1 + CUSHION))
+
+    fill_ratios(np.nan * hazards.cumulative, whole, ratios)  # rows that are in every bag
+    assert np.isnan(ratios).all()
+
     survival = np.exp(-np.insert(own.sum(0).cumsum(1), 0, 0, axis=1))
-    rises = -np.diff(survival) * own[0] / own.sum(0).clip(1e-300)
-    risk, factor = np.insert(rises.cumsum(1), 0, 0, axis=1), rng.uniform(0.5, 2, 9)
-    risk[8] = survival[8] = np.nan  # a row that is in every bag
-    logs, hazards, passed = np.empty(own.shape), np.empty(own.shape), np.empty(survival.shape)
-    ratios.fill_log_ratios(risk, survival, factor, whole, logs)
-    cushioned = (own * factor[:, None] + ratios.CUSHION * whole[:, None]) / (1 + ratios.CUSHION)
-    cushioned[:, 8] = np.nan
-    np.testing.assert_allclose(logs, np.log(cushioned / whole[:, None]), atol=1e-9)
-    ratios.fill_hazards(logs, whole, hazards, passed)
-    np.testing.assert_allclose(hazards, cushioned, atol=1e-9)
-    np.testing.assert_allclose(passed[:, 1:], cushioned.sum(0).cumsum(1), atol=1e-9)
+    rises = -np.diff(survival) * own / own.sum(0).clip(1e-300)
+    curves = hazards.curves()
+    assert curves.survival == pytest.approx(survival)
+    assert np.diff(curves.risk) == pytest.approx(rises)
+    assert Hazards.of_curves(hazards.knots, *curves).cumulative == pytest.approx(hazards.cumulative)
+    with pytest.raises(LookupError):
+        hazards._replace(knots=2 * hazards.knots).at(np.array([3]))

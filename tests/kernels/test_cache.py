@@ -4,9 +4,9 @@ from helpers import cohort
 
 from survforest_cli import SurvivalForest
 from survforest_cli.kernels.aggregation import fill_curves, fill_increments
-from survforest_cli.kernels.boosting.ratios import fill_hazards, fill_log_ratios
 from survforest_cli.kernels.boosting.rounds import boost
 from survforest_cli.kernels.boosting.sweeping import sweep
+from survforest_cli.kernels.hazards import fill_ratios, fill_running_sums
 from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.summing import sum_leaves
 from survforest_cli.methods import rehearsal
@@ -25,9 +25,9 @@ def test_kernels_with_one_name_or_new_code_get_their_own_cache_files(tmp_path):
 def test_a_rehearsal_needs_no_kernel_that_a_fit_does_not():
     """It would otherwise compile for types that no real fit has, and save no time."""
     SurvivalForest(trees=100).fit(cohort(600).drop(columns="id"))
-    kernels = boost, sweep, sum_leaves, fill_increments, fill_curves, fill_log_ratios, fill_hazards
+    kernels = boost, sweep, sum_leaves, fill_increments, fill_curves, fill_ratios, fill_running_sums
     before = [list(function.signatures) for function in kernels]
-    assert rehearsal.rehearse().fitted.kind == "boosted"
+    assert rehearsal.rehearse().fitted.adjustments[-1].booster
     assert [function.signatures for function in kernels] == before
 
 

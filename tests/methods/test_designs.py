@@ -63,7 +63,10 @@ def test_only_the_relative_size_of_weights_matters():
     )
     assert unit.predict(frame).equals(survey.predict(frame))
     plain = SurvivalForest(trees=30, exclude="w", tune=False).fit(frame)
-    assert survey.model_.fitted.trees.left.size < 1.3 * plain.model_.fitted.trees.left.size
+    assert (
+        survey.model_.fitted.learner.trees.left.size
+        < 1.3 * plain.model_.fitted.learner.trees.left.size
+    )
 
 
 def simulated(design, rows=6000):

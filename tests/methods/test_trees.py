@@ -26,9 +26,14 @@ def encoded(model, frame):
     return model.inputs(read_values(as_table(frame), model.encoding.features)[0]).x
 
 
+def risks(hazards):
+    """(rows, ALL)"""
+    return 1 - np.exp(-hazards.at(ALL)[0])
+
+
 def tallies(trees, leaf):
     part = slice(*trees.tally_start[leaf : leaf + 2])
-    return trees.step[part], trees.at_risk[part], trees.events[part]
+    return trees.step[part], trees.at_risk[part], trees.events[part, 0]
 
 
 @pytest.mark.parametrize("columns", [3, 40, 400])
@@ -38,7 +43,7 @@ def test_training_rows_are_walked_to_the_leaves_that_counted_them(method, column
     params = {"method": method, "trees": 2, "sampling": "subsample", "sample_fraction": 1}
     params |= {"significance": 1} if method == "cif" else {"min_statistic": 0.1}
     model = SurvivalForest(**params).fit(frame).model_
-    trees, steps = model.fitted.trees, model.grid.steps_at(frame.time)
+    trees, steps = model.fitted.learner.trees, model.grid.steps_at(frame.time)
     leaves = np.array([slow_leaves(trees, 1, row)[0] for row in encoded(model, frame)])
     assert np.unique(leaves).size > 1
     for leaf in np.unique(leaves):
@@ -50,12 +55,12 @@ def test_training_rows_are_walked_to_the_leaves_that_counted_them(method, column
 
 
 def slow_survival(model, row):
-    size, aggregate = len(model.grid), model.fitted.aggregate
+    size, aggregate = len(model.grid), model.fitted.learner.aggregate
     events, at_risk = np.zeros((2, model.asked.trees, size))
     for tree in range(model.asked.trees):
-        for leaf in slow_leaves(model.fitted.trees, tree, row):
+        for leaf in slow_leaves(model.fitted.learner.trees, tree, row):
             after = 0
-            for step, risk, deaths in zip(*tallies(model.fitted.trees, leaf), strict=True):
+            for step, risk, deaths in zip(*tallies(model.fitted.learner.trees, leaf), strict=True):
                 at_risk[tree, after:step] += risk
                 events[tree, after if model.grid.periods else step - 1 : step] += deaths
                 after = step
@@ -77,7 +82,7 @@ def test_curves_equal_the_formulas(aggregate, columns):
     model = SurvivalForest(trees=7, tune=False, **params).fit(noise(200, columns)).model_
     x = encoded(model, noise(20, columns, seed=1))
     steps = model.grid.every_step()
-    curves = model.fitted.predictor(model.grid, steps, Workers(1)).curves(Inputs(x))(steps)
+    curves = model.fitted.predictor(steps, Workers(1)).hazards(Inputs(x)).curves()
     expected = [slow_survival(model, row) for row in x]
     assert curves.survival[:, 1:] == pytest.approx(np.array(expected), abs=1e-6)
 
@@ -88,22 +93,22 @@ def test_a_table_of_leaves_gives_what_one_row_at_a_time_does(method, columns):
     """Many rows use the table, and one does not. Eleven trees leave a part of it unfilled."""
     frame = noise(400, columns).assign(time=lambda d: d.time + 9 * (d.x0 > 0))
     params = {"trees": 11, "tune": False} if method == "oblique" else {}
-    model = SurvivalForest(method=method, **params).fit(frame).model_
+    model = SurvivalForest(method=method, trust="x0", **params).fit(frame).model_
     x = encoded(model, noise(1100, columns, seed=1))
-    predictor = model.fitted.predictor(model.grid, ALL, Workers(1))
+    predictor = model.fitted.predictor(ALL, Workers(1))
     for subject in (NEW_SUBJECTS, np.arange(len(x), dtype="u4")):
         inputs, rows = Inputs(x, subject), np.arange(0, len(x), 57)
-        together = predictor.curves(inputs)(ALL).risk[rows]
-        alone = [predictor.curves(inputs.take([row]))(ALL).risk[0] for row in rows]
+        together = risks(predictor.hazards(inputs))[rows]
+        alone = [risks(predictor.hazards(inputs.take([row])))[0] for row in rows]
         assert np.unique(together[:, -1]).size > 1
         np.testing.assert_array_equal(together, alone)
 
 
 def test_some_trees_are_a_forest_of_their_own():
     model = SurvivalForest(trees=9, tune=False).fit(noise(200, 4)).model_
-    whole, row = model.fitted.trees, encoded(model, noise(1, 4, seed=1))[0]
+    whole, row = model.fitted.learner.trees, encoded(model, noise(1, 4, seed=1))[0]
     part = some_trees(whole, 3, 7)
-    check_trees(part, 4, most_leaves=1)
+    check_trees(part, 4, causes=1, most_leaves=1)
     for tree in range(4):
         (own,), (same,) = slow_leaves(part, tree, row), slow_leaves(whole, 3 + tree, row)
         np.testing.assert_array_equal(tallies(part, own), tallies(whole, same))
@@ -115,15 +120,15 @@ def test_walking_again_equals_walking_from_the_root(method, wide):
     frame = noise(120, 150) if wide else cohort(300).drop(columns="id")
     model = SurvivalForest(**small(method)).fit(frame).model_
     x = encoded(model, frame)[:60]
-    other, predictor = x[::-1].copy(), model.fitted.predictor(model.grid, ALL, Workers(1))
+    other, predictor = x[::-1].copy(), model.fitted.predictor(ALL, Workers(1))
     for subject in (NEW_SUBJECTS, np.arange(60, dtype="u4")):
-        own, altered = predictor.altered(Inputs(x, subject), other, model.encoding)
-        np.testing.assert_allclose(own(ALL).risk, predictor.curves(Inputs(x, subject))(ALL).risk)
+        own, *altered = risks(predictor.altered(Inputs(x, subject), other)).reshape(-1, 60, 3)
+        np.testing.assert_allclose(own, risks(predictor.hazards(Inputs(x, subject))))
         for feature in range(min(len(model.encoding.features), 12)):
             changed, columns = x.copy(), np.flatnonzero(model.encoding.bins.source == feature)
             changed[:, columns] = other[:, columns]
             np.testing.assert_allclose(
-                altered(ALL).risk[:, feature], predictor.curves(Inputs(changed, subject))(ALL).risk
+                altered[feature], risks(predictor.hazards(Inputs(changed, subject)))
             )
 
 
@@ -132,14 +137,12 @@ def test_columns_that_only_flip_a_split_together_are_noticed():
     frame["site"] = np.random.default_rng(0).choice(list("abcdef"), len(frame))
     model = SurvivalForest(trees=10, tune=False).fit(frame).model_
     x = encoded(model, frame)
-    other, predictor = x[::-1].copy(), model.fitted.predictor(model.grid, ALL, Workers(1))
-    altered = predictor.altered(Inputs(x, NEW_SUBJECTS), other, model.encoding)[1]
+    other, predictor = x[::-1].copy(), model.fitted.predictor(ALL, Workers(1))
+    altered = risks(predictor.altered(Inputs(x), other)).reshape(-1, len(x), 3)[1:]
     for feature in range(len(model.encoding.features)):
         changed, columns = x.copy(), np.flatnonzero(model.encoding.bins.source == feature)
         changed[:, columns] = other[:, columns]
-        assert np.array_equal(
-            altered(ALL).risk[:, feature], predictor.curves(Inputs(changed, NEW_SUBJECTS))(ALL).risk
-        )
+        assert np.array_equal(altered[feature], risks(predictor.hazards(Inputs(changed))))
 
 
 @pytest.mark.parametrize("causes", [1, 2])
@@ -155,7 +158,9 @@ def test_joined_batches_equal_one_batch_however_they_grow(causes):
     parts = [grow_batch(sample, batch) for batch in batches]
     for name, array in join(parts, len(parts))._asdict().items():
         items = np.diff if name.endswith("_start") else np.asarray
-        assert np.array_equal(items(array), np.hstack([items(getattr(p, name)) for p in parts]))
+        assert np.array_equal(
+            items(array), np.concatenate([items(getattr(p, name)) for p in parts])
+        )
 
 
 @pytest.mark.parametrize("resample", ["subjects", "periods"])
@@ -243,20 +248,21 @@ def test_cif_does_not_favour_features_with_many_values():
         frame["levels"] = rng.choice(list("abcdefgh"), 120)
         params = {"trees": 1, "max_depth": 1, "mtry": 4, "significance": 1, "sample_fraction": 1}
         model = SurvivalForest(method="cif", jobs=1, **params).fit(frame).model_
-        chosen[model.encoding.bins.source[model.fitted.trees.column[0]]] += 1
+        chosen[model.encoding.bins.source[model.fitted.learner.trees.column[0]]] += 1
     assert chosen / 300 == pytest.approx([0.25] * 4, abs=0.075)
 
 
 def test_cif_stops_when_nothing_is_significant():
     model = SurvivalForest(method="cif", trees=20, significance=1e-6).fit(noise(200, 5)).model_
-    assert not model.fitted.trees.left.any()
+    assert not model.fitted.learner.trees.left.any()
 
 
 def test_gamma_makes_orsf_splits_sparser():
     frame = noise(300, 25)
     forests = [SurvivalForest(method="orsf", trees=10, gamma=g).fit(frame) for g in (0, 5)]
     dense, sparse = (
-        f.model_.fitted.trees.column.size / np.count_nonzero(f.model_.fitted.trees.left)
+        f.model_.fitted.learner.trees.column.size
+        / np.count_nonzero(f.model_.fitted.learner.trees.left)
         for f in forests
     )
     assert dense > sparse + 1

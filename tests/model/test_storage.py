@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
+import operator
 import zipfile
 from pathlib import Path
 
@@ -15,18 +17,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from survforest_cli import InputError, SurvivalForest, load
+from survforest_cli.cli.main import run
 from survforest_cli.kernels.types import Trees
-from survforest_cli.methods.recalibration import Recalibrated
-from survforest_cli.methods.table import KINDS
+from survforest_cli.methods.adjustment import Adjustment
 from survforest_cli.model.storage import VERSION
 
 SAVED = Path(__file__).parent / "saved" / "v1"
 SAVED_2 = SAVED.parent / "v2"
+OLD = {1: sorted(SAVED.glob("*.sforest")), 2: sorted(SAVED_2.glob("*.sforest"))}
 NEW = cohort(20, seed=9)
 
 
 def trees_of(forest):
-    return forest.model_.fitted.trees
+    return forest.model_.fitted.learner.trees
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.sforest")))
@@ -56,14 +59,21 @@ def test_version_2_models_open_whole_and_predict_as_they_did(name):
     assert summary.items() <= json.loads(json.dumps(model.summary())).items()
 
 
-def test_the_newest_saved_models_have_the_released_format_and_every_kind_of_part():
+def test_the_saved_models_have_every_kind_of_part():
     def kinds(entry):
         return {entry["kind"]}.union(*map(kinds, entry["parts"]))
 
-    files = map(zipfile.ZipFile, SAVED_2.glob("*.sforest"))
-    manifests = [json.loads(file.read("manifest.json")) for file in files]
-    assert {manifest["version"] for manifest in manifests} == {2}
-    assert set().union(*(kinds(manifest["fitted"]) for manifest in manifests)) == set(KINDS)
+    manifests = [json.loads(zipfile.ZipFile(file).read("manifest.json")) for file in OLD[2]]
+    found = set().union(*(kinds(manifest["fitted"]) for manifest in manifests))
+    assert found == {"forest", "cox", "boosted", "recalibrated", "replicated", "updated"}
+
+
+def test_an_old_model_is_saved_in_this_format_with_nothing_lost(path):
+    for file in (*OLD[1], *OLD[2]):
+        old = load(file)
+        old.save(path)
+        assert json.loads(zipfile.ZipFile(path).read("manifest.json"))["version"] == VERSION
+        np.testing.assert_equal(*(dataclasses.asdict(own.model_) for own in (load(path), old)))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -110,7 +120,7 @@ def test_a_truncated_file_is_refused(path, share):
 def test_altered_trees_are_refused_or_give_probabilities(path, name, field, place, value):
     forest = load(SAVED / f"{name}.sforest")
     array = getattr(trees_of(forest), field)
-    array[place % max(array.size, 1) :][:1] = np.array(value).astype(array.dtype)
+    array[place % len(array)] = np.array(value).astype(array.dtype)
     forest.save(path)
     with contextlib.suppress(InputError):
         risk = load(path).predict(NEW.assign(site="a"), at=[3, 9]).filter(like="risk")
@@ -140,9 +150,9 @@ def test_a_leaf_with_terms_is_refused(path):
 
 def test_parts_that_do_not_belong_together_are_refused(path):
     forest = load(SAVED / "oblique.sforest")
-    forest.model_ = dataclasses.replace(
-        forest.model_, fitted=load(SAVED / "designs.sforest").model_.fitted
-    )
+    other = load(SAVED / "designs.sforest").model_.fitted.learner
+    fitted = dataclasses.replace(forest.model_.fitted, learner=other)
+    forest.model_ = dataclasses.replace(forest.model_, fitted=fitted)
     forest.save(path)
     with pytest.raises(InputError, match="inconsistent"):
         load(path)
@@ -167,11 +177,12 @@ def test_newer_oversized_and_foreign_files_are_explained(refused):
     refused("inspect absent.sforest", "No such file")
 
 
-def test_a_model_can_be_recalibrated_after_the_fact_and_again(path):
+def test_adjustments_multiply_the_hazard_in_turn(path):
     forest = load(SAVED / "cox.sforest")
-    before, inner = forest.predict(NEW.assign(site="a"), at=5, type="cumhaz"), forest.model_.fitted
-    twice = Recalibrated(Recalibrated(inner, np.log(2), 0.0), np.log(1.5), 0.0)
-    forest.model_ = dataclasses.replace(forest.model_, fitted=twice)
+    before, fitted = forest.predict(NEW.assign(site="a"), at=5, type="cumhaz"), forest.model_.fitted
+    for factor in (2, 1.5):
+        fitted = fitted.adjusted(Adjustment(np.array([0, len(fitted.grid)]), np.log([[factor]])))
+    forest.model_ = dataclasses.replace(forest.model_, fitted=fitted)
     forest.save(path)
     after = load(path).predict(NEW.assign(site="a"), at=5, type="cumhaz")
     alive = before.cumhaz_5 < 5  # three times a larger one leaves no survival to take the log of
@@ -182,3 +193,43 @@ def test_drift_limits_on_a_version_1_model_are_refused_before_any_output(sf):
     NEW.assign(site="a").to_csv("new.csv", index=False)
     done = sf(f"predict {SAVED / 'cox.sforest'} new.csv --max-drift 1", status=2)
     assert not done.out and "Fit it again" in done.err
+
+
+def places(entry, path=()):
+    """The path to every value in a manifest."""
+    items = entry.items() if isinstance(entry, dict) else enumerate(entry[:2])
+    for key, value in items:
+        yield (*path, key)
+        if isinstance(value, dict | list):
+            yield from places(value, (*path, key))
+
+
+@pytest.mark.parametrize("version", [2, VERSION])
+@pytest.mark.parametrize("name", ["oblique", "cox", "designs", "replicated", "updated", "dated"])
+def test_a_damaged_part_of_any_kind_is_refused_or_gives_probabilities(sf, name, version):
+    source = SAVED_2 / f"{name}.sforest"
+    if version == VERSION:
+        load(source).save(source := Path("whole.sforest"))
+    file, rng = zipfile.ZipFile(source), np.random.default_rng(version)
+    members = {member: file.read(member) for member in file.namelist()}
+    manifest = json.loads(members["manifest.json"])
+    paths, arrays = list(places(manifest)), list(manifest["arrays"])
+    NEW.assign(site="a", score=1, joined="2020-01-01").to_csv("new.csv", index=False)
+    statuses = set()
+    for _ in range(15):
+        damaged, contents = json.loads(members["manifest.json"]), dict(members)
+        if rng.random() < 0.3:  # one array in the place of another
+            one, other = rng.choice(arrays, 2)
+            damaged["arrays"][one], contents[one] = damaged["arrays"][other], members[other]
+        else:
+            *outer, key = paths[rng.integers(len(paths))]
+            wrong = [None, -1, 10**9, 0.5, "x", [], {}][rng.integers(7)]
+            functools.reduce(operator.getitem, outer, damaged)[key] = wrong
+        with zipfile.ZipFile("m.sforest", "w") as new:
+            for member, content in (contents | {"manifest.json": json.dumps(damaged)}).items():
+                new.writestr(member, content)
+        statuses |= {run(["inspect", "m.sforest", "-o", "summary.csv"])}
+        if (status := run(["predict", "m.sforest", "new.csv", "--at=3", "-o", "out.csv"])) == 0:
+            assert pd.read_csv("out.csv").risk_3.dropna().between(0, 1).all()
+        statuses |= {status}
+    assert 2 in statuses and statuses <= {0, 2}

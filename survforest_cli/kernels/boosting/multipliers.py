@@ -119,7 +119,7 @@ def record_changes(leaf: Leaf, rate: float, trees: Trees, end: int) -> int:
         rise = (rate * leaf.change[period] - level) / QUANTUM
         if abs(rise) >= 1:
             rise = np.rint(rise) * QUANTUM
-            trees.step[end], trees.at_risk[end], trees.events[end] = period, 0, rise
+            trees.step[end], trees.at_risk[end], trees.events[end, 0] = period, 0, rise
             end, level, factor = end + 1, level + rise, math.exp(level + rise)
         leaf.factor[period] = factor
     return end

@@ -12,7 +12,7 @@ from survforest_cli.kernels.periods import count_by_step, count_person_periods
 from survforest_cli.kernels.runtime.jit import as_float, as_int, helper
 from survforest_cli.kernels.runtime.random import below, draw_next
 from survforest_cli.kernels.splits.cuts import every_cut, keep_better, project_column, random_cuts
-from survforest_cli.kernels.types import EVENT, Rules, Sample
+from survforest_cli.kernels.types import Rules, Sample
 from survforest_cli.kernels.workspace import Cuts, Node, Split, Workspace
 
 NEGLIGIBLE = 1e-6  # a gain that rounding alone could give
@@ -62,8 +62,8 @@ def find_split(
 @helper
 def period_cuts(sample: Sample, work: Workspace, node: Node, cause: int) -> int:
     """A cut after each period but the last. Returns the number of cuts."""
-    count_by_step(sample, work, node)
-    cuts, failures = work.cuts, work.sets.events if cause == EVENT else work.sets.competing
+    count_by_step(sample, work, node, cause)
+    cuts, failures = work.cuts, work.sets.events
     events = periods = 0.0
     for cut in range(node.last - node.first):
         period = node.first + cut

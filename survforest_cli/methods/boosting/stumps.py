@@ -15,8 +15,9 @@ import numpy as np
 from survforest_cli.kernels.boosting.multipliers import Exposure, spent
 from survforest_cli.kernels.types import Array, Sample, Trees
 from survforest_cli.kernels.workspace import CODES
-from survforest_cli.methods.boosting.periods import Periods
+from survforest_cli.methods.poisson import Periods
 from survforest_cli.methods.trees import trees_from
+from survforest_cli.survival.life_table import poisson_deviance
 
 RARE = 0.02  # of the rows
 CERTAIN, UNFINISHED = 25.0, 3.0  # chi-squares: against the whole sample, and against the model
@@ -115,9 +116,7 @@ def stumps(effects: list[Effect], exposure: Exposure, periods: int) -> list[Tree
 
 
 def _deviance(observed: float, expected: float) -> float:
-    """The Poisson deviance of a count, which is about a chi-square."""
-    observed, expected = observed + PRIOR_EVENTS, expected + PRIOR_EVENTS
-    return 2 * (observed * math.log(observed / expected) - observed + expected)
+    return float(poisson_deviance(observed + PRIOR_EVENTS, expected + PRIOR_EVENTS))
 
 
 def _stump(effect: Effect, rise: float, periods: int) -> Trees:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from survforest_cli.errors import log
 from survforest_cli.kernels.growing import grow_trees
 from survforest_cli.kernels.types import Sample, Trees
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.forest.fitted import Forest
 from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
-from survforest_cli.methods.interface import Result
+from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.trees import empty_trees, first_trees, join
 from survforest_cli.parallel import Workers, slices
 
@@ -26,8 +27,9 @@ class Batch(NamedTuple):
     trees: slice
 
 
-def fit_forest(sample: Sample, parameters: ForestParameters, workers: Workers) -> Result:
+def fit_forest(data: TrainingData, parameters: ForestParameters, workers: Workers) -> Result:
     """Grow a forest with these parameters as they stand."""
+    sample = data.sample
     count, effort = parameters.trees, tree_effort(sample, parameters)
     # A forest that takes less time than starting joblib is one batch.
     size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
@@ -41,7 +43,7 @@ def fit_forest(sample: Sample, parameters: ForestParameters, workers: Workers) -
         )
     why = why_none_held_out(parameters.sampling, parameters.sample_fraction, parameters.resample)
     forest = Forest(trees, parameters.bagging, parameters.aggregate)
-    return Result(forest, vars(parameters), why_none_held_out=why)
+    return Result(Fitted(data.encoding, data.grid, forest), vars(parameters), why_none_held_out=why)
 
 
 def tree_effort(sample: Sample, parameters: ForestParameters) -> int:
@@ -62,7 +64,7 @@ def _grow_parts(sample: Sample, batch: Batch) -> Iterator[Trees]:
         tallies = TALLIES_PER_NODE * room + sample.steps
         sizes = {"trees": batch.trees.stop - first, "nodes": room, "tallies": tallies}
         sizes["terms"] = TERMS_PER_NODE * room + sample.columns
-        trees = empty_trees(sizes | {"competing_tallies": tallies if sample.causes > 1 else 0})
+        trees = empty_trees(sizes, sample.causes)
         if grown := grow_trees(search, sample, parameters.rules, work, first, trees):
             yield first_trees(trees, grown)
         first, room = first + grown, 2 * room

@@ -12,24 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.runtime.random import chance_left_out
+from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array
-from survforest_cli.methods.boosting.fitting import correct
 from survforest_cli.methods.forest.fitted import Forest
-from survforest_cli.methods.forest.growing import Batch, fit_forest, grow_batch, tree_effort
+from survforest_cli.methods.forest.growing import Batch, grow_batch, tree_effort
 from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
-from survforest_cli.methods.interface import Result, TrainingData
-from survforest_cli.methods.recalibration import recalibrate
+from survforest_cli.methods.interface import TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.trial import Trial, new_trial
 from survforest_cli.parallel import Workers
 
 PILOT_EFFORT, FEWEST_TREES, MOST_TREES = 250_000, 6, 100  # for each half of a pilot
-STRETCH_RANGE = (0.8, 1.3)  # the over- or underconfidence that recalibration can be trusted with
-# With many rows the correction carries much of the prediction, so fewer trees cost little.
-FOREST_EFFORT, SMALLEST_FOREST = 2_000_000, 150  # effort is rows times trees
-# Out-of-bag trees for each row. With fewer, their noise looks like overconfidence.
-TREES_TO_RECALIBRATE, TREES_TO_CORRECT = 30, 10
+STRETCH_RANGE = (0.8, 1.3)  # the over- or underconfidence that calibration can be trusted with
 
 Changes = list[dict[str, Any]]  # each is tried by itself
 
@@ -42,44 +36,21 @@ class Tuning(NamedTuple):
     fewest_events: int  # below which nothing can be learned
 
 
-def fit_tuned(
+def tune(
     data: TrainingData,
     asked: Settings,
     defaults: ForestParameters,
     tuning: Tuning,
+    calibrates: bool,
     workers: Workers,
-) -> Result:
-    """Tune, grow, recalibrate and correct a forest, as far as the data allows."""
-    if not asked.trees:
-        trees = np.clip(FOREST_EFFORT // data.sample.step.size, SMALLEST_FOREST, defaults.trees)
-        defaults = dataclasses.replace(defaults, trees=int(trees))
-    sample, grid, parameters, tuned = data.sample, data.grid, defaults, None
-    by_subject = defaults.resample == "subjects"
-    out_of_bag = defaults.trees * chance_left_out(defaults.bagging) if by_subject else 0
-    # Scaling one hazard by itself is not sound beside a competing one.
-    recalibrates = sample.causes == 1 and out_of_bag >= TREES_TO_RECALIBRATE
-    trial = new_trial(sample, grid)
-    if np.unique(trial.inputs.subject[trial.case[:, -1]]).size >= tuning.fewest_events:
-        parameters = _tune(trial, asked, defaults, tuning, recalibrates, workers)
-        tuned = [n for n in vars(asked) if getattr(parameters, n, 0) != getattr(defaults, n, 0)]
-    result = fit_forest(sample, parameters, workers)._replace(tuned=tuned)
-    assert isinstance(result.fitted, Forest)
-    if out_of_bag < TREES_TO_CORRECT or not result.fitted.trees.left.any():
-        return result
-    if recalibrates:
-        result = result._replace(fitted=recalibrate(result.fitted, sample, grid, workers))
-    return correct(result, sample, grid, asked.seed, workers)
+) -> tuple[ForestParameters, list[str] | None]:
+    """The best parameters, and which were changed; None if there are too few events to tell.
 
-
-def _tune(
-    trial: Trial,
-    asked: Settings,
-    best: ForestParameters,
-    tuning: Tuning,
-    recalibrates: bool,
-    workers: Workers,
-) -> ForestParameters:
-    """In each round, the best so far meets its changed forms."""
+    In each round, the best so far meets its changed forms.
+    """
+    trial, best = new_trial(data.sample, data.grid), defaults
+    if np.unique(trial.inputs.subject[trial.case[:, -1]]).size < tuning.fewest_events:
+        return defaults, None
     trees = int(np.clip(PILOT_EFFORT // tree_effort(trial.sample, best), FEWEST_TREES, MOST_TREES))
     losses: dict[ForestParameters, Array] = {}
     for changes_of in tuning.rounds:
@@ -91,12 +62,12 @@ def _tune(
             continue
         new = [candidate for candidate in candidates if candidate not in losses]
         pilots = [_pilot(candidate, trees, half) for candidate in new for half in (1, 2)]
-        risks = list(workers.map(_out_of_bag_risk, trial, pilots, "Tuning"))
+        risks = list(workers.map(_out_of_bag_risk, (trial, data.encoding), pilots, "Tuning"))
         for candidate, first, second in zip(new, risks[::2], risks[1::2], strict=True):
-            losses[candidate] = _loss(trial, first, second, recalibrates)
+            losses[candidate] = _loss(trial, first, second, calibrates)
         compared = np.array([losses[candidate] for candidate in candidates])
         best = candidates[_winner(compared, trial.inputs.subject, tuning.evidence)]
-    return best
+    return best, [n for n in vars(asked) if getattr(best, n, 0) != getattr(defaults, n, 0)]
 
 
 def _pilot(parameters: ForestParameters, trees: int, half: int) -> Batch:
@@ -107,19 +78,19 @@ def _pilot(parameters: ForestParameters, trees: int, half: int) -> Batch:
     return Batch(pilot, slice(0, trees))
 
 
-def _out_of_bag_risk(trial: Trial, pilot: Batch) -> Array:
-    trees, parameters = grow_batch(trial.sample, pilot), pilot.parameters
-    forest = Forest(trees, parameters.bagging, parameters.aggregate)
-    predictor = forest.predictor(trial.grid, trial.steps, Workers(1))
-    return predictor.curves(trial.inputs)(trial.steps).risk
+def _out_of_bag_risk(shared: tuple[Trial, Encoding], pilot: Batch) -> Array:
+    (trial, encoding), parameters = shared, pilot.parameters
+    forest = Forest(grow_batch(trial.sample, pilot), parameters.bagging, parameters.aggregate)
+    predictor = forest.predictor(encoding, trial.grid, np.r_[0, trial.steps], Workers(1))
+    return trial.risks(predictor.hazards(trial.inputs))
 
 
-def _loss(trial: Trial, first: Array, second: Array, recalibrates: bool) -> Array:
-    """Each row's Brier score from a pilot's two halves, after any stretch by recalibration."""
+def _loss(trial: Trial, first: Array, second: Array, calibrates: bool) -> Array:
+    """Each row's Brier score from a pilot's two halves, after any stretch by calibration."""
     weight, overall = trial.weight, (trial.weight * trial.case).sum(0)
     outcome, first, second = (np.nan_to_num(x - overall) for x in (trial.case, first, second))
     stretch = 1.0
-    if recalibrates:
+    if calibrates:
         signal = max((weight * first * second).sum(), 1e-12)
         stretch = np.clip((weight * outcome * (first + second) / 2).sum() / signal, *STRETCH_RANGE)
     return (weight * (outcome - stretch * first) * (outcome - stretch * second)).sum(1)

@@ -1,0 +1,109 @@
+"""Boosted trees, and their sums: a log multiplier of each cause's hazard in each period.
+
+Each fold of the subjects has trees that were grown without it. A training row uses those, and any
+other row the mean over the folds.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from survforest_cli.errors import require
+from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
+from survforest_cli.features.encoding import Encoding
+from survforest_cli.kernels import summing, walking
+from survforest_cli.kernels.boosting.sweeping import can_sweep, sweep
+from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
+from survforest_cli.kernels.runtime.random import fold_of
+from survforest_cli.kernels.types import Array, Bagging, Int64, Trees, are_offsets, within
+from survforest_cli.methods.trees import check_trees, count_of, join_groups, shape_of, some_trees
+
+FOLDS = 4
+SCALE = 2.0**30  # leaves are added in fixed point, as a forest's are
+NO_BAGS = Bagging(0, 1.0, False)
+
+
+class Booster(NamedTuple):
+    """In a leaf's tally, `step` is a period, and `events` is how much the sum rises from there."""
+
+    trees: Trees
+    fold_start: Int64  # where each fold's trees begin, for one cause after the other
+    seed: int  # of the folds
+
+    def sketch(self, number: int) -> "Booster":
+        """One fold's trees for each cause, which then stand for all of the folds."""
+        start, folds = self.fold_start, range(number, self.fold_start.size - 1, FOLDS)
+        parts = [some_trees(self.trees, start[fold], start[fold + 1]) for fold in folds]
+        trees, cause_start = join_groups(parts)
+        fold_start = cause_start.repeat(FOLDS)[FOLDS - 1 :]  # the other folds are empty
+        return Booster(trees._replace(events=trees.events * FOLDS), fold_start, self.seed)
+
+    def check(self, columns: int, causes: int, periods: int) -> None:
+        """Raise ValueError if any size or index is wrong."""
+        start = self.fold_start
+        require(are_offsets(start) and start.size == causes * FOLDS + 1, "folds")
+        require(start[-1] == count_of(self.trees), "the number of boosted trees")
+        require(within(self.trees.step, 0, periods - 1), "leaf periods")
+        require(0 <= self.seed < 1 << 63, "the seed of the folds")
+        check_trees(self.trees, columns, causes=1, most_leaves=1)
+        require(can_sweep(self.trees), "boosted splits")
+
+
+class TreeSums:
+    """A booster made ready for its first `periods`."""
+
+    def __init__(self, booster: Booster, periods: int) -> None:
+        self.booster, self.periods, trees = booster, periods, booster.trees
+        self.causes, self.shape = booster.fold_start.size // FOLDS, shape_of(trees)
+        wanted = trees.step < periods
+        start = np.r_[0, np.cumsum(wanted)][trees.tally_start]
+        self.increments = summing.Increments(
+            span=np.column_stack([start[:-1], start[1:]]),
+            slot=trees.step[wanted].astype("u4"),
+            amount=np.rint(trees.events[wanted, 0] * SCALE).astype("i8"),
+        )
+
+    def logs(self, inputs: Inputs) -> Array:
+        """(causes, rows, periods)"""
+        totals = np.empty((self.causes, len(inputs.x), self.periods))
+        for cause, rows, trees in self._usable_trees(inputs):
+            columns = inputs.x[rows].T.copy()
+            own = summing.new_totals(rows.size, self.periods)
+            table = summing.new_table(self.shape.nodes, rows.size, own.shape[1], "u1")
+            sweep(trees, self.increments, columns, table, own)
+            totals[cause, rows] = own[:, : self.periods]
+        return self._mean(totals, inputs)
+
+    def altered(self, inputs: Inputs, other: Array, encoding: Encoding) -> Array:
+        """The same for the rows as they are, and then again for each feature taken from `other`."""
+        features, columns = len(encoding.features), (encoding.bins.source, encoding.column_start)
+        totals = np.empty((self.causes, 1 + features, len(inputs.x), self.periods))
+        for cause, rows, trees in self._usable_trees(inputs):
+            own, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
+            block = walking.Block(inputs.x[rows], NEW_SUBJECTS, own, counts)
+            walker = walking.new_walker(self.shape, *block.x.shape)
+            alteration = new_alteration(block.x, other[rows], *columns, self.periods)
+            trail = new_trail(rows.size, features, fan=1)
+            sum_changes(trees, self.increments, NO_BAGS, block, walker, alteration, trail)
+            totals[cause, 0, rows] = own
+            totals[cause][1:, rows] = alteration.changes + own
+        return self._mean(totals.reshape(self.causes, -1, self.periods), inputs)
+
+    def _usable_trees(self, inputs: Inputs) -> Iterator[tuple[int, Array, Trees]]:
+        """For each cause, each set of rows with its trees: its own fold's, or those of all."""
+        trees, start, seed = self.booster
+        sets = [(np.arange(len(inputs.x)), 0, FOLDS)]
+        if inputs.subject.size:
+            fold = fold_of(inputs.subject, seed, FOLDS)
+            sets = [(np.flatnonzero(fold == k), k, k + 1) for k in range(FOLDS)]
+        for cause in range(self.causes):
+            own = start[cause * FOLDS :]
+            for rows, first, stop in sets:
+                roots = trees.node_start[own[first] : own[stop] + 1]
+                yield cause, rows, trees._replace(node_start=roots)
+
+    def _mean(self, rises: Array, inputs: Inputs) -> Array:
+        """Running sums as a matrix product, which is quick, and exact for these whole numbers."""
+        unit = 1 / (SCALE * (1 if inputs.subject.size else FOLDS))
+        return rises @ np.triu(np.full((self.periods, self.periods), unit))
