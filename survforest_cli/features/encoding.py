@@ -144,7 +144,7 @@ def _columns(
     feature: Feature, values: Array, binned: tuple[Column, int], residuals: Residuals
 ) -> Iterator[Column]:
     if feature.kind == "category":
-        yield from _category_columns(len(feature.levels), values, residuals)
+        yield from _category_columns(feature.levels, values, residuals)
         return
     number, missing = binned
     varies = number.codes.size > 1
@@ -165,17 +165,21 @@ def _tells(rows: Array, residuals: Residuals) -> bool:
     return weight.size > 2 and bool(deviance.max() > TELLING_CHI_SQUARE)
 
 
-def _category_columns(levels: int, values: Array, residuals: Residuals) -> Iterator[Column]:
+def _category_columns(
+    levels: tuple[str, ...], values: Array, residuals: Residuals
+) -> Iterator[Column]:
     """A dummy for each level, or with many levels a level score for each cause.
 
-    An unseen level gets the dummies of the commonest level, or a score of 0.
+    An unseen level is coded as missing values are. If training had none, it gets no dummy at all,
+    or a score of 0. One dummy tells two levels apart, and there no dummy is the commoner level.
     """
-    edges = np.arange(levels) - 0.5
-    if levels > MOST_DUMMIES:
-        for cause in range(len(residuals.observed)):
-            scores = level_scores(values, levels, residuals, cause)
-            yield Column(SCORE, edges, scores, 0, cause)
-        return
-    for level in [1] if levels == 2 else range(levels):  # one dummy tells two levels apart
-        codes = PRESENT * (np.arange(levels) == level)
-        yield Column(DUMMY, edges, codes, int(codes[0]), level)
+    count = len(levels)
+    edges, every = np.arange(count) - 0.5, np.arange(count)
+    if count > MOST_DUMMIES:
+        causes = range(len(residuals.observed))
+        kind, codes = SCORE, {at: level_scores(values, count, residuals, at) for at in causes}
+    else:
+        wanted = [1] if count == 2 else range(count)
+        kind, codes = DUMMY, {at: PRESENT * (every == at) for at in wanted}
+    for detail, own in codes.items():
+        yield Column(kind, edges, own, int(own[levels.index("")]) if "" in levels else 0, detail)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FRAME
+from helpers import FRAME, censored, small
 
 from survforest_cli import InputError, SurvivalForest, load
 from survforest_cli.predict import batches
@@ -88,3 +88,25 @@ def test_values_that_are_named_anew_keep_the_models_causes():
     assert str(model.evaluate(renamed, at=5, competing="d,m")) == str(expected)
     with pytest.raises(InputError, match="one value for each"):
         model.evaluate(renamed, competing="d,m,n")
+
+
+@pytest.mark.parametrize("method", ["oblique", "cox"])
+@pytest.mark.parametrize("bands", [["low", "high", "mid"], ["low", "high", ""]])
+def test_an_unseen_level_is_scored_as_missing_and_not_as_the_commonest(method, bands):
+    rng = np.random.default_rng(0)
+    band = rng.choice([*bands, "low"], 1500)
+    rate = np.select([band == "low", band == "high"], [0.02, 0.12], 0.05)
+    outcome = censored(rng, rng.exponential(1 / rate), 20)
+    frame = pd.DataFrame({"size": band, "x": rng.normal(size=band.size), **outcome})
+    new = pd.DataFrame({"size": ["low", "60", "", "high"], "x": 0.0})
+    model = SurvivalForest(**small(method)).fit(frame)
+    low, unseen, missing, high = model.predict(new, at=5).risk_5
+    assert low + 0.03 < unseen == missing < high - 0.03
+
+
+def test_a_column_of_x_that_is_named_like_one_of_y_must_be_the_same():
+    X, y = FRAME[["age", "time"]], FRAME[["time", "event"]]
+    assert len(SurvivalForest(method="cox").fit(X.astype(float), y).summary()["features"]) == 1
+    for name in ("time", "event"):
+        with pytest.raises(InputError, match=f"both have a column '{name}'"):
+            SurvivalForest(method="cox").fit(X.assign(**{name: FRAME.noise}), y)
