@@ -2,7 +2,7 @@
 
 The last few events alone would give a wild rate. So a trend is fitted to the whole sample's late
 events, and read at the end of follow-up. A row's rate is that, times how much higher or lower its
-own hazard was over those events.
+own hazard was over the last of them.
 """
 
 import functools
@@ -15,7 +15,9 @@ from survforest_cli.survival.hazards import TINY, Curves
 from survforest_cli.survival.smoothing import unusual_steps
 from survforest_cli.survival.time_grid import TimeGrid
 
-LATE_SHARE, FEWEST_EVENTS = 0.25, 50  # of all failures, that are late
+# Shares of all the failures, from the end: for the trend, for a row's ratio, and too noisy for that
+LATE_SHARE, LAST_SHARE, NOISY_SHARE = 0.25, 0.1, 0.005
+FEWEST_EVENTS = 50
 RATIO_RANGE = (0.02, 50.0)  # of a row's hazard to the sample's
 SLOPES = np.arange(-600, 41) / 20  # that are tried: the rise in log hazard across the late time
 NOISE = 2.0  # a trend with no more than this chi-square is ignored, and a stronger one shrunk
@@ -24,9 +26,12 @@ LAST_PIECES = 20  # into which the time after the last event is cut
 
 
 def tail_steps(grid: TimeGrid) -> Array:
-    """The two steps between which a row's late hazard is measured, short of the noisy end."""
-    last = int(grid.reference_steps[-1])
-    return np.array([min(_last_early_step(grid), grid.reference_steps[-2], last - 1), last])
+    """The two steps between which a row is compared with the sample.
+
+    They are as late as can be, since the sample's survivors grow hardier as time goes on.
+    """
+    first = _step_before(grid, LAST_SHARE, FEWEST_EVENTS)
+    return np.array([first, max(_step_before(grid, NOISY_SHARE, 0), first + 1)])
 
 
 def tail_hazard(grid: TimeGrid, curves_at: Callable[[Array], Curves]) -> Array:
@@ -41,10 +46,10 @@ def tail_hazard(grid: TimeGrid, curves_at: Callable[[Array], Curves]) -> Array:
     return ratio.clip(*RATIO_RANGE) * _final_rates(grid)[:, None, None]
 
 
-def _last_early_step(grid: TimeGrid) -> int:
+def _step_before(grid: TimeGrid, share: float, fewest: int) -> int:
+    """The last step that has this share of all the failures after it, and at least so many."""
     running = np.cumsum(grid.failures.sum(0))
-    early = running[-1] - max(LATE_SHARE * running[-1], FEWEST_EVENTS)
-    return int(np.searchsorted(running, early, "right"))
+    return int(np.searchsorted(running, running[-1] - max(share * running[-1], fewest), "right"))
 
 
 @functools.lru_cache(1)  # every block of rows needs the same
@@ -58,7 +63,7 @@ def _final_rates(grid: TimeGrid) -> Array:
     gone, gap = (np.arange(LAST_PIECES) + 0.5) / LAST_PIECES, grid.follow_up - edges[-1]
     outlasting = (grid.at_risk - failing)[-1] * (1 - gone) * gap / LAST_PIECES
 
-    late = slice(_last_early_step(grid), None)
+    late = slice(_step_before(grid, LATE_SHARE, FEWEST_EVENTS), None)
     time = np.r_[(edges[1:] + edges[:-1])[late] / 2, edges[-1] + gone * gap]
     exposure = np.r_[exposure[late], outlasting].clip(TINY)
     end = time[np.searchsorted(np.cumsum(exposure), END * exposure.sum())]
