@@ -122,5 +122,6 @@ def _terminal_sink(scorer: TableScorer) -> Iterator[Sink]:
 
     yield Sink(lambda table: table, keep)
     messages.stop_progress()
-    as_typed = [*scorer.copied, scorer.time, "median"]
+    times = scorer.outputs.names if scorer.outputs.output.is_time else []
+    as_typed = [*scorer.copied, scorer.time, *times]
     show_table(pa.concat_tables(kept, promote_options="permissive"), as_typed, total)

@@ -1,5 +1,6 @@
 """Compiled code is never stale, and none is compiled in vain."""
 
+import numba
 from helpers import cohort
 
 from survforest_cli import SurvivalForest
@@ -7,6 +8,7 @@ from survforest_cli.kernels.aggregation import fill_curves, fill_increments
 from survforest_cli.kernels.boosting.rounds import boost
 from survforest_cli.kernels.boosting.sweeping import sweep
 from survforest_cli.kernels.hazards import fill_ratios, fill_running_sums
+from survforest_cli.kernels.runtime.cache import folder
 from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.summing import sum_leaves
 from survforest_cli.methods import rehearsal
@@ -36,3 +38,17 @@ def test_a_fit_goes_on_if_the_rehearsal_cannot_start(monkeypatch, tmp_path):
     monkeypatch.setattr("sys.executable", str(tmp_path / "absent"))
     with rehearsal.rehearsing(Workers(2)):
         pass
+
+
+def test_a_rehearsal_ends_with_a_fit_that_is_killed(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with rehearsal._start() as process:
+        process.stdin.close()  # as the system does for a killed process
+    assert process.returncode == 0 and not list(tmp_path.rglob("boost-*"))
+
+
+def test_unoptimised_code_is_kept_apart(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    usual = folder.__wrapped__()
+    monkeypatch.setattr(numba.config, "OPT", 0)
+    assert folder.__wrapped__() != usual
