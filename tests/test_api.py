@@ -187,7 +187,7 @@ def test_notes_name_keywords(caplog, monkeypatch):
     monkeypatch.setattr(log, "handlers", [caplog.handler])
     frame = cohort(100)
     quick().fit(frame.assign(copy=frame.time))
-    assert "features brings it back" in caplog.text and "--" not in caplog.text
+    assert "use trust" in caplog.text and "--" not in caplog.text
 
 
 def test_a_page_has_intervals_as_the_commands_does():

@@ -42,10 +42,16 @@ class Ends:
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, time = outcome, outcome.time
         self.lived, self.failed = time - outcome.start, outcome.status != CENSORED
-        dropped_out = ~self.failed & (self.lived < 0.98 * self.lived.max())  # not at the very end
-        sides = [rows for rows in (self.failed, dropped_out) if rows.sum() >= FEWEST_ROWS]
+        # Times are compared among the events, and among dropouts if those are spread out too.
         # Dropouts cannot speak alone, since a date of enrolment rightly follows their times.
-        self.sides = sides if self.failed.sum() >= FEWEST_ROWS else []
+        dropped_out, self.sides = ~self.failed & (self.lived < self.lived.max()), list[Array]()
+        for rows in (self.failed, dropped_out):
+            if (
+                rows.sum() < FEWEST_ROWS
+                or self.lived[rows].std() < self.lived[self.failed].std() / 3
+            ):
+                break
+            self.sides.append(rows)
         # The times by which 10%, 15% and so on of the events had happened, and the very end.
         shares, events = np.arange(MATERIAL, 1, 0.05), time[self.failed | ~self.failed.any()]
         self.times = np.r_[np.quantile(events, shares, method="lower"), np.inf]
@@ -95,6 +101,7 @@ def find_leaks(
     return found | dict(_pairs(rest, ends.outcome.start if origin is None else origin[rows], ends))
 
 
+@np.errstate(all="ignore")
 def find_copies(
     features: Sequence[Feature], values: Array, outcome: Outcome, spans: bool
 ) -> dict[str, Finding]:
@@ -310,7 +317,8 @@ def _pairs(numbers: dict[str, Array], start: Array, ends: Ends) -> Iterator[tupl
     for z, target, logged in scales:
         r, between = _correlations(z, target[None]), _correlations(z, z)
         fit = np.triu((r**2 + r.T**2 - 2 * r * r.T * between) / (1 - between**2).clip(1e-9), 1)
-        # `fit` is roughly each pair's R². Only the best 20 that show promise get a regression.
+        # `fit` is roughly each pair's R². Only the best 20 that beat both their parts are tried.
+        fit *= fit > np.maximum(r**2, r.T**2) + 0.01
         for place in np.argsort(-fit, axis=None)[: min((fit > 0.3).sum(), 20)]:
             pair = list(divmod(int(place), len(z)))
             fits = [_regress(z[pair][:, rows], target[rows]) for rows in ends.sides]

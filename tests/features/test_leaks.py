@@ -198,6 +198,20 @@ def test_a_date_of_enrolment_is_no_leak_where_events_are_rare(rate, rows=4000):
     assert verdict(frame.assign(year=frame.enrolled // 365)) == (set(), set())
 
 
+def test_entry_times_that_follow_the_time_accuse_no_feature():
+    frame = honest(unit=30).assign(start=lambda d: d.time // 3)
+    assert verdict(frame, entry="start") == (set(), set())
+
+
+def test_a_total_is_found_when_all_are_censored_at_about_one_time():
+    rng = np.random.default_rng(0)
+    frame = honest(600).assign(
+        **censored(rng, rng.exponential(150, 600), rng.uniform(180, 200, 600))
+    )
+    total = frame.time * rng.choice([0, 54, 60], 600) * rng.lognormal(0, 0.1, 600)
+    assert verdict(frame.assign(total=total)) == (set(), {"total"})
+
+
 def test_a_copy_is_left_out_with_its_evidence_and_every_row_counts(sf):
     frame = honest()
     result = fit(
