@@ -111,7 +111,7 @@ def _adjustment(kind: str, old: Record, steps: int) -> Record:
             "centre": old["centre"],
             "of_risk": False,
         }
-        return {"knots": np.r_[old["starts"], steps], "shift": old["shift"], "slope": slope}
+        return {"knots": [*old["starts"].tolist(), steps], "shift": old["shift"], "slope": slope}
     booster = {"trees": _trees(old), "fold_start": old["fold_start"], "seed": old["seed"]}
     return {"knots": old["knots"], "shift": old["shift"], "booster": booster, "power": old["power"]}
 

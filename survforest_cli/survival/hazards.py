@@ -31,9 +31,11 @@ class Curves(NamedTuple):
         risk, survival = Curves.under(hazard)
         return Curves(self.risk + self.survival * risk, self.survival * survival)
 
-    def hazard_until(self, later: "Curves", largest: float = LARGEST_HAZARD) -> Array:
-        """The reverse of `then`. A survival of 0 counts as the `largest` cumulative hazard."""
-        before, after = (np.minimum(-np.log(s.clip(TINY)), largest) for _, s in (self, later))
+    def hazard_until(self, later: "Curves") -> Array:
+        """The reverse of `then`. A survival of 0 counts as LARGEST_HAZARD."""
+        before, after = (
+            np.minimum(-np.log(s.clip(TINY)), LARGEST_HAZARD) for _, s in (self, later)
+        )
         total = (after - before).clip(0)
         if len(self.risk) == 1:
             return total[None]
@@ -68,7 +70,7 @@ class Hazards(NamedTuple):
             before, after = (
                 Curves(risk[..., s], survival[:, s]) for s in (slice(-1), slice(1, None))
             )
-            return cls.of_periods(knots, before.hazard_until(after, largest=np.inf))
+            return cls.of_periods(knots, before.hazard_until(after))
         logs = np.log(survival.clip(TINY, 1, out=survival), out=survival)
         return cls(knots, np.negative(logs, out=logs)[None])
 

@@ -20,6 +20,7 @@ from survforest_cli import InputError, SurvivalForest, load
 from survforest_cli.cli.main import run
 from survforest_cli.kernels.types import Trees
 from survforest_cli.methods.adjustment import Adjustment
+from survforest_cli.model import migration
 from survforest_cli.model.storage import VERSION
 
 SAVED = Path(__file__).parent / "saved" / "v1"
@@ -233,3 +234,8 @@ def test_a_damaged_part_of_any_kind_is_refused_or_gives_probabilities(sf, name, 
             assert pd.read_csv("out.csv").risk_3.dropna().between(0, 1).all()
         statuses |= {status}
     assert 2 in statuses and statuses <= {0, 2}
+
+
+def test_an_old_update_may_have_more_steps_than_its_narrow_array_can_count():
+    old = {"starts": np.array([0, 40], "u1"), "slope": np.ones(1, "u1"), "shift": 0, "centre": 0}
+    assert migration._adjustment("updated", old, 400)["knots"] == [0, 40, 400]
