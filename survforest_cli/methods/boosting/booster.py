@@ -39,6 +39,13 @@ class Booster(NamedTuple):
         fold_start = cause_start.repeat(FOLDS)[FOLDS - 1 :]  # the other folds are empty
         return Booster(trees._replace(events=trees.events * FOLDS), fold_start, self.seed)
 
+    def scaled(self, scales: Array) -> "Booster":
+        """With each cause's leaves multiplied by its scale."""
+        trees = self.trees
+        tallies = np.diff(trees.tally_start[trees.node_start[self.fold_start[::FOLDS]]])
+        events = trees.events * scales.repeat(tallies).astype("f4")[:, None]
+        return self._replace(trees=trees._replace(events=events))
+
     def check(self, columns: int, causes: int, periods: int) -> None:
         """Raise ValueError if any size or index is wrong."""
         start = self.fold_start

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from survforest_cli.features.cohort import Inputs
+from survforest_cli.kernels.boosting.multipliers import Exposure
 from survforest_cli.kernels.boosting.rounds import DEPTH, boost, favour_strong_columns, new_booster
+from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Sample, Trees
-from survforest_cli.methods.boosting.booster import FOLDS
+from survforest_cli.methods.boosting.booster import FOLDS, Booster
 from survforest_cli.methods.poisson import Periods
-from survforest_cli.methods.trees import count_of, empty_trees, first_trees
+from survforest_cli.methods.trees import count_of, empty_trees, first_trees, join_groups
 from survforest_cli.parallel import Workers, slices
 
 OVERRUN = 1.25  # the mean of the folds is less noisy than any one, and so bears more trees
@@ -40,35 +43,80 @@ class Task(NamedTuple):
 def grow_boosters(
     job: Boosting, kinds: list[tuple[int, bool]], workers: Workers
 ) -> list[list[Trees]]:
-    """For each cause and start, its folds' trees up to the round that is best over all folds.
+    """For each cause and start, its folds' trees."""
+    tasks = [Task(*kind, fold) for kind in kinds for fold in range(FOLDS)]
+    return _stopped_together(list(workers.map(boost_fold, job, tasks, "Boosting")))
+
+
+def boost_exposures(
+    rows: Inputs,
+    columns: Array,
+    exposures: list[Exposure],
+    periods: int,
+    seed: int,
+    workers: Workers,
+) -> Booster:
+    """Multipliers of any hazard, from each cause's exposure to it. Trees split only `columns`."""
+    x = np.zeros((len(rows.x), padded(max(columns.size, 1))), np.int8)
+    x[:, : columns.size] = rows.x[:, columns]
+    shared = Inputs(x, rows.subject), max(columns.size, 1), exposures, periods, seed
+    tasks = [Task(cause, False, fold) for cause in range(len(exposures)) for fold in range(FOLDS)]
+    causes = _stopped_together(list(workers.map(_boost_exposure, shared, tasks, "Boosting")))
+    trees, fold_start = join_groups([trees for folds in causes for trees in folds])
+    column = columns[trees.column].astype(trees.column.dtype)
+    return Booster(trees._replace(column=column), fold_start, seed)
+
+
+def _stopped_together(results: list[tuple[Trees, Array]]) -> list[list[Trees]]:
+    """Each booster's trees, up to the round that is best over all of its folds.
 
     A round chosen by each fold for itself would flatter its held-out rows.
     """
-    tasks = [Task(*kind, fold) for kind in kinds for fold in range(FOLDS)]
-    results = list(workers.map(boost_fold, job, tasks, "Boosting"))
     boosters = []
-    for folds in (results[part] for part in slices(len(tasks), FOLDS)):
+    for folds in (results[part] for part in slices(len(results), FOLDS)):
         best = round(OVERRUN * int(np.nan_to_num(sum(gains for _, gains in folds)).argmax()))
         boosters.append([first_trees(trees, min(best, count_of(trees))) for trees, _ in folds])
     return boosters
 
 
 def boost_fold(job: Boosting, task: Task) -> tuple[Trees, Array]:
-    """The trees, and after each round the gain in the held-out rows' log-likelihood."""
-    held = fold_of(job.sample.subject, job.seed, FOLDS) == task.fold
-    order, periods, rows = np.argsort(held, kind="stable"), job.periods, held.size
-    sample = job.sample.take(order)
+    """From the forest's hazard, or from the whole sample's."""
+    order, trained = _held_out_last(job.sample.subject, job.seed, task.fold)
+    sample, periods = job.sample.take(order), job.periods
     start = np.exp(job.forest[task.cause][order]) if task.from_forest else None
-    exposure, trained = periods.exposure(sample, task.cause, start), int(np.sum(~held))
-    room = min(max(CELLS // rows, FEWEST_COLUMNS), MOST_COLUMNS, sample.columns)
+    exposure = periods.exposure(sample, task.cause, start)
+    return _grow(sample.x, sample.columns, exposure, periods.count, trained, [job.seed, *task])
+
+
+def _boost_exposure(
+    shared: tuple[Inputs, int, list[Exposure], int, int], task: Task
+) -> tuple[Trees, Array]:
+    rows, columns, exposures, periods, seed = shared
+    order, trained = _held_out_last(rows.subject, seed, task.fold)
+    exposure = Exposure(*(own[order] for own in exposures[task.cause]))
+    return _grow(rows.x[order], columns, exposure, periods, trained, [seed, *task])
+
+
+def _held_out_last(subject: Array, seed: int, fold: int) -> tuple[Array, int]:
+    """An order of the rows, and how many of them are fitted."""
+    held = fold_of(subject, seed, FOLDS) == fold
+    return np.argsort(held, kind="stable"), int(np.sum(~held))
+
+
+def _grow(
+    x: Array, columns: int, exposure: Exposure, periods: int, trained: int, seeds: list[int]
+) -> tuple[Trees, Array]:
+    """The trees, and after each round the gain in the held-out rows' log-likelihood."""
+    rows = len(x)
+    room = min(max(CELLS // rows, FEWEST_COLUMNS), MOST_COLUMNS, columns)
     mtry = math.ceil(room * (SHARE_IF_FEW if rows < FEW_ROWS else SHARE))
-    seed = int(np.random.SeedSequence([job.seed, *map(int, task)]).generate_state(1, "u8")[0])
-    booster = new_booster(sample.x, sample.columns, exposure, periods.count, trained, mtry, seed)
+    seed = int(np.random.SeedSequence([*map(int, seeds)]).generate_state(1, "u8")[0])
+    booster = new_booster(x, columns, exposure, periods, trained, mtry, seed)
     favour_strong_columns(booster)
     rounds = int(np.clip(EFFORT // rows, FEWEST_ROUNDS, MOST_ROUNDS))
     leaves = rounds * 2**DEPTH
     sizes = {"trees": rounds, "nodes": 2 * leaves, "terms": leaves}
-    trees, gains = empty_trees(sizes | {"tallies": leaves * periods.count}), np.zeros(rounds + 1)
+    trees, gains = empty_trees(sizes | {"tallies": leaves * periods}), np.zeros(rounds + 1)
     grown = boost(booster, _first_rate(rows), trees, gains)
     gains[grown:] = gains[grown]
     return first_trees(trees, grown), gains
