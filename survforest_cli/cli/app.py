@@ -53,10 +53,8 @@ class _StrictCommand(typer.core.TyperCommand):
             given: Any = values.get(parameter.name or "")
             for value in given if isinstance(given, list) else [given]:
                 refuse_empty(name or "", value.strip(", ") if parameter.multiple else value)
-            may_repeat = parameter.multiple or (
-                getattr(parameter, "is_flag", False) and not parameter.secondary_opts
-            )
-            if order.count(parameter) > 1 and not may_repeat:
+            is_switch = getattr(parameter, "is_flag", False) and not parameter.secondary_opts
+            if order.count(parameter) > 1 and not (parameter.multiple or is_switch):
                 raise InputError(f"{name} is given more than once. Keep the one that you mean.")
         return super().parse_args(ctx, args)
 

@@ -42,8 +42,8 @@ def open_workbook(file: IO[bytes], source: str, reading: Reading) -> Source:
         sheet = book.choose(reading.sheet)
         rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         from_1904 = book.counts_from_1904()
-    if sheet.height > 1:
-        _refuse_strays(np.argwhere(np.array(rows, object) != ""), f"{source}, {quoted(sheet.name)}")
+    if len(filled := np.argwhere(np.array(rows, object) != "")):
+        _refuse_strays(filled, f"{source}, {quoted(sheet.name)}")
     with contextlib.suppress(calamine.MergedCellsNotSupported, calamine.MergedCellsNotLoaded):
         _fill_merged(rows, sheet.merged_cell_ranges)
     margin = sheet.start[1] if sheet.start else 0  # empty rows stay, so that row numbers are true
@@ -138,9 +138,11 @@ def _refuse_strays(filled: Array, sheet: str) -> None:
     row, column = filled.T
     lowest, farthest = row.argmax(), column.argmax()
     area = (row[lowest] + 1) * (column[farthest] + 1)
-    alone = (row == row[lowest]).sum() == (column == column[lowest]).sum() == 1
-    if alone or area > max(SMALL_AREA, SPARSEST * row.size):
-        places = [lowest] if alone else [lowest, farthest]
+    counts = np.bincount(row)
+    in_table = column[row == np.flatnonzero(counts == counts.max())[-1]]  # in the fullest row
+    beside = not np.isin(column[row == row[lowest]], range(in_table[0], in_table[-1] + 1)).any()
+    if beside or area > max(SMALL_AREA, SPARSEST * row.size):
+        places = [lowest] if beside else [lowest, farthest]
         names = dict.fromkeys(f"{_column_name(column[at] + 1)}{row[at] + 1}" for at in places)
         raise InputError(
             f"{sheet}: the sheet reaches out to the cell {' and to '.join(names)}, past its table."

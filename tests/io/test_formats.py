@@ -294,7 +294,7 @@ def test_a_damaged_spss_file_is_refused_even_if_it_crashes_its_reader(sf, mark, 
 @pytest.mark.parametrize("cells", [["ZZ100000"], ["J130"], ["XFD1048576"], ["A900000", "XFD3"]])
 def test_a_stray_cell_is_named(refused, cells):
     book = workbook("d.xlsx", data=ROWS, clean=ROWS)
-    for cell in cells:
+    for cell in [*cells, "J129", "K129"]:
         book["data"][cell] = "x"
     book["clean"]["ZZ100000"].number_format = "0.00"  # a style alone is no stray
     book.save("d.xlsx")
