@@ -8,7 +8,7 @@ import numpy as np
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.kernels.ranks import Followed, sum_squared_errors
 from survforest_cli.kernels.types import EVENT, Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
+from survforest_cli.survival.censoring import KnownStatus, StratifiedWeights, Stratum
 from survforest_cli.survival.time_grid import TimeGrid
 
 
@@ -22,14 +22,24 @@ def null_brier(known: KnownStatus) -> float:
     return known.risk * (1 - known.risk)
 
 
-def over_time(weights: CensoringWeights, predicted: Predictions, count: int) -> Array:
+def over_time(weights: StratifiedWeights, predicted: Predictions, count: int) -> Array:
     """(count, 2): the score and the null score at each of the first times."""
-    times, curves, outcome = predicted.times, predicted.curves, weights.outcome
-    assert curves is not None
+    assert predicted.curves is not None
+    shares = weights.shares(predicted.times) * (np.arange(predicted.times.size) < count)
+    score, risk = total = np.zeros((2, predicted.times.size))
+    for stratum, share in zip(weights.strata, shares, strict=True):
+        if share.any():
+            total += share * _in_stratum(stratum, predicted.times, predicted.curves, share)
+    return np.c_[score, risk * (1 - risk)][:count]
+
+
+def _in_stratum(stratum: Stratum, times: Array, curves: Array, share: Array) -> Array:
+    """(2, times): its score and its observed risk, wherever it has a share."""
+    weights, outcome = stratum.weights, stratum.weights.outcome
     steps = weights.steps_at(times)
     first_time = np.searchsorted(steps, np.arange(weights.times.size + 1))  # by step
     rows = Followed(
-        row=np.arange(len(outcome)),
+        row=stratum.rows,
         entered=first_time[weights.entry],
         ended=first_time[weights.step],
         case=(outcome.status == EVENT).astype(float),
@@ -40,13 +50,14 @@ def over_time(weights: CensoringWeights, predicted: Predictions, count: int) -> 
     sum_squared_errors(rows, curves, at_risk, score)
     followed = weights.followed_past(times)
     score += at_risk * weights.table.survival[steps] / np.where(followed, followed, np.inf)
-    for at in np.flatnonzero(followed[:count] == 0):  # the end of follow-up has its own rules
-        score[at] = brier(weights.known_at(times[at]), curves[:, at].astype(float))
-    risk = weights.table.risk[steps]
-    return np.c_[score, risk * (1 - risk)][:count]
+    for at in np.flatnonzero(
+        (followed == 0) & (share > 0)
+    ):  # the end of follow-up has its own rules
+        score[at] = brier(weights.known_at(times[at]), curves[stratum.rows, at].astype(float))
+    return np.array([score, weights.table.risk[steps]])
 
 
-def integrated(weights: CensoringWeights, predicted: Predictions) -> tuple[float, float]:
+def integrated(weights: StratifiedWeights, predicted: Predictions) -> tuple[float, float]:
     """The mean from 0 to the last horizon, each score holding until the next; and scaled."""
     last = predicted.horizons.max()
     count = int(np.searchsorted(predicted.times, last))
@@ -57,7 +68,7 @@ def integrated(weights: CensoringWeights, predicted: Predictions) -> tuple[float
     return plain, 1 - plain / null if null > 1e-12 else np.nan
 
 
-def prediction_error(weights: CensoringWeights, predicted: Predictions, grid: TimeGrid) -> float:
+def prediction_error(weights: StratifiedWeights, predicted: Predictions, grid: TimeGrid) -> float:
     """The score in each period but the last, weighted by the training data's P(T = t).
 
     This is the integrated prediction error of Schmid et al. (2020).

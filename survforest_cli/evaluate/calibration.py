@@ -1,6 +1,7 @@
 """Whether predicted risks match what happened, and what acting on them is worth."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -113,8 +114,12 @@ class Risks:
 class Decisions:
     """What it is worth to act on every risk at or above each of some thresholds."""
 
-    def __init__(self, risk: Array) -> None:
-        self.thresholds = np.arange(1, 100) / 100
+    def __init__(self, risk: Array, observed: float) -> None:
+        # A rare event is worth acting on at low risks. So finer steps are added, until at least
+        # five lie below the observed risk.
+        decimals = min(math.ceil(-math.log10(observed / 5) - 1e-9), 7)
+        steps = [np.arange(1, 100) / 10**digits for digits in range(2, max(decimals, 2) + 1)]
+        self.thresholds = np.unique(steps)
         self._odds = self.thresholds / (1 - self.thresholds)
         self._passed = np.searchsorted(self.thresholds, risk, "right")
 
@@ -137,9 +142,9 @@ class RiskGroup:
         self, outcome: Outcome, risk: Array, rows: Array, horizon: float, bounds: Sequence[float]
     ) -> None:
         self.rows, self.horizon, self.bounds = rows, horizon, bounds
-        self.weights = CensoringWeights(outcome.take(rows))
+        self.weights = CensoringWeights(own := outcome.take(rows))
         known = self.weights.known_at(horizon)
-        self.predicted = expected_risk(self.weights.outcome, known, risk[rows])
+        self.predicted = mean_risk(population(own, own.weight, known), risk[rows])
         self.events = int(known.case.sum())
 
     def observed(self, weight: Array) -> float:
@@ -187,13 +192,15 @@ def quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
     return np.interp(middle[0] + np.multiply(shares, middle[-1] - middle[0]), middle, values[order])
 
 
-def expected_risk(outcome: Outcome, known: KnownStatus, risk: Array) -> float:
-    """The mean predicted risk, in the population that the observed risk describes.
+def population(outcome: Outcome, weight: Array, known: KnownStatus) -> Array:
+    """By row: its weight in the population that the observed risk describes.
 
     With late entry, that includes those who failed before they could enter. They were at higher
     risk than the rows at hand, and the weights that stand in for them must count here too.
     """
-    stands_in = outcome.entry is not None and outcome.entry.any() and known.complete
-    weight = known.weight if stands_in else outcome.weight
-    total = weight.sum()
-    return float(weight @ risk / total) if total else np.nan
+    return known.weight if outcome.start.any() and known.complete else weight
+
+
+def mean_risk(weight: Array, risk: Array) -> float:
+    """NaN if there is no weight."""
+    return float(weight @ risk / weight.sum()) if weight.any() else np.nan

@@ -4,22 +4,17 @@ Every measure here takes ranks of the predictions, by row, and counts a tie as a
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from survforest_cli.kernels.ranks import Queue, weigh_lower_ranks
 from survforest_cli.kernels.types import COMPETING, EVENT, Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
+from survforest_cli.survival.censoring import KnownStatus, StratifiedWeights
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
-
-class Tally(NamedTuple):
-    """For each event: the weight of the rows that it is compared with, and of those it outranks."""
-
-    lower: Array
-    total: Array
+TOP_SHARES = np.r_[1, 2, 5, 10:101:10] / 100  # of the rows, in a table of gains
 
 
 class Sweep:
@@ -36,13 +31,13 @@ class Sweep:
         self.met = np.searchsorted(key[order], query_key)
         self.total = np.r_[0, np.cumsum(self.weight)][self.met]
 
-    def tally(self, rank: Array, queries: Array) -> Tally:
-        """`queries` are the rows of the events."""
+    def tally(self, rank: Array, queries: Array) -> Array:
+        """(2, queries): the weight that each event's row outranks, and that it is compared with."""
         tree, tied = np.zeros((2, rank.max() + 2))
         lower = np.empty(queries.size)
         queue = Queue(rank[self.rows], self.weight)
         weigh_lower_ranks(queue, self.met, rank[queries], tree, tied, lower)
-        return Tally(lower, self.total)
+        return np.array([lower, self.total])
 
 
 def _narrow(key: Array) -> Array:
@@ -54,58 +49,70 @@ def _narrow(key: Array) -> Array:
 class Pairs:
     """Each event, against the rows that outlasted it or had a competing event before it."""
 
-    def __init__(self, weights: CensoringWeights, ties_outlast: bool = True) -> None:
-        self.weights, outcome = weights, weights.outcome
+    def __init__(self, weights: StratifiedWeights, ties_outlast: bool = True) -> None:
+        self.weights, pooled, outcome = weights, weights.pooled, weights.outcome
         events = np.flatnonzero((outcome.status == EVENT) & (outcome.weight > 0))
-        self.events = events[np.argsort(_narrow(-weights.step[events]), kind="stable")]
-        self.step, self.weight = weights.step[self.events], outcome.weight[self.events]
-        rows = np.arange(len(outcome))
-        late = np.flatnonzero(weights.entry)
+        self.events = events[np.argsort(_narrow(-pooled.step[events]), kind="stable")]
+        self.step, self.weight = pooled.step[self.events], outcome.weight[self.events]
+        self.time = outcome.time[self.events]
+        self.competing = np.flatnonzero(outcome.status >= COMPETING)
         # Keys run backward in time. A late entrant is taken out again at its entry. Doubling the
         # steps lets a row censored at an event's time count as outlasting it.
-        exits = 2 * weights.step + (ties_outlast & ~weights.failed)
-        keys = -np.r_[exits, 2 * weights.entry[late] + 1]
-        signed = np.r_[outcome.weight, -outcome.weight[late]]
-        self.outlasting = Sweep(np.r_[rows, late], keys, signed, -2 * self.step)
-        self.competing = np.flatnonzero(outcome.status >= COMPETING)
+        exits = 2 * pooled.step + (ties_outlast & ~pooled.failed)
+        self.outlasting = []  # by stratum
+        for (rows, _), _ in weights.jumps:
+            late = rows[pooled.entry[rows] > 0]
+            keys = -np.r_[exits[rows], 2 * pooled.entry[late] + 1]
+            signed = np.r_[outcome.weight[rows], -outcome.weight[late]]
+            self.outlasting.append(Sweep(np.r_[rows, late], keys, signed, -2 * self.step))
 
-    def _competing(self, rank: Array, weight: Array) -> Tally:
+    def _tallies(self, rank: Array, side: Literal["left", "right"]) -> tuple[Array, Array]:
+        """Over the rows that outlast each event: plain, and weighted by 1 / G.
+
+        G is the row's chance of being followed to just before the event, or just after it.
+        """
+        plain, weighted = np.zeros((2, 2, self.events.size))
+        for sweep, ((_, own), jump) in zip(self.outlasting, self.weights.jumps, strict=True):
+            tally = sweep.tally(rank, self.events)
+            plain += tally
+            # At a study's last time G is zero after it, and G before it stands in.
+            weighted += (
+                tally * jump[own.times.searchsorted(self.time, side).clip(max=jump.size - 1)]
+            )
+        return plain, weighted
+
+    def _competing(self, rank: Array, weight: Array) -> Array | float:
         rows = self.competing
         if rows.size == 0:
-            return Tally(*np.zeros((2, 1)))
-        sweep = Sweep(rows, self.weights.step[rows], weight[rows], self.step[::-1] + 1)
-        return Tally(*(sums[::-1] for sums in sweep.tally(rank, self.events[::-1])))
+            return 0
+        sweep = Sweep(rows, self.weights.pooled.step[rows], weight[rows], self.step[::-1] + 1)
+        return sweep.tally(rank, self.events[::-1])[:, ::-1]
 
     def harrell_and_uno(self, rank: Array) -> tuple[float, float]:
         """Harrell's C weighs all pairs alike. Uno's weighs each by 1 / G(t-)^2 at its event."""
-        weights = self.weights
-        later = self.outlasting.tally(rank, self.events)
-        harrell = _ratio(self.weight, later, 1, self._competing(rank, weights.outcome.weight))
-        jump = weights.jump[self.step - 1]
-        competing = self._competing(rank, weights.failure_weight)
-        return harrell, _ratio(self.weight * jump, later, jump, competing)
+        plain, weighted = self._tallies(rank, "left")
+        weight = self.weights.failure_weight
+        return (
+            _ratio(self.weight, plain + self._competing(rank, self.weights.outcome.weight)),
+            _ratio(weight[self.events], weighted + self._competing(rank, weight)),
+        )
 
     def until(self, horizon: float, rank: Array) -> float:
         """C(t) of Gerds et al. (2013): events up to a horizon, weighted 1 / G(y-) G(y)."""
-        weights = self.weights
-        weight = weights.failure_weight[self.events] * (self.step <= weights.step_at(horizon))
-        # At a study's last time G(y) is zero, and G(y-) stands in for it.
-        after = np.r_[weights.jump, weights.jump[-1]][self.step]
-        later = self.outlasting.tally(rank, self.events)
-        return _ratio(weight, later, after, self._competing(rank, weights.failure_weight))
+        weight = self.weights.failure_weight
+        tally = self._tallies(rank, "right")[1] + self._competing(rank, weight)
+        return _ratio(weight[self.events] * (self.time <= horizon), tally)
 
     def incident_auc(self, rank: Array) -> Array:
         """By distinct time: the AUC of its events against those who outlast it."""
-        later = self.outlasting.tally(rank, self.events)
-        times = self.weights.times.size
-        lower, total = (np.bincount(self.step - 1, self.weight * sums, times) for sums in later)
+        tally, times = self._tallies(rank, "left")[0], self.weights.pooled.times.size
+        lower, total = (np.bincount(self.step - 1, self.weight * sums, times) for sums in tally)
         return lower / np.where(total > 1e-9, total, np.nan)
 
 
-def _ratio(weight: Array, later: Tally, factor: Array | float, competing: Tally) -> float:
+def _ratio(weight: Array, tally: Array) -> float:
     """The weighted share of pairs that are in the right order."""
-    lower = (weight * (factor * later.lower + competing.lower)).sum()
-    total = (weight * (factor * later.total + competing.total)).sum()
+    lower, total = (tally * weight).sum(1)
     return float(lower / total) if total > 0 else np.nan
 
 
@@ -125,16 +132,25 @@ def auc(known: KnownStatus, rank: Array) -> float:
     return float((cases * below).sum() / (cases.sum() * controls.sum()))
 
 
+def gains(known: KnownStatus, weight: Array, rank: Array) -> Array:
+    """The share of the cases among the `TOP_SHARES` of the rows. Tied rows share theirs evenly."""
+    rows, cases = (
+        np.r_[0, np.bincount(rank, own)[::-1].cumsum()]
+        for own in (weight, known.weight * known.case)
+    )
+    return np.interp(TOP_SHARES * rows[-1], rows, cases / cases[-1])
+
+
 def discrete_c(outcome: Outcome, rank: Array, grid: TimeGrid) -> float:
     """Schmid et al. (2018): each period's AUC, weighted by the training data's P(T = t) S(t)."""
     placed = grid.place(outcome)
     # Those in the open last interval outlast every closed one.
     period = placed.time + (outcome.time > grid.times[-1])
-    weights = CensoringWeights(dataclasses.replace(placed, time=period))
+    weights = StratifiedWeights.of(dataclasses.replace(placed, time=period))
     aucs = Pairs(weights, ties_outlast=False).incident_auc(rank)
     # In discSurv's actuarial life table, the censored count for half of their last period.
     censored = np.maximum(-np.diff(grid.at_risk, append=0) - grid.failures.sum(0), 0)
     table = dataclasses.replace(grid.life_table, at_risk=grid.at_risk - censored / 2)
     known = ~np.isnan(aucs)
-    weight = (np.diff(table.risk) * table.survival[1:])[weights.times[known] - 1]
+    weight = (np.diff(table.risk) * table.survival[1:])[weights.pooled.times[known] - 1]
     return float(aucs[known] @ weight / weight.sum()) if weight.any() else np.nan

@@ -1,25 +1,29 @@
-"""Refit a model without each fold, with its encoding and tuning redone."""
+"""Fit a model again, with its encoding and tuning redone: without each fold, or as of a date."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.evaluate.options import MOST_FOLDS, EvaluateOptions
+from survforest_cli.evaluate.options import MOST_FOLDS, EvaluateOptions, RecalibrateOptions
+from survforest_cli.evaluate.predictions import Predictions, grid_about
+from survforest_cli.evaluate.recalibration import recalibrate_model
 from survforest_cli.evaluate.selection import select, with_candidates
 from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.features.study import Study
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.study import Study, read_study
+from survforest_cli.io import dates
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.calibration import fit_update
 from survforest_cli.model.fitting import fit
-from survforest_cli.model.model import Model
+from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.moments import usual_rows
-from survforest_cli.predict.outputs import label, score_and_risks
-from survforest_cli.predict.recognition import View, read_test_set, view_of
+from survforest_cli.predict.outputs import horizons_for, label, score_and_risks
+from survforest_cli.predict.recognition import QUIET, View, read_test_set, view_of
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables
@@ -40,13 +44,14 @@ class Folds(NamedTuple):
 
 
 def deal_folds(
-    data: Tables, history: History, training: View, options: EvaluateOptions, workers: Workers
+    model: Model, data: Tables, history: History, options: EvaluateOptions, workers: Workers
 ) -> Folds:
     """At random, or one fold for each value of --folds-by."""
     if options.folds_by:
         fold, names = _by_column(history, options.folds_by)
     else:
         assert options.folds
+        training = view_of(model, usual_rows(model, history), workers)
         fold = _at_random(history.outcome, training, options.folds, options.seed)
         names = [f"fold {number + 1}" for number in range(options.folds)]
     return Folds(data, history, fold, names, options.new_data, workers)
@@ -88,8 +93,10 @@ def _by_column(history: History, name: str) -> tuple[Array, list[str]]:
     return fold.clip(0), [quoted(value) for value in groups]
 
 
-def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Array:
-    """(rows, 1 + times): each row's score and risks, from the model that left out its fold.
+def cross_validate(
+    folds: Folds, model: Model, rows: Rows, horizons: Array, times: Array
+) -> Predictions:
+    """Each row's predictions, by the model that left out its fold.
 
     A recalibrated model keeps its trees, and only its recalibration is redone.
     """
@@ -99,8 +106,9 @@ def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Arra
     judged_fold = folds.fold[rows.outcome.subject]
     prepare = _recalibrating if model.recalibration else _refitting
     without = prepare(folds, model, training, rows)
-    results = np.empty((judged_fold.size, 1 + times.size), order="F")
-    all_times = np.r_[times, grid.edges[grid.reference_steps]]
+    ranking = np.empty((judged_fold.size, 1 + horizons.size), order="F")
+    curves = np.empty((judged_fold.size, times.size), np.float32)
+    all_times = np.r_[horizons, times, grid.edges[grid.reference_steps]]
     for number in np.unique(judged_fold):
         held = judged_fold == number
         try:
@@ -109,11 +117,13 @@ def cross_validate(folds: Folds, model: Model, rows: Rows, times: Array) -> Arra
             raise InputError(f"Without {folds.names[number]}: {error}") from None
         given = None if so_far is None else so_far[held]
         found = score_and_risks(refit, inputs, all_times, workers, given)
-        risk = found[:, 1:]
+        ends = np.cumsum([1 + horizons.size, times.size])
+        ranking[held], curves[held], reference = np.split(found, ends, axis=1)
         # A fold's own score has its own scale, so all are ranked by their risks at the same times.
-        score = risk[:, times.size :].mean(1) if given is None or model.landmarking else found[:, 0]
-        results[held] = np.c_[score, risk[:, : times.size]]
-    return results
+        if given is None or model.landmarking:
+            ranking[held, 0] = reference.mean(1)
+    periods = grid_about(model) if grid.periods else None
+    return Predictions(horizons, ranking, ranking[:, 1:], times, curves, periods, "cross-validated")
 
 
 def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
@@ -154,3 +164,45 @@ def _recalibrating(folds: Folds, model: Model, training: View, rows: Rows) -> Re
         )
 
     return without
+
+
+def refitted(model: Model, data: Tables, landmark: str, horizons: Array, workers: Workers) -> Model:
+    """The model as it would have been fitted on a date, to the table as it stood then.
+
+    A recalibrated model keeps its trees, and only its recalibration is redone.
+    """
+    history = model.schema.read(data, QUIET)
+    if (day := history.landmark_day(landmark)) is None:
+        raise InputError(
+            f"--refit needs dates, and --landmark {landmark} is a time since each row's start.\n"
+            "To fit again without the rows that are judged, use --folds."
+        )
+    roles = dataclasses.replace(history.roles, as_of=dates.iso(day))
+    then = Tables(data.table.with_na(model.schema.na), roles, data.visits)
+    try:
+        if model.recalibration:
+            refit = recalibrate_model(model, then, RecalibrateOptions(), workers).model
+        else:
+            study = read_study(then, _settled_choice(model, then), workers)
+            asked = dataclasses.replace(model.asked, replicates=None)
+            if asked.select:
+                study = select(study, asked, False, workers).study
+            refit = fit(study, asked, workers)[0]
+        horizons_for(refit.grid, [*map(label, horizons)], conditional=True)
+    except InputError as error:
+        raise InputError(f"Fitting as of {roles.as_of}: {error}") from None
+    return dataclasses.replace(refit, cause=model.cause)
+
+
+def _settled_choice(model: Model, data: Tables) -> FeatureRoles:
+    """The user's choice of features. What `fit` let in or kept out is not asked about again."""
+    choice, left_out = model.schema.choice, model.training.left_out
+    tables = [data.table, *([] if data.visits is None else [data.visits])]
+
+    def present(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(n for n in names if any(table.header.lookup(n) for table in tables))
+
+    candidates = [name for name, why in left_out.items() if why == NOT_SELECTED]
+    trust = present([*choice.trust, *candidates, *(f.name for f in model.encoding.features)])
+    exclude = present([*choice.exclude, *(name for name in left_out if name not in candidates)])
+    return dataclasses.replace(choice, trust=trust, exclude=exclude)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from survforest_cli.evaluate.predictions import predict
-from survforest_cli.evaluate.results import Results, measure
+from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.evaluate.selection import SUMMARY_METRICS, select
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.study import Study
@@ -46,7 +46,8 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     outcome = cohort.outcome.take(rows[scored])
     if not outcome.weight.any():
         return None
-    return _as_accuracy(measure(outcome, predicted.take(scored), workers, SUMMARY_METRICS))
+    columns = as_columns(model.encoding.features, cohort.values[:, rows[scored]])
+    return _as_accuracy(measure(outcome, columns, predicted.take(scored), workers, SUMMARY_METRICS))
 
 
 def _after_selection(training: Training, reports: dict[int, Results], size: int) -> Training:

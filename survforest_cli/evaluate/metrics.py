@@ -5,7 +5,7 @@ comparisons and page then have it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +15,25 @@ from survforest_cli.evaluate.calibration import RiskGroup
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.kernels.types import EVENT, Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
+from survforest_cli.survival.censoring import CensoringWeights, KnownStatus, StratifiedWeights
 from survforest_cli.survival.partial_likelihood import RiskSets
 
 
 class Observed:
     """What happened, in the sample or in a bootstrap round. All models are judged against one."""
 
-    def __init__(self, weights: CensoringWeights) -> None:
+    def __init__(self, weights: StratifiedWeights) -> None:
         self.weights, self.outcome = weights, weights.outcome
         self.known_at = cache(weights.known_at)
-        self.risk_sets = cache(partial(RiskSets, weights, EVENT, subdistribution=True))
+        self.population = cache(weights.population)
+        self.completed = cache(self._completed)
+        self.risk_sets = cache(self._risk_sets)
+
+    def _completed(self, horizon: float) -> CensoringWeights:
+        return self.weights.completed(self.known_at(horizon))
+
+    def _risk_sets(self, horizon: float) -> RiskSets:
+        return RiskSets(self.completed(horizon), EVENT, horizon, subdistribution=True)
 
     @cached_property
     def pairs(self) -> concordance.Pairs:
@@ -47,16 +55,16 @@ class Judged:
 
     @cached_property
     def decisions(self) -> calibration.Decisions:
-        return calibration.Decisions(self.risk)
+        return calibration.Decisions(self.risk, self.whole.known_at(self.horizon).risk)
 
     @cached_property
     def quantile_groups(self) -> list[RiskGroup]:
-        outcome, count = self.whole.outcome, self.options.groups
+        outcome, count = self.whole.completed(self.horizon).outcome, self.options.groups
         return calibration.quantile_groups(outcome, self.risk, self.horizon, count)
 
     @cached_property
     def risk_groups(self) -> list[RiskGroup]:
-        outcome, cuts = self.whole.outcome, self.options.cuts
+        outcome, cuts = self.whole.completed(self.horizon).outcome, self.options.cuts
         return calibration.groups_between(outcome, self.risk, self.horizon, cuts) if cuts else []
 
 
@@ -71,6 +79,11 @@ class Match:
     @property
     def known(self) -> KnownStatus:
         return self.observed.known_at(self.horizon)
+
+    @property
+    def population(self) -> Array:
+        weight = self.observed.population(self.horizon)
+        return calibration.population(self.outcome, weight, self.known)
 
     @property
     def why_no_comparison(self) -> str | None:
@@ -94,14 +107,15 @@ class Match:
 
     @cached_property
     def expected(self) -> float:
-        return calibration.expected_risk(self.outcome, self.known, self.judged.risk)
+        return calibration.mean_risk(self.population, self.judged.risk)
 
     @cached_property
     def smooth(self) -> calibration.Smooth:
         return self.judged.calibration.smooth(self.observed.risk_sets(self.horizon))
 
     def observed_in(self, groups: Sequence[RiskGroup]) -> Array:
-        return np.array([group.observed(self.outcome.weight) for group in groups])
+        weight = self.observed.completed(self.horizon).outcome.weight
+        return np.array([group.observed(weight) for group in groups])
 
 
 class Metric(NamedTuple):
@@ -114,8 +128,11 @@ class Metric(NamedTuple):
     # The field of `Predictions` that it is computed from. A count needs none, and is exact.
     needs: str | None = "risk"
     compares: bool = True  # whether it has no meaning without both cases and controls
+    share: bool = True  # whether it must lie from 0 to 1
+    of_model: bool = True  # or the same for every model
     # For a curve: its table's columns, by point. The one that is None takes the estimates.
     columns: Callable[[Match], dict[str, Any]] | None = None
+    derived: Callable[[dict[str, Any], float], dict[str, float]] | None = None  # further columns
     rivals: str = "difference"  # what a rival gets: that and its own figure, its "own", or "none"
 
 
@@ -184,6 +201,7 @@ OVERALL = (
         "The share of that error saved over giving everyone one risk. Higher is better.",
         lambda m: m.integrated_brier[1],
         "curves",
+        share=False,
     ),
     Metric(
         "integrated_prediction_error",
@@ -197,7 +215,7 @@ AT_HORIZON = (
     Metric(
         "at_risk",
         "At risk",
-        "Still followed at the horizon, and free of any event.",
+        "Followed up to the horizon with no earlier event. One at the horizon itself is counted.",
         lambda m: m.outcome.number_at_risk(m.horizon),
         None,
         compares=False,
@@ -236,12 +254,14 @@ AT_HORIZON = (
         "Scaled Brier",
         "The share of that error saved over giving everyone one risk. Higher is better.",
         lambda m: 1 - m.brier / brier.null_brier(m.known),
+        share=False,
     ),
     Metric(
         "observed_risk",
         "Observed risk",
         "The share who had the event by the horizon, allowing for censoring.",
         lambda m: m.known.observed,
+        of_model=False,
         compares=False,
     ),
     Metric(
@@ -256,12 +276,14 @@ AT_HORIZON = (
         "Observed / expected",
         "1 is right. Over 1, the risks are too low on average; under 1, too high.",
         lambda m: m.known.risk / (m.expected or np.nan),
+        share=False,
     ),
     Metric(
         "calibration_slope",
         "Calibration slope",
         "1 is right. Under 1, the risks are too extreme; over 1, too alike.",
         lambda m: m.judged.calibration.slope(m.known),
+        share=False,
     ),
     Metric(
         "ici",
@@ -305,6 +327,16 @@ AT_HORIZON = (
         lambda m: m.observed_in(m.judged.risk_groups),
         columns=_risk_group_columns,
         rivals="none",
+    ),
+    Metric(
+        "gains",
+        "Gains",
+        "The share of the events that falls among the riskiest rows. Lift is how many times more "
+        "that is than chance would give.",
+        lambda m: concordance.gains(m.known, m.population, m.rank),
+        "ranking",
+        columns=lambda _: {"top": concordance.TOP_SHARES, "captured": None},
+        derived=lambda point, captured: {"lift": captured / point["top"]},
     ),
 )
 METRICS = {metric.name: metric for metric in (*OVERALL, *AT_HORIZON)}

@@ -3,16 +3,33 @@
 import dataclasses
 import itertools
 import math
-from typing import Self
+from typing import Any, Self
 
+from survforest_cli import limits
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
-from survforest_cli.predict.options import given_option, horizons_option, new_data_option
+from survforest_cli.predict.options import (
+    cause_option,
+    given_option,
+    horizons_option,
+    new_data_option,
+)
 
 MOST_FOLDS = 100
 MOST_CUTS = 9
+MOST_LANDMARKS = 100
+TABLES = ("metrics", "calibration", "smooth-calibration", "net-benefit", "risk-groups", "gains")
 PAGE_ROUNDS = 200  # of the bootstrap; a page with no intervals would mislead its reader
+
+
+def censoring_option() -> Any:
+    """--censoring"""
+    return option(
+        "conditional",
+        "Weight rows by their own chance of being observed, or by one that ignores the features.",
+        choices=("conditional", "marginal"),
+    )
 
 
 @option_group
@@ -20,11 +37,13 @@ class EvaluateOptions:
     """Evaluation"""
 
     at: tuple[str, ...] = horizons_option()
-    landmark: str | None = option(
-        None,
-        "Judge what would have been predicted at this time or date, for those still at risk.",
-        "T",
+    cause: str | None = cause_option()
+    landmark: tuple[str, ...] = option(
+        (),
+        "Judge what would have been predicted at these times or dates, for those still at risk.",
+        "T,...",
     )
+    refit: bool = option(False, "Fit the model again at each landmark, to what was known then.")
     given: str | None = given_option()
     bootstrap: int | None = option(
         None,
@@ -46,6 +65,7 @@ class EvaluateOptions:
     folds_by: str | None = option(
         None, "Cross-validate by leaving out each value of this column, such as a site.", "COL"
     )
+    censoring: str = censoring_option()
     risk_groups: tuple[str, ...] = option(
         (), "Cut the predicted risk here, and report what happened to each group.", "P,..."
     )
@@ -53,7 +73,7 @@ class EvaluateOptions:
     table: str = option(
         "metrics",
         "The table to give. --json holds them all.",
-        choices=("metrics", "calibration", "smooth-calibration", "net-benefit", "risk-groups"),
+        choices=TABLES,
     )
     score: str | None = option(
         None, "The ranking column of a scored table. Default: its summed risks.", "COL"
@@ -64,6 +84,11 @@ class EvaluateOptions:
     def __post_init__(self) -> None:
         if self.folds and self.folds_by:
             raise InputError("Give either --folds or --folds-by.")
+        if self.refit and not self.landmark:
+            raise InputError("--refit needs the dates to fit at, as in: --landmark 2026-01-31")
+        if self.refit and self.cross_validated:
+            raise InputError("--refit and --folds are two ways to fit again. Give one of them.")
+        limits.check(len(self.landmark), MOST_LANDMARKS, "landmarks")
         if self.table == "risk-groups" and not self.risk_groups:
             raise InputError("--table risk-groups needs the cuts, as in: --risk-groups 0.1,0.3")
         rising = all(low < high for low, high in itertools.pairwise([0, *self.cuts, 1]))

@@ -15,9 +15,8 @@ from survforest_cli.methods.interface import Predictor
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.outputs import of_cause
-from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.forecast import Forecast
-from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
 BLOCK_CELLS = 1 << 22  # totals that one task holds, for all its rows and altered features
@@ -42,19 +41,21 @@ class Experiment(NamedTuple):
 def lost_accuracy(
     model: Model,
     inputs: Inputs,
-    outcome: Outcome,
+    weights: StratifiedWeights,
     alter: Callable[[Array], Array],
     times: Array,
     workers: Workers,
 ) -> tuple[Array, Array]:
     """By feature: the fall in the scaled Brier score, and its standard error over subjects."""
     grid, encoding = model.grid, model.encoding
-    _, first_seen, which = np.unique(outcome.subject, return_index=True, return_inverse=True)
+    _, first_seen, which = np.unique(
+        weights.outcome.subject, return_index=True, return_inverse=True
+    )
     order = np.argsort(first_seen[which], kind="stable")
     inputs = inputs.take(order)
     subject = first_seen[which][order]
     predictor = model.fitted.predictor(grid.steps_for(times), workers)
-    scoring = _scoring_weights(outcome.take(order), times)
+    scoring = (own[order] for own in _scoring_weights(weights, times))
     experiment = Experiment(
         predictor, model.cause, grid, times, inputs, alter(inputs.x), subject, *scoring
     )
@@ -66,8 +67,8 @@ def lost_accuracy(
     return total, np.sqrt(np.maximum(squares - total**2 / count, 0) * count / max(count - 1, 1))
 
 
-def _scoring_weights(outcome: Outcome, times: Array) -> tuple[Array, Array]:
-    statuses = list(map(CensoringWeights(outcome).known_at, times))
+def _scoring_weights(weights: StratifiedWeights, times: Array) -> tuple[Array, Array]:
+    statuses = list(map(weights.known_at, times))
     reference = sum(null_brier(known) for known in statuses if known.informative)
     if not reference:
         raise InputError("No horizon has both cases and controls. Choose others with --at.")

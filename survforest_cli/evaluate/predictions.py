@@ -1,6 +1,8 @@
 """Predictions in the form in which they are judged, whoever made them."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ MOST_CELLS = 12_000_000  # risks that are held in double precision at once
 TOURNAMENT_ROWS = 500  # beyond this, the tilt costs under 0.03 of concordance on pure noise
 STEPS_AT_ONCE = 8  # which bounds the totals that are held for every tree and row
 LEVELS = 4095  # risks are rounded to whole numbers, whose float32 sums are exact
+BY_ROW = ("ranking", "risk", "curves")  # the fields of `Predictions` that have rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +33,26 @@ class Predictions:
     sample: str = "scored"  # or test, out-of-bag, cross-validated or recalibration
 
     def take(self, rows: Array | slice) -> "Predictions":
-        by_row = {name: getattr(self, name) for name in ("ranking", "risk", "curves")}
+        by_row = {name: getattr(self, name) for name in BY_ROW}
         return dataclasses.replace(self, **{k: v[rows] for k, v in by_row.items() if v is not None})
+
+
+Models = Mapping[str | None, Predictions]  # ours under None, then each rival's under its name
+
+
+def joined(parts: Sequence[Predictions]) -> Predictions:
+    """Their rows together. They are a test only if every part is."""
+    first = next((part for part in parts if part.sample != "test"), parts[0])
+    fields = (name for name in BY_ROW if getattr(first, name) is not None)
+    by_row: dict[str, Any] = {k: np.concatenate([getattr(p, k) for p in parts]) for k in fields}
+    return dataclasses.replace(first, **by_row)
+
+
+def grid_about(model: Model) -> TimeGrid:
+    """Its grid, with the life table of the cause that is judged."""
+    grid = model.grid
+    own = of_cause(grid.failures, model.cause)
+    return dataclasses.replace(grid, failures=np.array([own, grid.failures.sum(0) - own]))
 
 
 def predict(
@@ -57,7 +78,7 @@ def predict(
     _, wins = workers.together(
         fill, lambda: _tournament(model, inputs, horizons) if from_start else None
     )
-    risk, periods = ranking[:, 1:], model.grid if model.grid.periods else None
+    risk, periods = ranking[:, 1:], grid_about(model) if model.grid.periods else None
     if wins is not None:
         ranking = np.where(np.isnan(ranking), np.nan, wins)
     sample = "out-of-bag" if inputs.subject.size else "test"

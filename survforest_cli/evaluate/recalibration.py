@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.errors import log
-from survforest_cli.evaluate.options import EvaluateOptions, RecalibrateOptions
+from survforest_cli.evaluate.options import RecalibrateOptions
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.evaluate.results import Results, measure
+from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.drift import Normal, count_features, count_risks
 from survforest_cli.features.fingerprints import hash_numbers
@@ -78,7 +78,9 @@ def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) 
     scored = ~np.isnan(results[:, 0])
     ranking = results[scored]
     predicted = Predictions(horizons, ranking, ranking[:, 1:])
-    return measure(test_set.cohort.outcome.take(scored), predicted, workers, COMPARED)
+    cohort = test_set.cohort.take(scored)
+    columns = as_columns(model.encoding.features, cohort.values)
+    return measure(cohort.outcome, columns, predicted, workers, COMPARED)
 
 
 def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal | None:
@@ -105,12 +107,12 @@ def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal 
 
 
 def was_recalibrated_to(
-    model: Model, data: Tables, options: EvaluateOptions, workers: Workers
+    model: Model, data: Tables, landmark: str | None, new_data: bool, workers: Workers
 ) -> bool:
     """Whether this is the data of `recalibrate`, or has enough of its rows to flatter the model."""
     if not (record := model.recalibration):
         return False
-    day = options.landmark if options.landmark and is_day(options.landmark, dated=True) else None
+    day = landmark if landmark and is_day(landmark, dated=True) else None
     if record.as_of and day and _day(day, "--landmark", model, data) >= record.as_of:
         return False  # what happened after its last day is new to it
     if not (cohort := _as_of(model, data, record.as_of, workers)):
@@ -120,7 +122,7 @@ def was_recalibrated_to(
         return True
     codes = cohort.codes(model.encoding, workers)
     seen = known.share_seen(codes, model.encoding.bins.source, cohort.outcome)
-    return seen > MOST_SEEN and not options.new_data
+    return seen > MOST_SEEN and not new_data
 
 
 def _as_of(model: Model, data: Tables, day: str | None, workers: Workers) -> Cohort | None:

@@ -5,24 +5,29 @@ Every model meets the same bootstrap resamples, so a difference's interval is th
 
 import dataclasses
 import operator
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from survforest_cli.evaluate.metrics import AT_HORIZON, METRICS, OVERALL, Judged, Match, Observed
 from survforest_cli.evaluate.options import EvaluateOptions
-from survforest_cli.evaluate.predictions import Predictions
+from survforest_cli.evaluate.predictions import Models, Predictions
+from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
-from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.strata import Column, find_strata
 
 # Below these numbers of rows, threads would only contend for Python.
 THREADED_ROUNDS, THREADED_HORIZONS = 5000, 50_000
 MOST_CELLS = 2_000_000  # risks that are judged at once; each needs some 200 bytes meanwhile
+# In these samples each row also helps to predict the others, so errors are correlated (Bates,
+# Hastie and Tibshirani 2023). With weak features that doubles the variance, and the smaller fits
+# add a bias. In simulations, intervals then needed this factor to cover 90%.
+REUSED, WIDENING = ("cross-validated", "out-of-bag"), 1.6
 
-Models = Mapping[str | None, Predictions]  # ours under None, then each rival's under its name
 Part = tuple[str, str]  # some of the rows, by a key and its value, such as ("group", "women")
 
 
@@ -35,6 +40,7 @@ class Figure(NamedTuple):
     interval: tuple[float, float] | None = None  # 95%
     note: str | None = None  # why it has no meaning
     point: dict[str, Any] | None = None  # a curve's columns, with None in the estimate's place
+    sample: str = ""  # how the predictions were made
     rival: str | None = None  # whose it is, if not ours
     difference: bool = False  # whether it is ours minus that rival's
     part: Part | None = None  # None is the whole sample
@@ -76,15 +82,34 @@ class Results:
         return {time: at for time, at in self.split("time").items() if time is not None}
 
 
+def as_columns(features: Sequence[Feature], values: Array) -> list[Column]:
+    """From (features, rows) of values."""
+    return [Column(f.name, own, f.levels) for f, own in zip(features, values, strict=True)]
+
+
+def weigh(
+    outcome: Outcome, models: Models, columns: Sequence[Column]
+) -> tuple[StratifiedWeights, list[Column]]:
+    """The weights that all the models share, and which columns or scores they depend on."""
+    scores = [Column(name or "the score", own.ranking[:, 0]) for name, own in models.items()]
+    stratum, used = find_strata(outcome, scores, columns)
+    return StratifiedWeights.of(outcome, stratum), used
+
+
 def measure(
-    outcome: Outcome, predicted: Predictions, workers: Workers, names: Collection[str]
+    outcome: Outcome,
+    columns: Sequence[Column],
+    predicted: Predictions,
+    workers: Workers,
+    names: Collection[str],
 ) -> Results:
     """The metrics of these `names`, with no intervals."""
-    return compare(CensoringWeights(outcome), {None: predicted}, EvaluateOptions(), workers, names)
+    weights, _ = weigh(outcome, {None: predicted}, columns)
+    return compare(weights, {None: predicted}, EvaluateOptions(), workers, names)
 
 
 def compare(
-    weights: CensoringWeights,
+    weights: StratifiedWeights,
     models: Models,
     options: EvaluateOptions,
     workers: Workers,
@@ -100,7 +125,7 @@ def compare(
 
 
 def _figures(
-    weights: CensoringWeights,
+    weights: StratifiedWeights,
     models: Models,
     places: list[int | None],
     options: EvaluateOptions,
@@ -124,13 +149,14 @@ def _figures(
     ours = {}
     for number, judge in enumerate(judges):
         for figures, draws in judge.by_metric([each[number] for each in rounds]):
-            yield from _estimated(figures, draws)
+            yield from _estimated(figures, draws, figures[0].sample in REUSED)
             metric, time = METRICS[figures[0].metric], figures[0].time
             if judge.rival is None:
                 ours[metric.name, time] = draws
             elif metric.rivals == "difference" and (metric.name, time) in ours:
-                gaps = ours[metric.name, time] - draws if metric.needs else draws
-                yield from _estimated([f._replace(difference=True) for f in figures], gaps)
+                gaps = ours[metric.name, time] - draws
+                reused = figures[0].sample in REUSED or models[None].sample in REUSED
+                yield from _estimated([f._replace(difference=True) for f in figures], gaps, reused)
 
 
 class _Judge:
@@ -164,7 +190,9 @@ class _Judge:
             values = np.atleast_1d(np.nan if note else metric.compute(match)).tolist()
             points = _points(metric.columns(match)) if metric.columns else [None]
             figures = [
-                Figure(metric.name, match.horizon, value, None, note, point, rival)
+                Figure(
+                    metric.name, match.horizon, value, None, note, point, predicted.sample, rival
+                )
                 for value, point in zip(values, points, strict=True)
             ]
             self.metrics += [(metric, figures)] if figures else []
@@ -202,19 +230,19 @@ def _resampled(weight: Array, subject: Array, random: np.random.Generator) -> Ar
     return drawn if drawn.any() else weight
 
 
-def _estimated(figures: list[Figure], draws: Array) -> Iterator[Figure]:
+def _estimated(figures: list[Figure], draws: Array, widen: bool) -> Iterator[Figure]:
     """With the values of the first draw, and percentile intervals where most rounds made one."""
-    values, rounds = draws[0], draws[1:]
+    metric, values, rounds = METRICS[figures[0].metric], draws[0], draws[1:]
+    if not metric.needs:
+        yield from figures
+        return
+    if widen and metric.of_model and not metric.columns:
+        rounds = values + WIDENING * (rounds - values)
+        rounds = rounds.clip(0, 1) if metric.share and not figures[0].difference else rounds
     defined = (2 * np.isnan(rounds).sum(0) < len(rounds)) & ~np.isnan(values)
     bounds = np.zeros((values.size, 2))
     if defined.any():
         bounds[defined] = np.nanquantile(rounds[:, defined], [0.025, 0.975], axis=0).T
-    for figure, value, known, (low, high) in zip(
-        figures, values.tolist(), defined, bounds.tolist(), strict=True
-    ):
-        exact = not METRICS[figure.metric].needs
-        yield (
-            figure
-            if exact
-            else figure._replace(value=value, interval=(low, high) if known else None)
-        )
+    for at, figure in enumerate(figures):
+        interval = tuple(bounds[at].tolist()) if defined[at] else None
+        yield figure._replace(value=float(values[at]), interval=interval)

@@ -1,5 +1,6 @@
 """Predictions that others made: scored tables, and the rivals that --against names."""
 
+import contextlib
 import dataclasses
 import re
 import zipfile
@@ -12,6 +13,10 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError, listing, log, quoted
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
+from survforest_cli.features.leaks import find_leaks
+from survforest_cli.features.options import FeatureRoles
+from survforest_cli.features.schema import Schema
+from survforest_cli.features.values import Feature
 from survforest_cli.io import cells
 from survforest_cli.io.options import Reading
 from survforest_cli.io.reading import read_table
@@ -28,28 +33,72 @@ from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, read_history
+from survforest_cli.survival.strata import FEWEST_ROWS
 
 Against = Mapping[str, Model | Table]  # by the name that each has in the report
 SAME_TIME = 1e-3  # relative; another tool may have rounded the times that it copied
-SCORED_COLUMN = re.compile(r"(risk|survival)_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNORECASE)
+TIME = r"_(\d*\.?\d+(?:e[+-]?\d+)?)"  # at the end of a column's name
+MOST_LEVELS = 100  # text with more values is an ID, a date or a remark
 
 
-def read_scored(data: Tables, options: EvaluateOptions) -> tuple[Rows, Predictions]:
+def read_scored(
+    data: Tables, landmark: str | None, options: EvaluateOptions
+) -> tuple[Rows, Predictions]:
     """The rows that count, and their predictions, which may be only a ranking. NaN is none."""
-    columns = _scored_columns(data.table, options.at)
+    columns = _scored_columns(data.table, options.at, options.cause)
     advice = "\nTo evaluate a model, give it first: survforest evaluate MODEL DATA."
     ranking = _ranking_column(data.table.header, columns, options.score, advice)
     history = read_history(data)
-    rows = history.at_moment(options.landmark, options.given) or history.at_entry()
+    rows = history.at_moment(landmark, options.given) or history.at_entry()
+    schema = Schema(history.roles, history.events, FeatureRoles(), ())
+    cause = schema.cause_number(options.cause) if options.cause else EVENT
+    rows = rows._replace(outcome=rows.outcome.about(cause))
     times = parse_horizons(options.at).times if options.at else _event_time_quartiles(rows.outcome)
     return rows, _predictions(rows.table, rows.outcome, columns, ranking, times)
+
+
+def other_columns(
+    table: Table, rows: Rows, options: EvaluateOptions
+) -> tuple[list[Feature], Array]:
+    """The columns that may tell who is observed, and their (features, rows) of values.
+
+    No one chose them, so any that cannot be read, or may have been recorded later, is passed over.
+    """
+    assert rows.history
+    places = np.searchsorted(table.positions, rows.table.positions)
+    risks = _scored_columns(table, options.at, options.cause).values()
+    names = set(table.header.names) - {*rows.history.roles.columns, *risks}
+    found = []
+    for name in sorted(names) if options.censoring != "marginal" else ():
+        with contextlib.suppress(InputError):
+            if column := _any_column(table, name):
+                found.append((column[0], column[1][places]))
+    values = np.reshape([own for _, own in found], (len(found), places.size))
+    features = [feature for feature, _ in found]
+    if not features or np.count_nonzero(rows.outcome.time) < 2 * FEWEST_ROWS:
+        return [], values[:0]
+    leaks = find_leaks(features, values, rows.outcome)
+    kept = [at for at, feature in enumerate(features) if feature.name not in leaks]
+    return [features[at] for at in kept], values[kept] if leaks else values
+
+
+def _any_column(table: Table, name: str) -> tuple[Feature, Array] | None:
+    kind = cells.plain(table, name).type
+    if cells.is_text(kind) or cells.is_numeric(kind):
+        parsed = cells.parse_numbers(table, name)
+        if not parsed.strays.size:
+            return Feature(name, "number", 0), parsed.numbers
+    found = cells.levels(table, name)
+    if len(found.names) > MOST_LEVELS:
+        return None
+    return Feature(name, "category", 0, levels=tuple(found.names)), found.code.astype(float)
 
 
 def read_rival(
     table: Table, places: Array, outcome: Outcome, horizons: Array, options: EvaluateOptions
 ) -> Predictions:
     """The predictions in these `places` of a table, where -1 is a row that it lacks."""
-    columns = _scored_columns(table, [*map(label, horizons)])
+    columns = _scored_columns(table, [*map(label, horizons)], options.cause)
     # With two scored tables, --score may be meant for the other one.
     score = options.score if table.header.lookup(options.score or "") or not columns else None
     ranking = _ranking_column(table.header, columns, score, "")
@@ -58,9 +107,9 @@ def read_rival(
     return dataclasses.replace(found, ranking=ranked)
 
 
-def scored_horizons(table: Table) -> tuple[str, ...]:
+def scored_horizons(table: Table, cause: str | None) -> tuple[str, ...]:
     """The times at which a table has predictions."""
-    return tuple(map(label, _scored_columns(table, ())))
+    return tuple(map(label, _scored_columns(table, (), cause)))
 
 
 def _ranking_column(
@@ -104,13 +153,21 @@ def _event_time_quartiles(outcome: Outcome) -> Array:
     return np.unique(np.quantile(events, [0.25, 0.5, 0.75], method="lower"))
 
 
-def _scored_columns(table: Table, at: Sequence[str]) -> dict[float, str]:
+def _scored_columns(table: Table, at: Sequence[str], cause: str | None) -> dict[float, str]:
     """The name of the column for each horizon. Risk is preferred to survival."""
     source = table.header.source
     found = {}
-    for match in filter(None, map(SCORED_COLUMN.fullmatch, table.header.names)):
+    kinds = f"(risk)_{re.escape(cause)}" if cause else "(risk|survival)"
+    for match in filter(
+        None, map(re.compile(kinds + TIME, re.IGNORECASE).fullmatch, table.header.names)
+    ):
         if float(match[2]) not in found or match[1].lower() == "risk":
             found[float(match[2])] = match[0]
+    if cause and not found:
+        raise InputError(
+            f"{source} has no column such as risk_{cause}_365, which predict --cause writes.\n"
+            "If its risk_T columns are that cause's, name it in --event-value and not in --cause."
+        )
     if not found:
         return found
     limits.check(len(found), limits.HORIZONS, "horizons")

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.errors import InputError
+from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.permutation import lost_accuracy
 from survforest_cli.evaluate.predictions import Predictions
-from survforest_cli.evaluate.results import Results, measure
+from survforest_cli.evaluate.results import Results, as_columns, compare
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.kinds import select_features
 from survforest_cli.features.options import FeatureRoles
@@ -28,7 +29,9 @@ from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.moments import feature_table
 from survforest_cli.predict.outputs import score_and_risks
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.history import Rows
+from survforest_cli.survival.strata import find_strata
 
 FOLDS = 3
 TREES = 60  # in each of the elimination's fits
@@ -90,6 +93,12 @@ def _quick(asked: Settings) -> Settings:
     return dataclasses.replace(asked, select=None, replicates=None, **changes)  # type: ignore[arg-type]
 
 
+def _weights(study: Study, cohort: Cohort) -> StratifiedWeights:
+    """From every feature, so that all sizes are judged alike."""
+    strata = find_strata(cohort.outcome, [], as_columns(study.features, cohort.values))
+    return StratifiedWeights.of(cohort.outcome, strata.stratum)
+
+
 def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
     features = tuple(study.features[at] for at in kept)
     return dataclasses.replace(
@@ -101,7 +110,7 @@ def _eliminate(
     study: Study, cohort: Cohort, quick: Settings, fewest: int, workers: Workers
 ) -> Iterator[tuple[Array, Model]]:
     """Each set of features with its model, down to the `fewest`."""
-    kept = np.arange(len(study.features))
+    kept, weights = np.arange(len(study.features)), _weights(study, cohort)
     while True:
         own = _narrowed(study, cohort, kept)
         model, codes = fit(own, quick, workers)
@@ -113,7 +122,7 @@ def _eliminate(
         inputs = model.inputs(own.cohort.values, codes, own.cohort.by_content[1])
         times = np.array(model.grid.default_horizons())
         rng = np.random.default_rng(quick.seed)
-        lost, _ = lost_accuracy(model, inputs, cohort.outcome, rng.permutation, times, workers)
+        lost, _ = lost_accuracy(model, inputs, weights, rng.permutation, times, workers)
         most_important = np.argsort(-lost, kind="stable")[: max(_next_size(kept.size), fewest)]
         kept = np.sort(kept[most_important])
 
@@ -142,8 +151,10 @@ def _cross_validate(
             inputs = model.inputs(cohort.values[np.ix_(kept, held)])
             own = risks.setdefault(kept.size, np.empty((len(cohort), horizons.size)))
             own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
-    reports = {}
+    reports, weights = {}, _weights(study, cohort)
     for size, risk in risks.items():
         predicted = Predictions(horizons, np.c_[risk.mean(1), risk], risk)
-        reports[size] = measure(cohort.outcome, predicted, workers, SUMMARY_METRICS)
+        reports[size] = compare(
+            weights, {None: predicted}, EvaluateOptions(), workers, SUMMARY_METRICS
+        )
     return reports

@@ -6,6 +6,8 @@ import numpy as np
 
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.permutation import lost_accuracy
+from survforest_cli.evaluate.predictions import predict
+from survforest_cli.evaluate.results import as_columns, weigh
 from survforest_cli.explain.interactions import rank_pairs
 from survforest_cli.explain.options import ImportanceOptions
 from survforest_cli.explain.sampling import sample_rows
@@ -15,6 +17,7 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.outputs import horizons_for
 from survforest_cli.predict.recognition import read_test_set
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.reading import Tables
 
 DECIMALS = 9
@@ -52,14 +55,19 @@ def rank_features(
     features, rng = model.encoding.features, np.random.default_rng(options.seed)
     if options.kind == "interaction" and len(features) < 2:
         raise InputError("--kind interaction needs a model with two features or more.")
+    model = model.about(options.cause)
     times = horizons_for(model.grid, options.at).times
     test_set = read_test_set(model, data, workers, options.new_data)
     cohort = test_set.cohort
     # Ordering by content makes the result the same for any order of the file's rows.
     chosen = np.argsort(cohort.hashes)[sample_rows(len(cohort), options.rows, rng)]
-    inputs, outcome = test_set.inputs.take(chosen), cohort.outcome.take(chosen)
+    inputs, cohort = test_set.inputs.take(chosen), cohort.take(chosen)
+    weights = StratifiedWeights.of(cohort.outcome.about(model.cause + 1))
+    if options.censoring != "marginal":
+        ours = predict(model, inputs, times, np.empty(0), workers)
+        weights, _ = weigh(weights.outcome, {None: ours}, as_columns(features, cohort.values))
     alter = model.fitted.negated if options.kind == "negation" else rng.permutation
-    total, error = lost_accuracy(model, inputs, outcome, alter, times, workers)
+    total, error = lost_accuracy(model, inputs, weights, alter, times, workers)
     order = np.argsort(-total, kind="stable")
     names = [features[position].name for position in order]
     rounded = total[order].round(DECIMALS) + 0.0, error[order].round(DECIMALS)

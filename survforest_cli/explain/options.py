@@ -3,6 +3,7 @@
 from typing import Any
 
 from survforest_cli import limits
+from survforest_cli.evaluate.options import censoring_option
 from survforest_cli.methods.settings import seed_option
 from survforest_cli.options import option, option_group
 from survforest_cli.predict.options import (
@@ -28,6 +29,8 @@ class ImportanceOptions:
         choices=("permutation", "negation", "interaction"),
     )
     at: tuple[str, ...] = horizons_option()
+    cause: str | None = cause_option()
+    censoring: str = censoring_option()
     rows: int = _rows(50_000)
     new_data: bool = new_data_option()
     seed: int = seed_option()

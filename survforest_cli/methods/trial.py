@@ -6,10 +6,11 @@ import numpy as np
 
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.types import CENSORED, Array, Sample
-from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.strata import Column, find_strata
 from survforest_cli.survival.time_grid import TimeGrid
 
 TRIAL_ROWS = 20_000  # enough to tune, calibrate and blend by
@@ -50,6 +51,7 @@ def new_trial(sample: Sample, grid: TimeGrid) -> Trial:
     time = rows.step + 0.5 * (rows.status == CENSORED)
     entry = rows.entry.astype(float) if rows.delayed else None
     outcome = Outcome(time, rows.status, rows.weight.astype(float), rows.subject, entry)
-    known = list(map(CensoringWeights(outcome).known_at, steps))
+    strata = find_strata(outcome, [], [Column("", codes) for codes in rows.x.T[: rows.columns]])
+    known = list(map(StratifiedWeights.of(outcome, strata.stratum).known_at, steps))
     case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
     return Trial(sample, grid, Inputs(rows.x, rows.subject), steps, case, weight)

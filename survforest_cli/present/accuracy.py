@@ -1,5 +1,6 @@
 """Calibration, net benefit, risk groups, and AUC and Brier score over time."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from survforest_cli.evaluate.calibration import groups_between
 from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.results import Figure, Results
 from survforest_cli.kernels.types import Array
-from survforest_cli.present.evaluation import risk_range, size_text
+from survforest_cli.present.evaluation import landmark_places, landmarks_text, risk_range, size_text
 from survforest_cli.present.plots import COLOURS, GREY, line_style, shortened
 from survforest_cli.present.terminal import time_axis, time_text
 
 MOST_HORIZONS = 4
+MOST_TICKS = 6  # dates on an axis
 PANEL_SIZE = (4.3, 4.0)  # inches
 FEWEST_CASES = 5  # an AUC from fewer would swamp the scale
 HISTOGRAM_BINS = 50
@@ -28,19 +30,24 @@ Panel = Callable[[Any], None]  # draws on the axes that it is given
 
 def accuracy_panels(evaluation: Evaluation) -> dict[str, list[Panel]]:
     """By subject, for the whole sample, at no more than four of the horizons."""
-    if evaluation.models[None].risk is None:
+    if evaluation.scored.models[None].risk is None:
         return {}
     usable = list(evaluation.ours.where(metric="calibration").horizons())
     picks = np.linspace(0, len(usable) - 1, min(len(usable), MOST_HORIZONS)).round()
     shown = [usable[int(pick)] for pick in picks]
     grouped = shown if evaluation.options.cuts else []
-    curves = {rival: evaluation.over_time(rival) for rival in evaluation.models}
+    curves = {rival: evaluation.over_time(rival) for rival in evaluation.scored.models}
     panels: dict[str, list[Panel]] = {
         "Calibration": [partial(_calibration, evaluation, time) for time in shown],
         "Net benefit": [partial(_net_benefit, evaluation, time) for time in shown],
         "Over time": [partial(_over_time, evaluation, curves, name) for name in ("auc", "brier")],
         "Risk groups": [partial(_risk_groups, evaluation, time) for time in grouped],
     }
+    if len(evaluation.scored.landmarks) > 1:
+        panels["Accuracy by landmark"] = [partial(_auc_by_landmark, evaluation, t) for t in shown]
+        panels["Calibration by landmark"] = [
+            partial(_risk_by_landmark, evaluation, t) for t in shown
+        ]
     return {title: own for title, own in panels.items() if own}
 
 
@@ -52,7 +59,10 @@ def accuracy_figure(evaluation: Evaluation) -> Any:
         raise InputError("--plot needs risks, and the table has only a ranking.")
     auc, brier = panels.pop("Over time")
     rows = [[*panels.pop("Calibration", []), auc], [*panels.pop("Net benefit", []), brier]]
-    rows += panels.values()
+    by_landmark = [panels.pop(title) for title in list(panels) if title.endswith("landmark")]
+    if len(rows[0]) == 2 and by_landmark:  # with one horizon, the two fit side by side
+        by_landmark = [[own[0] for own in by_landmark]]
+    rows = [*by_landmark, *rows, *panels.values()]
     across = max(map(len, rows))
     size = PANEL_SIZE[0] * across, PANEL_SIZE[1] * len(rows)
     figure = matplotlib.figure.Figure(size, layout="constrained")
@@ -61,14 +71,16 @@ def accuracy_figure(evaluation: Evaluation) -> Any:
             panel(figure.add_subplot(len(rows), across, place))
     bars = "; bands and bars are 95% intervals" if evaluation.options.bootstrap else ""
     groups = ", all groups" if evaluation.options.grouped_by else ""
-    figure.suptitle(f"{evaluation.sample.capitalize()}{groups}: {size_text(evaluation)}{bars}")
+    when = f" {landmarks_text(evaluation)}" if evaluation.scored.landmarks else ""
+    title = f"{evaluation.sample.capitalize()}{when}{groups}: {size_text(evaluation)}{bars}"
+    figure.suptitle(title, wrap=True)
     return figure
 
 
 def _style(evaluation: Evaluation, rival: str | None) -> dict[str, Any]:
     """A model's line is the same in every panel."""
     label = shortened(rival or evaluation.name, 24, 1)
-    return line_style(list(evaluation.models).index(rival)) | {"label": label}
+    return line_style(list(evaluation.scored.models).index(rival)) | {"label": label}
 
 
 def _curves(evaluation: Evaluation, metric: str, time: float) -> dict[str | None, Results]:
@@ -91,13 +103,13 @@ def _when(evaluation: Evaluation, time: float) -> str:
 
 
 def _risks(evaluation: Evaluation, time: float) -> Array:
-    ours = evaluation.models[None]
+    ours = evaluation.scored.models[None]
     assert ours.risk is not None
     return ours.risk[:, ours.horizons.tolist().index(time)]
 
 
 def _calibration(evaluation: Evaluation, time: float, axes: Any) -> None:
-    top = 0.001
+    top = 1e-6
     for rival, curve in _curves(evaluation, "smooth_calibration", time).items():
         predicted, (value, low, high) = _column(curve, "predicted"), _estimates(curve)
         axes.plot(predicted, value, **_style(evaluation, rival))
@@ -147,7 +159,8 @@ def _risk_groups(evaluation: Evaluation, time: float, axes: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     outcome, cuts = evaluation.weights.outcome, evaluation.options.cuts
-    groups = groups_between(outcome, _risks(evaluation, time), time, cuts)
+    fair = evaluation.weights.completed(evaluation.weights.known_at(time)).outcome
+    groups = groups_between(fair, _risks(evaluation, time), time, cuts)
     ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, time))
     ticks = ticks[(ticks >= 0) & (ticks <= time)]
     below = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "fontsize": 8}
@@ -166,6 +179,40 @@ def _risk_groups(evaluation: Evaluation, time: float, axes: Any) -> None:
     axes.set(xlabel=time_axis(evaluation.time_unit), ylabel=f"Observed risk ({estimator})")
     axes.set_title(f"By predicted risk at {_when(evaluation, time)}")
     axes.legend(loc="upper left")
+
+
+def _by_landmark(
+    evaluation: Evaluation, metric: str, time: float, rival: str | None, axes: Any, **style: Any
+) -> None:
+    """One line, with any intervals as bars."""
+    places = landmark_places(evaluation)
+    own = evaluation.results.where(metric=metric, time=time, rival=rival, difference=False)
+    parts = own.split("part")
+    if not parts:  # a rival may have only a ranking
+        return
+    value, low, high = _estimates(parts["landmark", name][metric] for name in places)
+    axes.plot([*places.values()], value, marker="o", markersize=4, **style)
+    axes.vlines([*places.values()], low, high, color=style["color"], linewidth=0.8)
+    named = [*places][:: math.ceil(len(places) / MOST_TICKS)]
+    axes.set_xticks([places[name] for name in named], named, rotation=30, ha="right")
+    axes.set_xlabel("Predicted on" if "-" in named[0] else time_axis(evaluation.time_unit))
+
+
+def _auc_by_landmark(evaluation: Evaluation, time: float, axes: Any) -> None:
+    for rival in evaluation.scored.models:
+        _by_landmark(evaluation, "auc", time, rival, axes, **_style(evaluation, rival))
+    axes.axhline(0.5, label="Chance", **GUIDE)
+    axes.set(title=f"AUC at {_when(evaluation, time)}, by landmark", ylabel="AUC", ylim=(None, 1))
+    axes.legend()
+
+
+def _risk_by_landmark(evaluation: Evaluation, time: float, axes: Any) -> None:
+    _by_landmark(evaluation, "observed_risk", time, None, axes, color="black", label="Observed")
+    for rival in evaluation.scored.models:
+        _by_landmark(evaluation, "predicted_risk", time, rival, axes, **_style(evaluation, rival))
+    title = f"Risk at {_when(evaluation, time)}, by landmark"
+    axes.set(title=title, ylabel="Observed and mean predicted risk", ylim=(0, None))
+    axes.legend()
 
 
 def _shade(share: float) -> Any:

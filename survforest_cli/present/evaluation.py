@@ -9,11 +9,22 @@ import pyarrow as pa
 from survforest_cli.errors import InputError, counted
 from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.metrics import METRICS
-from survforest_cli.evaluate.results import Figure, Results
-from survforest_cli.present.terminal import TextTable, cell, say, show, show_table, time_text
+from survforest_cli.evaluate.results import REUSED, Figure, Results
+from survforest_cli.present.terminal import (
+    TextTable,
+    cell,
+    decimals_for,
+    number_text,
+    say,
+    show,
+    show_table,
+    time_text,
+)
 
 Record = dict[str, Any]
 DECIMALS = 10
+RARE = 0.01  # a risk below this has under three digits in four decimals
+AS_TYPED = ("time", "threshold", "risk_from", "risk_to", "top")
 EXPLAINED = ("harrell_c", "uno_c", "discrete_c", "auc", "concordance", "ici", "e50", "e90")
 SAMPLES = {
     "test": "The model has not seen these outcomes.",
@@ -51,7 +62,7 @@ def evaluation_document(evaluation: Evaluation) -> Record:
     def compared(results: Results) -> Record:
         own = results.split("rival", "difference")
         comparisons = [
-            {"against": name, "sample": evaluation.models[name].sample}
+            {"against": name, "sample": own[name, False]["rows"].sample}
             | report(own[name, True])
             | {"theirs": report(own[name, False])}
             for name in evaluation.rivals
@@ -63,8 +74,9 @@ def evaluation_document(evaluation: Evaluation) -> Record:
     if by := evaluation.options.grouped_by:
         document["by"] = by
     for (key, name), results in parts.items():
-        document.setdefault(f"{key}s", []).append({key: name} | compared(results))
-    return document
+        sample = {"sample": results["rows"].sample} if key == "landmark" else {}
+        document.setdefault(f"{key}s", []).append({key: name} | sample | compared(results))
+    return document | ({"notes": evaluation.notes} if evaluation.notes else {})
 
 
 def _metrics(results: Results) -> dict[str, Figure]:
@@ -73,7 +85,9 @@ def _metrics(results: Results) -> dict[str, Figure]:
 
 def _point(figure: Figure) -> Record:
     """A curve's row, with the figure in its own column."""
-    return {name: figure if item is None else item for name, item in (figure.point or {}).items()}
+    point, derived = figure.point or {}, METRICS[figure.metric].derived
+    row = {name: figure if item is None else item for name, item in point.items()}
+    return row | (derived(point, figure.value) if derived else {})
 
 
 def evaluation_table(evaluation: Evaluation) -> pa.Table:
@@ -95,8 +109,7 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
         )
         for figure in own:
             if (figure.metric if figure.point else None) == curve:
-                sample = evaluation.models[rival].sample
-                records.append(whose | _record(figure, sample, evaluation.options.bootstrap))
+                records.append(whose | _record(figure, evaluation.options.bootstrap))
     if not records:
         raise InputError(f"There is no {which} table, as no horizon has risks, cases and controls.")
     columns = {k: [record[k] for record in records] for k in records[0]}
@@ -104,8 +117,8 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
     return pa.table({k: pa.array(v, types.get(k), from_pandas=True) for k, v in columns.items()})
 
 
-def _record(figure: Figure, sample: str, rounds: int | None) -> Record:
-    row = {"sample": sample, "metric": figure.metric, "time": figure.time, "value": figure}
+def _record(figure: Figure, rounds: int | None) -> Record:
+    row = {"sample": figure.sample, "metric": figure.metric, "time": figure.time, "value": figure}
     if figure.point:
         row = {"time": figure.time} | _point(figure)
     value = round(float(figure.value), DECIMALS)
@@ -121,7 +134,10 @@ def figure_text(figure: Figure | None) -> str:
         return "-"
     if not METRICS[figure.metric].needs:
         return f"{figure.value:,}"
-    form = "{:+z.4f}" if figure.difference else "{:z.3f}"
+    size = max(map(abs, (figure.value, *(figure.interval or ()))))
+    form = f"{{:z.{decimals_for(size)}f}}"
+    if figure.difference:
+        form = f"{{:+z.{decimals_for(size, fewest=4, digits=2)}f}}"
     bounds = f" ({form}, {form})".format(*figure.interval) if figure.interval else ""
     return form.format(figure.value) + bounds
 
@@ -165,7 +181,7 @@ def comparison_tables(evaluation: Evaluation, rival: str) -> Iterator[TextTable]
         gaps = [
             figure
             for figure in at.where(rival=rival, difference=True)
-            if METRICS[figure.metric].needs and figure.metric != "observed_risk"  # alike for both
+            if METRICS[figure.metric].needs and METRICS[figure.metric].of_model
         ]
         ours, theirs = plain.where(rival=None), plain.where(rival=rival)
         yield side_by_side(title, {"Ours": ours, "Theirs": theirs, "Ours - theirs": gaps})
@@ -178,9 +194,22 @@ def risk_group_tables(evaluation: Evaluation) -> Iterator[TextTable]:
         for figure in groups:
             low, high, size, events, predicted, _ = _point(figure).values()
             counts = f"{size:,}", f"{events:,}"
-            rows.append([risk_range(low, high), *counts, cell(predicted, 3), figure_text(figure)])
+            rows.append(
+                [risk_range(low, high), *counts, number_text(predicted), figure_text(figure)]
+            )
         title = f"Risk at {time_text(time, evaluation.time_unit, named=True)}"
         yield TextTable([title, "Rows", "Events", "Predicted", "Observed"], rows)
+
+
+def gains_table(evaluation: Evaluation) -> TextTable:
+    """A column for each horizon, and a row for each share of the rows up to a half."""
+    curves = evaluation.ours.where(metric="gains").horizons()
+    rows = [
+        [f"Riskiest {top:.0%}", *map(figure_text, points)]
+        for points in zip(*curves.values(), strict=True)
+        if (top := _point(points[0])["top"]) <= 0.5
+    ]
+    return TextTable(["Horizon", *(time_text(time, evaluation.time_unit) for time in curves)], rows)
 
 
 def risk_range(low: float, high: float) -> str:
@@ -203,7 +232,47 @@ def reasons(evaluation: Evaluation) -> Iterator[str]:
 def size_text(evaluation: Evaluation, joint: str = ", ") -> str:
     """Such as "200 rows, 90 events"."""
     outcome = evaluation.weights.outcome
-    return counted(len(outcome), "row") + joint + counted(outcome.events, "event")
+    cause = f" ({cell(evaluation.options.cause)})" if evaluation.options.cause else ""
+    return counted(len(outcome), "row") + joint + counted(outcome.events, "event") + cause
+
+
+def backtest_lines(evaluation: Evaluation) -> Iterator[str]:
+    """When the predictions were made, if not at each row's start."""
+    scored, model = evaluation.scored, evaluation.model
+    if scored.landmarks:
+        yield (
+            f"Predictions were made {landmarks_text(evaluation)}, for those still at risk, from "
+            "what was known then. Horizons count from there."
+        )
+    elif given := evaluation.options.given:
+        yield f"Horizons count from {cell(given)}, for those who were still at risk then."
+    elif not scored.from_the_start:
+        yield "Each row is a subject at one moment, and horizons count from there."
+    if len(scored.landmarks) > 1:
+        yield "The main figures pool these, so a subject has a row for each."
+    if evaluation.options.refit:
+        yield "The model was fitted again each time, to the data as it stood then."
+    elif scored.landmarks and model and model.roles.as_of:
+        yield f"The model was fitted to the data as it stood on {model.roles.as_of}."
+
+
+def landmarks_text(evaluation: Evaluation) -> str:
+    """Such as "on 2026-06-30", or "at 3 times from 30 to 90"."""
+    first, *rest = landmarks = landmark_places(evaluation)
+    dated = isinstance(landmarks[first], np.datetime64)
+    if rest:
+        count = f"on {len(landmarks)} dates" if dated else f"at {len(landmarks)} times"
+        return f"{count} from {first} to {rest[-1]}"
+    return f"on {first}" if dated else f"at {time_text(float(first), evaluation.time_unit, True)}"
+
+
+def landmark_places(evaluation: Evaluation) -> dict[str, Any]:
+    """Each landmark as a date or a number, in order."""
+    places = {
+        text: np.datetime64(text) if "-" in text else float(text)
+        for text in evaluation.scored.landmarks
+    }
+    return dict(sorted(places.items(), key=lambda item: item[1]))
 
 
 def part_title(evaluation: Evaluation, key: str) -> str:
@@ -214,14 +283,17 @@ def part_title(evaluation: Evaluation, key: str) -> str:
 def show_evaluation(evaluation: Evaluation) -> None:
     """On the terminal: the whole sample, then any groups and comparisons, then a key."""
     if evaluation.options.table != "metrics":
-        show_table(evaluation_table(evaluation), ("time", "threshold", "risk_from", "risk_to"))
+        table = evaluation_table(evaluation)
+        rare = any(f.value < RARE for f in evaluation.ours.where(metric="observed_risk"))
+        show_table(table, table.column_names if rare else AS_TYPED)
         return
     say(f"{evaluation.sample.capitalize()}: {size_text(evaluation)}", "bold")
-    say(SAMPLES[evaluation.sample], "dim")
+    for line in (SAMPLES[evaluation.sample], *backtest_lines(evaluation)):
+        say(line, "dim")
     sections = {"": [*main_tables(evaluation), *risk_group_tables(evaluation)]}
     sections |= {part_title(evaluation, key): own for key, own in part_tables(evaluation).items()}
     for rival in evaluation.rivals:
-        title = f"Against {cell(rival)} ({evaluation.models[rival].sample})"
+        title = f"Against {cell(rival)} ({evaluation.scored.models[rival].sample})"
         sections[title] = [*comparison_tables(evaluation, rival)]
     for title, tables in sections.items():
         if title:
@@ -233,6 +305,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
     for name in filter(evaluation.results.__contains__, EXPLAINED):
         say(f"{METRICS[name].label}: {METRICS[name].meaning}", "dim")
     if evaluation.options.bootstrap:
-        say("In brackets: 95% bootstrap intervals.", "dim")
+        widened = ", widened to allow for fitting" * (evaluation.sample in REUSED)
+        say(f"In brackets: 95% bootstrap intervals{widened}.", "dim")
     elif evaluation.rivals:
         say("To see whether a difference is more than chance, add --bootstrap 500.", "dim")

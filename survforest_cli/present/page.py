@@ -11,7 +11,8 @@ from survforest_cli import __version__
 from survforest_cli.errors import counted, log
 from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.metrics import METRICS
-from survforest_cli.evaluate.results import Figure
+from survforest_cli.evaluate.predictions import grid_about
+from survforest_cli.evaluate.results import REUSED, WIDENING, Figure
 from survforest_cli.features.level_order import in_natural_order
 from survforest_cli.features.profile import MOST_FEATURES, profile
 from survforest_cli.features.values import Feature
@@ -22,9 +23,11 @@ from survforest_cli.present.accuracy import PANEL_SIZE, accuracy_panels
 from survforest_cli.present.evaluation import SAMPLES, figure_text
 from survforest_cli.present.html import element
 from survforest_cli.present.summary import as_options, outcome_roles, recalibration_lines
-from survforest_cli.present.terminal import TextTable, cell, time_text
+from survforest_cli.present.terminal import TextTable, cell, percent_text, time_text
 
 MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()}
+CALIBRATION = ("observed_risk", "predicted_risk", "ici")
+BY_LANDMARK = "Whether the model ranks as well, and predicts the right level, as time goes on."
 OVER_TIME = "How well the model ranks, and how far it errs, at each time up to the last horizon."
 MISSING = (
     "No row is left out for a missing feature. A missing number counts as the training median, "
@@ -61,8 +64,10 @@ def validation_page(
     """The HTML. `provenance` adds lines to its last table, such as the command that made it."""
     evaluation = evaluation._replace(notes=tuple(dict.fromkeys([*warnings, *evaluation.notes])))
     title = f"Validation of {evaluation.name}"
-    if evaluation.source != evaluation.name:
-        title += f" on {evaluation.source}"
+    if (source := evaluation.scored.table.header.source) != evaluation.name:
+        title += f" on {source}"
+    if evaluation.scored.landmarks:
+        title += f", as predicted {tables.landmarks_text(evaluation)}"
     sections = (_opening, _cohort, _performance, _plots, _comparisons, _subgroups)
     parts = [part for section in sections for part in section(evaluation)]
     closing = element("h2", "How this was made"), html.facts(_facts(evaluation, provenance or {}))
@@ -72,10 +77,8 @@ def validation_page(
 def _opening(evaluation: Evaluation) -> Iterator[str]:
     sample, size = evaluation.sample, tables.size_text(evaluation, " and ")
     yield element("p", f"{size}. {SAMPLES[sample]}", "caution" if sample == "recalibration" else "")
-    if moment := evaluation.options.landmark or evaluation.options.given:
-        yield element("p", f"Times count from {moment}, for those who were still at risk then.")
-    elif not evaluation.from_the_start:
-        yield element("p", "Each row is a subject at one moment, and times count from there.")
+    if moment := " ".join(tables.backtest_lines(evaluation)):
+        yield element("p", moment)
     yield html.bullets(_findings(evaluation))
     if evaluation.options.bootstrap:
         yield element("p", "Brackets after an estimate, bands and bars are 95% intervals.", "note")
@@ -94,26 +97,25 @@ def _findings(evaluation: Evaluation) -> Iterator[str]:
     when = time_text(time, evaluation.time_unit, named=True)
     yield f"Discrimination: the AUC at {when} is {figure_text(metrics['auc'])}; 0.5 is chance."
     if "observed_risk" in metrics:
+        seen, predicted, gap = (percent_text(metrics[name].value) for name in CALIBRATION)
         yield (
-            f"Calibration: by {when}, {metrics['observed_risk'].value:.1%} had the event, and "
-            f"{metrics['predicted_risk'].value:.1%} were predicted to. Predicted risks are off by "
-            f"{100 * metrics['ici'].value:.1f} percentage points on average."
+            f"Calibration: by {when}, {seen} had the event, and {predicted} were predicted to. "
+            f"Predicted risks are off by {gap.rstrip('%')} percentage points on average."
         )
     for rival in evaluation.rivals:
         gaps = evaluation.results.where(rival=rival, difference=True, time=time, part=None)
         names = {"auc": "AUC", "brier": "Brier score"}
-        said = " and ".join(_verdict(names[name], gaps[name]) for name in names if name in gaps)
+        said = ", and ".join(_verdict(names[name], gaps[name]) for name in names if name in gaps)
         yield f"Against {rival}, at {when}, this model has {said}."
 
 
 def _verdict(name: str, gap: Figure) -> str:
     if not gap.interval:
         return f"a difference in {name} of {figure_text(gap)}"
-    low, high = gap.interval
-    amount = f"({gap.value:+.4f}, from {low:+.4f} to {high:+.4f})"
+    (low, high), amount = gap.interval, f"at {figure_text(gap)}"
     if low <= 0 <= high:
-        return f"no clear difference in {name} {amount}"
-    return f"a {'better' if (low > 0) == (name == 'AUC') else 'worse'} {name} {amount}"
+        return f"no clear difference in {name}, {amount}"
+    return f"a {'better' if (low > 0) == (name == 'AUC') else 'worse'} {name}, {amount}"
 
 
 def _cohort(evaluation: Evaluation) -> Iterator[str]:
@@ -143,9 +145,13 @@ def _performance(evaluation: Evaluation) -> Iterator[str]:
 def _plots(evaluation: Evaluation) -> Iterator[str]:
     panels = accuracy_panels(evaluation)
     for title, drawings in panels.items():
-        guide = element("p", MEANINGS.get(title, OVER_TIME))
+        guide = element("p", (MEANINGS | {"Over time": OVER_TIME}).get(title, BY_LANDMARK))
         yield element("h2", title) + guide + html.plots(drawings, PANEL_SIZE)
     yield from map(html.table, tables.risk_group_tables(evaluation))
+    if (gains := tables.gains_table(evaluation)).rows:
+        yield element("h2", "Gains")
+        yield element("p", "The share of the events that falls among the riskiest rows.")
+        yield html.table(gains)
 
 
 def _comparisons(evaluation: Evaluation) -> Iterator[str]:
@@ -159,7 +165,7 @@ def _how_compared(evaluation: Evaluation, rival: str) -> str:
     text = f"Ours is {evaluation.name}. Both are judged on the same rows."
     if evaluation.options.bootstrap:
         text += " A difference whose interval includes 0 may be chance."
-    if (sample := evaluation.models[rival].sample) != evaluation.sample:
+    if (sample := evaluation.scored.models[rival].sample) != evaluation.sample:
         text += f" As for theirs: {SAMPLES[sample]}"
     return text
 
@@ -181,9 +187,14 @@ def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, s
         facts["Settings"] = as_options(model.training.settings)
         if model.recalibration:
             facts["Recalibration"] = " ".join(recalibration_lines(model))
+    weights = "which ignore the features (Graf et al. 1999)"
+    if strata := len(evaluation.weights.own):
+        weights = f"in {strata} strata with a like chance of being observed"
+    elif options.censoring != "marginal":
+        weights = "alike for all rows, as no feature was found to matter (Graf et al. 1999)"
     smoother = "Fine and Gray's" if evaluation.weights.outcome.competing_events else "Cox's"
     facts["Methods"] = (
-        "Censoring is allowed for by inverse probability weights (Graf et al. 1999). Calibration "
+        f"Censoring is allowed for by inverse probability weights, {weights}. Calibration "
         f"curves are three-knot splines in {smoother} model, with follow-up ended at the horizon."
     )
     if options.bootstrap:
@@ -191,6 +202,11 @@ def _facts(evaluation: Evaluation, provenance: Mapping[str, str]) -> dict[str, s
             f"Percentiles over {options.bootstrap:,} resamples of subjects (seed {options.seed}), "
             "with the predictions held fixed."
         )
+        if evaluation.sample in REUSED:
+            facts["Intervals"] += (
+                f" Each row also helped to predict the others, so the metrics' intervals are made "
+                f"{WIDENING} times as wide."
+            )
     return facts | {"Software": f"survforest {__version__}"}
 
 
@@ -208,11 +224,11 @@ def _outcome_table(evaluation: Evaluation) -> TextTable:
     if not competing:
         del rows["Competing events"]
     # Risks that count from a later time have no match in the training data's curve.
-    if model and evaluation.from_the_start:
+    if model and evaluation.scored.from_the_start:
         for time, at in evaluation.ours.horizons().items():
-            risks = at["observed_risk"].value, model.grid.observed_risk(time)
+            risks = at["observed_risk"].value, grid_about(model).observed_risk(time)
             name = f"Observed risk at {time_text(time, unit, named=True)}"
-            rows[name] = ["-" if np.isnan(risk) else f"{risk:.1%}" for risk in risks]
+            rows[name] = [*map(percent_text, risks)]
     heads = ["Outcome", *HEADS[: len(columns)]]
     return TextTable(heads, [[name, *texts] for name, texts in rows.items()])
 
@@ -236,13 +252,15 @@ def _training_counts(model: Model, unit: str | None) -> dict[str, str]:
     texts = _counts(training.rows, training.subjects, events, competing, model.grid.follow_up, unit)
     if model.landmarking:  # its rows are landmarks and its events are of lifetimes, so no shares
         texts |= {"Events": f"{events:,}", "Competing events": f"{competing:,}", "Censored": "-"}
+    if model.cause:  # only the event was counted apart
+        texts |= {"Events": "-", "Competing events": "-"}
     return texts
 
 
 def _feature_table(evaluation: Evaluation) -> TextTable:
     """Each feature's distribution and missing values. Indented rows belong to the one above."""
-    model, values = evaluation.model, evaluation.values
-    assert model is not None and values is not None
+    model, values = evaluation.model, evaluation.scored.values
+    assert model is not None
     features = model.encoding.features
     sizes = (values.shape[1], model.training.rows)
     rows: list[list[str]] = []

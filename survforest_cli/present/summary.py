@@ -12,7 +12,7 @@ from survforest_cli.features.values import Feature
 from survforest_cli.methods.interface import field_prefixes
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.options import flag
-from survforest_cli.present.terminal import cell, say, show, time_text
+from survforest_cli.present.terminal import cell, number_text, say, show, time_text
 
 MOST_LISTED = 50  # on the terminal
 
@@ -165,7 +165,7 @@ def _show_accuracy(model: Model) -> None:
     say(f"{how}{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
     heads = [time_text(at["time"] or 0, unit) for at in accuracy.horizons]
     names = [name for name in accuracy.horizons[0] if name in METRICS]
-    rows = ([METRICS[k].label, *(cell(at[k], 3) for at in accuracy.horizons)] for k in names)
+    rows = ([METRICS[k].label, *(number_text(at[k]) for at in accuracy.horizons)] for k in names)
     show(["Horizon", *heads], rows)
 
 

@@ -10,6 +10,7 @@ import rich
 from survforest_cli.errors import printable
 
 MOST_ROWS = 1000
+NOISE = 1e-7  # risks have seven decimals, so a smaller figure is only rounding
 LONGEST_CELL = 80  # characters
 WIDEST_COLUMN, COLUMN_GAP = 40, 3  # characters; longer text is folded
 
@@ -31,6 +32,23 @@ def cell(value: Any, decimals: int | None = None) -> str:
     if len(text) > LONGEST_CELL:  # names that differ at all usually differ at one end
         text = f"{text[: LONGEST_CELL - 23]}...{text[-20:]}"
     return printable(text).replace("\n", "\\n")
+
+
+def decimals_for(size: float, fewest: int = 3, digits: int = 3) -> int:
+    """Enough decimals to show so many digits of a small number, such as a rare event's risk."""
+    if not NOISE < abs(size) < 1:
+        return fewest
+    return max(fewest, digits - 1 - math.floor(math.log10(abs(size))))
+
+
+def number_text(value: float | None) -> str:
+    """A metric, to three decimals or three digits."""
+    return cell(value, decimals_for(value or 0))
+
+
+def percent_text(share: float) -> str:
+    """To one decimal, or two digits."""
+    return "-" if math.isnan(share) else f"{share:.{decimals_for(100 * share, 1, 2)}%}"
 
 
 def time_text(time: float, unit: str | None, named: bool = False) -> str:

@@ -66,6 +66,11 @@ class Outcome:
         """With these times of entry, unless every one is 0."""
         return dataclasses.replace(self, entry=entry if entry.any() else None)
 
+    def about(self, cause: int) -> "Outcome":
+        """With the cause of this status as the event, and all the others competing as one."""
+        status = np.where(self.status == cause, EVENT, COMPETING * (self.status != CENSORED))
+        return dataclasses.replace(self, status=status.astype(np.uint8))
+
     def until(self, end: Any) -> "Outcome":
         """With follow-up censored at this time, which each row may have for itself."""
         status = np.where(self.time > end, np.uint8(CENSORED), self.status)

@@ -127,7 +127,7 @@ def test_entry_that_depends_on_the_risk_is_named(sf, dependent):
     entry = rng.uniform(0, 2, 3000) + 2 * dependent * (rate > 0.1)
     table = pd.DataFrame({"time": rng.exponential(1 / rate), "event": 1, "entry": entry})
     table.assign(risk_5=-np.expm1(-5 * rate)).query("entry < time").to_csv("s.csv", index=False)
-    assert ("Entry depends on the risk" in sf("evaluate s.csv --entry entry").err) == dependent
+    assert ("little or no follow-up" in sf("evaluate s.csv --entry entry").err) == dependent
 
 
 def test_new_rows_of_a_lone_feature_are_not_taken_for_training_rows(sf):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from survforest_cli import SurvivalForest, evaluate_scored
 from survforest_cli.evaluate.concordance import Pairs, discrete_c, ranks
-from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.time_grid import period_grid
 
 
@@ -89,7 +89,8 @@ def test_the_integrated_prediction_error_equals_its_formula():
 def test_whole_weights_equal_repeated_rows(r):
     repeated = r | {"data": r["data"].loc[r["data"].index.repeat(r["data"].weight)]}
     repeated["risk"] = np.repeat(r["risk"], r["data"].weight, axis=0)
-    weighted, plain = scored(r, weights="weight"), scored(repeated)
+    # Copies would pass for more evidence that censoring depends on a feature.
+    weighted, plain = scored(r, weights="weight"), scored(repeated, censoring="marginal")
     # Efron's treatment of ties counts rows, so the smooth curve differs a little, as in R.
     same = ~weighted.metric.isin(["rows", "events", "at_risk", "ici", "e50", "e90"])
     assert weighted.value[same].tolist() == pytest.approx(plain.value[same].tolist(), abs=1e-6)
@@ -106,7 +107,7 @@ def test_harrell_equals_a_count_of_pairs(seed):
         if status[i] == 1 and ((outlasts and entry[j] < time[i]) or lost_to_rival):
             total += weight[i] * weight[j]
             agree += weight[i] * weight[j] * (np.sign(risk[i] - risk[j]) + 1) / 2
-    found = Pairs(CensoringWeights(outcome(time, status, weight, entry))).harrell_and_uno(
+    found = Pairs(StratifiedWeights.of(outcome(time, status, weight, entry))).harrell_and_uno(
         ranks(risk)
     )[0]
     assert found == pytest.approx(agree / total if total else np.nan, nan_ok=True)
@@ -143,7 +144,9 @@ def test_censoring_weights_come_from_the_evaluated_data(sf):
 def test_pair_counts_do_not_overflow():
     time = np.arange(1.0, 200_001)
     assert (
-        Pairs(CensoringWeights(outcome(time, np.ones(time.size)))).harrell_and_uno(ranks(-time))[0]
+        Pairs(StratifiedWeights.of(outcome(time, np.ones(time.size)))).harrell_and_uno(
+            ranks(-time)
+        )[0]
         == 1
     )
 

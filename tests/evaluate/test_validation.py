@@ -9,7 +9,7 @@ from validation_study import STUDY
 from survforest_cli.evaluate import calibration, results
 from survforest_cli.evaluate.metrics import Observed
 from survforest_cli.features.level_order import in_natural_order
-from survforest_cli.survival.censoring import CensoringWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 
 DESIGNS = {
     "plain": "",
@@ -59,7 +59,7 @@ def test_smooth_calibration_equals_r(sf, scored, design):
 
 def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
     d, risk = STUDY["data"], np.array(STUDY["ours"])[:, 1]
-    whole = Observed(CensoringWeights(outcome(d.time, d.cause)))
+    whole = Observed(StratifiedWeights.of(outcome(d.time, d.cause)))
     drawn = Observed(whole.weights.reweighted(np.random.default_rng(0).poisson(1, len(d)) * 1.0))
     warm, cold = calibration.Risks(risk), calibration.Risks(risk)
     before = warm.slope(whole.known_at(10)), warm.smooth(whole.risk_sets(10)).ici
