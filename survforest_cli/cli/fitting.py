@@ -140,16 +140,17 @@ def inspect(model: ModelPath, *, job: Annotated[Job, Output, Running]) -> None:
       survforest inspect data.sforest --json
 
     The summary gives the rows, events and follow-up, each feature's type and missing count, what
-    was left out and why, the settings, and out-of-bag accuracy. The whole file is checked on the
-    way.
+    was left out and why, the settings, out-of-bag accuracy, and the features that the model leans
+    on most. The whole file is checked on the way.
     """
     _give_summary(job.load(model), job, job.given(Output), brief=False)
 
 
 def _give_summary(model: "Model", job: Job, output: Output, brief: bool) -> None:
-    from survforest_cli.present.summary import show_summary, summary_document, summary_table
+    from survforest_cli.present import summary
 
     with job.destination(output) as out:
-        table = summary_table(model)
-        document = summary_document(model)
-        out.deliver(table, document, lambda: show_summary(model, brief))
+        table, document = summary.summary_table(model), summary.summary_document(model)
+        out.deliver(table, document, lambda: summary.show_summary(model, brief))
+    if brief and not out.terminal:
+        summary.log_summary(model)

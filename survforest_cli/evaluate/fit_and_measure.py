@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from survforest_cli.evaluate.permutation import leaned_on
 from survforest_cli.evaluate.predictions import predict
 from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.evaluate.selection import SUMMARY_METRICS, select
@@ -30,7 +31,8 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
         lambda: find_normal(model, study, codes),
         lambda: _accuracy(model, study.cohort, codes, workers) if held_out else None,
     )
-    training = replace(model.training, accuracy=accuracy)
+    shares = leaned_on(model, study.cohort, codes, workers)
+    training = replace(model.training, accuracy=accuracy, leans_on=shares)
     if reports:
         training = _after_selection(training, reports, len(study.features))
     return replace(model, training=training, normal=normal)

@@ -50,6 +50,7 @@ class Training:
     why_none_held_out: str | None  # if training rows have no honest predictions
     remarks: list[str]  # plain lines about what happened while fitting
     accuracy: Accuracy | None = None
+    leans_on: dict[str, float] = dataclasses.field(default_factory=dict)  # shares, largest first
     selection: dict[str, float | None] | None = None  # Harrell's C by number of features
     profile: Sequence[list[float]] = ()  # by feature, as features/profile.py gives it
 

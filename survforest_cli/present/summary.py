@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from survforest_cli.errors import counted
+from survforest_cli.errors import counted, listing, log
 from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.features.values import Feature
 from survforest_cli.methods.interface import field_prefixes
@@ -23,6 +23,7 @@ def summary_document(model: Model) -> dict[str, Any]:
     sometimes = {
         "effective_sample_size": training.effective_size,
         "na": model.schema.na,
+        "leans_on": training.leans_on,
         "remarks": training.remarks,
         "harrell_c_by_features": training.selection,
         "recalibrated_to": recalibration_fields(model),
@@ -105,20 +106,16 @@ def _records(summary: dict[str, Any]) -> Iterator[tuple[str, str, str, Any]]:
 
 def show_summary(model: Model, brief: bool = False) -> None:
     """The summary on the terminal. A `brief` one leaves out how the model was fitted."""
-    training, features, unit = model.training, model.encoding.features, model.roles.time_unit
-    counts = [counted(training.rows, "row"), counted(training.events, "event")]
-    if training.subjects != training.rows:
-        counts.insert(1, counted(training.subjects, "subject"))
-    if training.competing_events:
-        counts.append(counted(training.competing_events, "competing event"))
-    counts.append(f"follow-up to {time_text(model.grid.follow_up, unit)}")
-    say(f"{model.asked.method}: {', '.join(counts)}", "bold")
+    training, features = model.training, model.encoding.features
+    say(_headline(model), "bold")
     say(f"Outcome: {as_options(outcome_roles(model))}")
     if training.effective_size:
         say(f"The weights give an effective sample size of {training.effective_size:,.1f}.")
     for line in recalibration_lines(model):
         say(line)
     _show_accuracy(model)
+    if training.leans_on:
+        say(_shares_line(model), "bold")
     heads = ["Feature", "Type", "Range", "Missing"]
     show(heads, map(_feature_row, features[:MOST_LISTED]), text_columns=(0, 1, 2))
     _say_rest(len(features), "features")
@@ -154,15 +151,46 @@ def show_summary(model: Model, brief: bool = False) -> None:
         )
 
 
-def _show_accuracy(model: Model) -> None:
-    accuracy, unit = model.training.accuracy, model.roles.time_unit
-    if not accuracy:
-        say(f"Out-of-bag accuracy is unavailable: {_why_no_accuracy(model)}.", "bold")
-        return
+def log_summary(model: Model) -> None:
+    """The gist on standard error, for whoever reads the log of a run whose summary is piped."""
+    log.info(_headline(model))
+    log.info(_accuracy_line(model))
+    if model.training.leans_on:
+        log.info(_shares_line(model))
+    if model.training.left_out:
+        log.info(f"Left out {listing(model.training.left_out)}.")
+
+
+def _headline(model: Model) -> str:
+    training = model.training
+    counts = [counted(training.rows, "row"), counted(training.events, "event")]
+    if training.subjects != training.rows:
+        counts.insert(1, counted(training.subjects, "subject"))
+    if training.competing_events:
+        counts.append(counted(training.competing_events, "competing event"))
+    counts.append(f"follow-up to {time_text(model.grid.follow_up, model.roles.time_unit)}")
+    return f"{model.asked.method}: {', '.join(counts)}"
+
+
+def _accuracy_line(model: Model) -> str:
+    if not (accuracy := model.training.accuracy):
+        return f"Out-of-bag accuracy is unavailable: {_why_no_accuracy(model)}."
     part = f" on {accuracy.rows:,} rows" if accuracy.rows < model.training.rows else ""
     part += ", before recalibration" if model.recalibration else ""
     how = "Cross-validated, selection included" if model.training.selection else "Out of bag"
-    say(f"{how}{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)", "bold")
+    return f"{how}{part}: Harrell's C {cell(accuracy.harrell_c, 3)} (0.5 is chance)"
+
+
+def _shares_line(model: Model) -> str:
+    shares = (f"{cell(name)} {share:.0%}" for name, share in model.training.leans_on.items())
+    return f"Leans most on: {', '.join(shares)}"
+
+
+def _show_accuracy(model: Model) -> None:
+    accuracy, unit = model.training.accuracy, model.roles.time_unit
+    say(_accuracy_line(model), "bold")
+    if not accuracy:
+        return
     heads = [time_text(at["time"] or 0, unit) for at in accuracy.horizons]
     names = [name for name in accuracy.horizons[0] if name in METRICS]
     rows = ([METRICS[k].label, *(number_text(at[k]) for at in accuracy.horizons)] for k in names)
