@@ -1,15 +1,19 @@
-"""Write a file whole or not at all."""
+"""Write a file or a folder whole or not at all."""
 
 import contextlib
 import io
+import json
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, listing
+
+MARKER = "_SUCCESS"  # Spark's sign of a finished folder. Ours lists the files that we wrote.
 
 _unfinished: dict[Path, Any] = {}  # each temporary file, with its raw stream once it is open
 
@@ -27,7 +31,7 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
         return
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only.")
-    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
+    temporary = _beside(target)
     _unfinished[temporary] = None
     try:
         with _opened(temporary, "xb", path) as file:
@@ -42,6 +46,54 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
         with contextlib.suppress(OSError):
             temporary.unlink()
         del _unfinished[temporary]
+
+
+@contextlib.contextmanager
+def replacing_folder(path: str) -> Iterator[Path]:
+    """Give a temporary folder that replaces `path` only if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    _refuse_to_lose(target, path)
+    temporary, old = _beside(target), _beside(target)
+    _unfinished[temporary] = None
+    try:
+        try:
+            temporary.mkdir()
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        yield temporary
+        (temporary / MARKER).write_text(json.dumps(_files_in(temporary)))
+        if target.exists():
+            _refuse_to_lose(target, path)
+            with contextlib.suppress(OSError):
+                _copy_permissions(target.stat(), temporary)
+            target.rename(old)
+        temporary.rename(target)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+        del _unfinished[temporary]
+
+
+def _refuse_to_lose(folder: Path, shown: str) -> None:
+    """A folder is replaced whole, so it must hold only what an earlier run wrote."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{shown} is not a folder. Choose another output.")
+    ours = [MARKER]
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        ours += json.loads((folder / MARKER).read_text())
+    if others := sorted(set(_files_in(folder)).difference(ours)):
+        raise InputError(
+            f"{shown} would be replaced, and holds files that survforest did not put there: "
+            f"{listing(others)}.\nMove them, or choose another output."
+        )
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(f.relative_to(folder).as_posix() for f in folder.rglob("*") if not f.is_dir())
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
 
 
 def _copy_permissions(old: os.stat_result, new: Path) -> None:
@@ -84,7 +136,7 @@ def discard_unfinished() -> None:
         with contextlib.suppress(OSError):
             if file and sys.platform == "win32":  # which cannot delete an open file
                 file.close()
-            temporary.unlink()
+            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
 
 
 def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:

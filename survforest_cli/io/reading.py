@@ -26,6 +26,7 @@ from survforest_cli.errors import InputError, counted, listing, log, quoted
 from survforest_cli.io.csv import open_csv
 from survforest_cli.io.options import Reading
 from survforest_cli.io.table import (
+    Header,
     Piece,
     Request,
     Source,
@@ -116,15 +117,18 @@ def _watched(source: Source, state: Callable[[], Any], before: Any = None) -> So
     """Fail at the end of a table that changed meanwhile, since only a part of it was read."""
     before = before or state()
 
-    def pieces(request: Request) -> Iterator[Piece]:
-        yield from source.pieces(request)
+    def check() -> None:
         if state() != before:
             raise InputError(
                 f"{source.header.source} changed while it was being read.\n"
                 "Run this again once it has been written in full."
             )
 
-    return Source(source.header, pieces)
+    def pieces(request: Request) -> Iterator[Piece]:
+        yield from source.pieces(request)
+        check()
+
+    return Source(source.header, pieces, source.parts, check)
 
 
 def parts_of(folder: Path) -> Parts:
@@ -149,21 +153,26 @@ def _open_folder(parts: Parts, name: str, reading: Reading) -> Source:
         names = tuple(dict.fromkeys((*first.header.names, *keys)))
         header = dataclasses.replace(first.header, source=name, names=names)
 
-    def pieces(request: Request) -> Iterator[Piece]:
-        done = 0
-        for path, keys in parts.items():
-            with open_table(str(path), reading) as part:
-                if (part.header.labels, part.header.from_1904) != (header.labels, header.from_1904):
-                    raise InputError(f"{path} codes its values otherwise than the first part.")
-                for table in _part_tables(part, keys, request):
-                    own = dataclasses.replace(table.header, names=names)
-                    positions = np.arange(len(table)) + done + 1
-                    yield functools.partial(
-                        Table, own, table.cells, table.rows, positions, table.skipped
-                    )
-                    done += len(table)
+    pieces = functools.partial(_folder_pieces, header, reading)
+    alone = [functools.partial(pieces, {path.absolute(): keys}) for path, keys in parts.items()]
+    return Source(header, functools.partial(pieces, parts), alone)
 
-    return Source(header, pieces)
+
+def _folder_pieces(
+    header: Header, reading: Reading, parts: Parts, request: Request
+) -> Iterator[Piece]:
+    done = 0
+    for path, keys in parts.items():
+        with open_table(str(path), reading) as part:
+            if (part.header.labels, part.header.from_1904) != (header.labels, header.from_1904):
+                raise InputError(f"{path} codes its values otherwise than the first part.")
+            for table in _part_tables(part, keys, request):
+                own = dataclasses.replace(table.header, names=header.names)
+                positions = np.arange(len(table)) + done + 1
+                yield functools.partial(
+                    Table, own, table.cells, table.rows, positions, table.skipped
+                )
+                done += len(table)
 
 
 def _part_tables(part: Source, keys: dict[str, str | None], request: Request) -> Iterator[Table]:

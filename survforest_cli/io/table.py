@@ -170,6 +170,9 @@ class Source:
 
     header: Header
     pieces: Callable[[Request], Iterator[Piece]]
+    # A folder's `pieces` for each file by itself, which another machine can call
+    parts: Sequence[Callable[[Request], Iterator[Piece]]] = ()
+    check_unchanged: Callable[[], None] = lambda: None  # as `pieces` does at its end
 
 
 def counting_order(name: str) -> str:

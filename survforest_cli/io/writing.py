@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from survforest_cli.errors import InputError
+from survforest_cli.io.atomic import replacing
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 FORMATS = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".json": "json"}
@@ -42,6 +44,7 @@ class Sink(NamedTuple):
 
     encode: Callable[[pa.Table], Any]  # may run on any thread
     write: Callable[[Any], object]
+    turn_to: Callable[[str], None] = lambda _: None  # the input file that the next piece is from
 
 
 def format_of(path: str | None, as_json: bool = False) -> Format:
@@ -85,6 +88,30 @@ def open_sink(file: IO[bytes], form: Format) -> Iterator[Sink]:
     yield Sink(encode, write)
     if form.name == "json":
         put(file, form, b"\n]\n" if started else b"[]\n")
+
+
+@contextlib.contextmanager
+def folder_sink(folder: Path, source: Path) -> Iterator[Sink]:
+    """A table in parts, each named as its file in `source` is, and in that format if it can be."""
+    opened: dict[str, Sink] = {}
+    with contextlib.ExitStack() as stack:
+
+        def turn_to(part: str) -> None:
+            if part not in opened:
+                stack.close()
+                opened.clear()
+                path = folder / Path(part).relative_to(source.absolute())
+                if not re.search(r"(?i)\.(parquet|pq|[ct]sv(\.gz|\.zst)?)$", path.name):
+                    path = path.with_name(f"{path.name}.csv")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                file = stack.enter_context(replacing(path))
+                opened[part] = stack.enter_context(open_sink(file, format_of(path.name)))
+
+        def write(table: pa.Table) -> None:
+            (sink,) = opened.values()
+            sink.write(sink.encode(table))
+
+        yield Sink(lambda table: table, write, turn_to)
 
 
 def put(file: IO[bytes], form: Format, data: Any) -> None:
