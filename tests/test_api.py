@@ -142,6 +142,14 @@ def test_a_signature_has_its_commands_options(command, function):
     assert wanted and wanted <= inspect.signature(function).parameters.keys()
 
 
+def test_one_row_may_be_a_dict(data):
+    forest = load("m.sforest")
+    row = {"age": 71, "stage": "III", "noise": None, "smoker": True}
+    expected = forest.predict(pd.DataFrame([row | {"noise": np.nan, "smoker": "yes"}]), at=5)
+    assert forest.predict(row, at=5).equals(expected) and expected.risk_5[0] > 0.4
+    assert len(forest.predict(row)) == 1
+
+
 def test_help_describes_the_keywords():
     assert "min_leaf: The fewest rows" in SurvivalForest.__init__.__doc__
     assert inspect.signature(SurvivalForest).parameters["seed"].default == 2019

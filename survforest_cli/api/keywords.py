@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import difflib
 import functools
 import inspect
@@ -12,12 +13,16 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.options import flag, refuse_empty, value_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Group = TypeVar("Group")
 Fields = dict[str, dataclasses.Field[Any]]
+# What an option makes its text from: a number, a date such as a Timestamp, or a list of them
+Values = str | float | datetime.date | np.datetime64 | Iterable[Any] | None
 
 # scikit-learn's and scikit-survival's names for our options
 OTHER_NAMES = {
@@ -88,7 +93,9 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Mapping[str, Any]) -
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    kind = str | Iterable[Any] if value_type(field) is tuple else field.type
+    rules, kind = field.metadata["option"], value_type(field)
+    is_free_text = kind is str and not rules.choices and rules.metavar != "COL"
+    kind = Values if kind is tuple or is_free_text else field.type
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(field.name, keyword, default=field.default, annotation=kind)
 

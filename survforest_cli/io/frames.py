@@ -41,6 +41,8 @@ def _frame(data: Any) -> pd.DataFrame:
         return data
     if hasattr(data, "toarray"):  # SciPy's sparse matrices
         data = data.toarray()
+    elif isinstance(data, dict) and all(map(pd.api.types.is_scalar, data.values())):
+        data = [data]  # one row
     elif not isinstance(data, list | dict | pd.Series):
         data = np.asarray(data)
         if data.ndim != (1 if data.dtype.names else 2):
