@@ -43,7 +43,9 @@ def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> A
     subject = cohort.by_content[1]
     inputs = model.inputs(cohort.values, codes, subject).take(rows)
     horizons = np.array(model.grid.default_horizons())
-    predicted = predict(model, inputs, horizons, np.empty(0), workers)
+    predicted = predict(
+        model, inputs, horizons, np.empty(0), workers, outcome=cohort.outcome.take(rows)
+    )
     scored = np.flatnonzero(~np.isnan(predicted.ranking[:, 0]))
     outcome = cohort.outcome.take(rows[scored])
     if not outcome.weight.any():

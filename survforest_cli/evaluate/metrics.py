@@ -5,7 +5,7 @@ comparisons and page then have it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,22 @@ from survforest_cli.evaluate.calibration import RiskGroup
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.kernels.types import EVENT, Array
-from survforest_cli.survival.censoring import CensoringWeights, KnownStatus, StratifiedWeights
+from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.partial_likelihood import RiskSets
+
+
+class AtHorizon:
+    """What happened by one horizon."""
+
+    def __init__(self, weights: StratifiedWeights, horizon: float) -> None:
+        self.horizon = horizon
+        self.known, population = weights.at(horizon)
+        self.population = calibration.population(weights.outcome, population, self.known)
+        self.completed = weights.completed(self.known)
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        return RiskSets(self.completed, EVENT, self.horizon, subdistribution=True)
 
 
 class Observed:
@@ -24,16 +38,7 @@ class Observed:
 
     def __init__(self, weights: StratifiedWeights) -> None:
         self.weights, self.outcome = weights, weights.outcome
-        self.known_at = cache(weights.known_at)
-        self.population = cache(weights.population)
-        self.completed = cache(self._completed)
-        self.risk_sets = cache(self._risk_sets)
-
-    def _completed(self, horizon: float) -> CensoringWeights:
-        return self.weights.completed(self.known_at(horizon))
-
-    def _risk_sets(self, horizon: float) -> RiskSets:
-        return RiskSets(self.completed(horizon), EVENT, horizon, subdistribution=True)
+        self.at = cache(partial(AtHorizon, weights))
 
     @cached_property
     def pairs(self) -> concordance.Pairs:
@@ -55,16 +60,16 @@ class Judged:
 
     @cached_property
     def decisions(self) -> calibration.Decisions:
-        return calibration.Decisions(self.risk, self.whole.known_at(self.horizon).risk)
+        return calibration.Decisions(self.risk, self.whole.at(self.horizon).known.risk)
 
     @cached_property
     def quantile_groups(self) -> list[RiskGroup]:
-        outcome, count = self.whole.completed(self.horizon).outcome, self.options.groups
+        outcome, count = self.whole.at(self.horizon).completed.outcome, self.options.groups
         return calibration.quantile_groups(outcome, self.risk, self.horizon, count)
 
     @cached_property
     def risk_groups(self) -> list[RiskGroup]:
-        outcome, cuts = self.whole.completed(self.horizon).outcome, self.options.cuts
+        outcome, cuts = self.whole.at(self.horizon).completed.outcome, self.options.cuts
         return calibration.groups_between(outcome, self.risk, self.horizon, cuts) if cuts else []
 
 
@@ -75,15 +80,9 @@ class Match:
         self.judged, self.observed = judged, observed
         self.horizon, self.rank, self.predicted = judged.horizon, judged.rank, judged.predicted
         self.outcome, self.weights = observed.outcome, observed.weights
-
-    @property
-    def known(self) -> KnownStatus:
-        return self.observed.known_at(self.horizon)
-
-    @property
-    def population(self) -> Array:
-        weight = self.observed.population(self.horizon)
-        return calibration.population(self.outcome, weight, self.known)
+        if self.horizon is not None:
+            self.at = observed.at(self.horizon)
+            self.known = self.at.known
 
     @property
     def why_no_comparison(self) -> str | None:
@@ -107,14 +106,14 @@ class Match:
 
     @cached_property
     def expected(self) -> float:
-        return calibration.mean_risk(self.population, self.judged.risk)
+        return calibration.mean_risk(self.at.population, self.judged.risk)
 
     @cached_property
     def smooth(self) -> calibration.Smooth:
-        return self.judged.calibration.smooth(self.observed.risk_sets(self.horizon))
+        return self.judged.calibration.smooth(self.at.risk_sets)
 
     def observed_in(self, groups: Sequence[RiskGroup]) -> Array:
-        weight = self.observed.completed(self.horizon).outcome.weight
+        weight = self.at.completed.outcome.weight
         return np.array([group.observed(weight) for group in groups])
 
 
@@ -333,7 +332,7 @@ AT_HORIZON = (
         "Gains",
         "The share of the events that falls among the riskiest rows. Lift is how many times more "
         "that is than chance would give.",
-        lambda m: concordance.gains(m.known, m.population, m.rank),
+        lambda m: concordance.gains(m.known, m.at.population, m.rank),
         "ranking",
         columns=lambda _: {"top": concordance.TOP_SHARES, "captured": None},
         derived=lambda point, captured: {"lift": captured / point["top"]},

@@ -134,7 +134,7 @@ def _figures(
 ) -> Iterator[Figure]:
     """At the horizons in these places, where None is all of follow-up."""
     whole, rows = Observed(weights), len(weights.outcome)
-    team = workers if rows > THREADED_HORIZONS else Workers(1)
+    team = workers if rows > THREADED_HORIZONS and len(places) > 1 else Workers(1)
     keys = [(rival, at) for rival in models for at in places]
     judges = team.each(lambda key: _Judge(whole, models, key[0], key[1], options, names), keys)
     subject = np.unique(weights.outcome.subject, return_inverse=True)[1]

@@ -21,6 +21,7 @@ from survforest_cli.evaluate.rivals import (
     read_rival,
     read_scored,
 )
+from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.values import Feature
 from survforest_cli.io import dates
 from survforest_cli.io.table import Table, concatenate
@@ -29,7 +30,7 @@ from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.moments import usual_rows
 from survforest_cli.predict.outputs import horizons_for, label
-from survforest_cli.predict.recognition import TestSet, read_test_set, view_of
+from survforest_cli.predict.recognition import read_test_set, view_of
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
@@ -38,7 +39,7 @@ from survforest_cli.survival.strata import Column
 from survforest_cli.survival.time_grid import TimeGrid
 
 MOST_TIMES = 100  # over which the Brier score is integrated
-MOST_CELLS = 50_000_000  # rows times those times; a large table gets fewer, to bound memory
+MOST_CELLS = 25_000_000  # rows times those times; a large table gets fewer, to bound memory
 FEWEST_TIMES = 20
 
 
@@ -109,7 +110,7 @@ class _Task(NamedTuple):
     workers: Workers
     folds: Folds | None = None
 
-    def predict(self, model: Model, test_set: TestSet | None = None) -> Predictions:
+    def predict(self, model: Model, inputs: Inputs | None = None) -> Predictions:
         """The model's predictions for the rows."""
         data, rows, options, workers = self.data, self.rows, self.options, self.workers
         if self.folds:
@@ -117,10 +118,12 @@ class _Task(NamedTuple):
         if options.refit:
             assert self.landmark
             model = refitted(model, data, self.landmark, self.horizons, workers)
-        test_set = test_set or read_test_set(
-            model, data, workers, options.new_data, self.landmark, rows=rows
+        if inputs is None:
+            new_data = options.new_data
+            inputs = read_test_set(model, data, workers, new_data, self.landmark, rows=rows).inputs
+        predicted = predict(
+            model, inputs, self.horizons, self.times, workers, rows.so_far, rows.outcome
         )
-        predicted = predict(model, test_set.inputs, self.horizons, self.times, workers, rows.so_far)
         if was_recalibrated_to(model, data, self.landmark, options.new_data, workers):
             return dataclasses.replace(predicted, sample="recalibration")
         return predicted
@@ -136,7 +139,7 @@ def score_model(
     against: Against,
 ) -> Scored:
     """On new data, out of bag, by cross-validation, or by a refit to what was known then."""
-    folds = test_set = None
+    folds = inputs = None
     if options.cross_validated or options.refit:
         history = model.schema.read(data)
         rows = history.at_moment(landmark, options.given) or usual_rows(model, history)
@@ -144,19 +147,22 @@ def score_model(
         if options.cross_validated:
             folds = deal_folds(model, data, history, options, workers)
     else:
-        test_set = read_test_set(model, data, workers, options.new_data, landmark, options.given)
-        rows, cohort = test_set.rows, test_set.cohort
+        rows, cohort, inputs = read_test_set(
+            model, data, workers, options.new_data, landmark, options.given
+        )
+    # The cohort makes one subject of rows that are copies, but numbers them anew at each landmark.
+    outcome = (rows if len(options.landmark) > 1 else cohort).outcome.about(model.cause + 1)
+    with np.errstate(over="ignore"):
+        values = cohort.values.astype(np.float32)  # enough for the strata and the page
+    del cohort  # to make room for a rival's
     roles = data.roles if data.roles.time else model.roles
     roles = dataclasses.replace(roles, id=data.roles.id or model.roles.id)
-    size = len(data.table) * len(options.landmark) or len(cohort)  # the same at every landmark
+    size = len(data.table) * len(options.landmark) or len(outcome)  # the same at every landmark
     times = _integration_times(model.grid, horizons.max(), size)
     task = _Task(data, roles, rows, landmark, horizons, times, options, workers, folds)
-    models = _with_rivals(task, task.predict(model, test_set), against, model)
-    # The cohort makes one subject of rows that are copies, but numbers them anew at each landmark.
-    outcome = rows.outcome if len(options.landmark) > 1 else cohort.outcome
+    models = _with_rivals(task, task.predict(model, inputs), against, model)
     features, from_the_start = model.encoding.features, rows.so_far is None
-    outcome = outcome.about(model.cause + 1)
-    scored = Scored(rows.table, outcome, models, features, cohort.values, from_the_start)
+    scored = Scored(rows.table, outcome, models, features, values, from_the_start)
     why = "never out of bag" if from_the_start else "that the model cannot follow so far"
     return _predicted_by_all(scored._replace(landmarks=_spelled(rows, landmark)), why)
 
@@ -234,8 +240,10 @@ def _scored(task: _Task, scored: Table) -> Predictions:
 def _predicted_by_all(scored: Scored, why_empty: str) -> Scored:
     """The rows for which every model has a prediction. The others are counted in a warning."""
     kept = np.ones(len(scored.outcome), bool)
+    where = "".join(f", at the landmark {landmark}" for landmark in scored.landmarks)
     for name, predicted in scored.models.items():
         why = f"with no prediction from {name}" if name else why_empty
+        why += where
         empty = kept & np.isnan(predicted.ranking).any(1)
         kept &= ~empty
         if not scored.outcome.weight[kept].any():

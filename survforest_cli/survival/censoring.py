@@ -107,6 +107,12 @@ class CensoringWeights:
         weight = at_risk[steps.clip(max=at_risk.size - 1)] * (steps < at_risk.size)
         return np.where(weight > NO_ONE * self.outcome.weight.max(), weight, 0)
 
+    @functools.cached_property
+    def _last_share(self) -> float:
+        """What the last row stands for. If it fails, the curve drops to 0 however much that is."""
+        last = self.step[self.outcome.weight > 0].max(initial=1)
+        return float(self.jump[last - 1] * self.outcome.weight.mean())
+
     def control_weight(self, horizons: Array) -> Array:
         """What one unit of weight stands for if it is event-free then; infinite if none is."""
         table, steps = self.table, self.steps_at(horizons)
@@ -115,10 +121,7 @@ class CensoringWeights:
         closing *= (self.times[last] == horizons) & (closing > NO_ONE * table.at_risk[last])
         followed = self.followed_past(horizons)
         followed = np.where(followed, followed, closing)
-        # If the last row fails, the curve drops to 0, however many it has come to stand for.
-        final = self.step[self.outcome.weight > 0].max(initial=1)
-        stood_for = self.jump[final - 1] * self.outcome.weight.mean()
-        all_failed = (table.survival[steps] < 1e-6) & (stood_for <= TENTH)
+        all_failed = (table.survival[steps] < 1e-6) & (self._last_share <= TENTH)
         weight = table.survival[steps] / followed.clip(1e-300)
         return np.where(followed, weight, np.where(all_failed, 0, np.inf))
 
@@ -200,25 +203,22 @@ class StratifiedWeights:
         shares[-1] = shares.sum(0) == 0
         return shares / shares.sum(0)
 
-    def _counted_at(self, horizon: float) -> list[tuple[Stratum, float]]:
-        shares = self.shares(np.array([horizon]))[:, 0]
-        return [(self.strata[at], shares[at]) for at in np.flatnonzero(shares)]
-
     def known_at(self, horizon: float) -> KnownStatus:
         """Each row's status and weight at a horizon."""
-        if not self.own:
-            return self.pooled.known_at(horizon)
-        outcome, weight = self.outcome, np.zeros(len(self.outcome))
-        for (rows, own), share in self._counted_at(horizon):
-            weight[rows] = share * own.known_at(horizon).weight
-        return KnownStatus((outcome.time <= horizon) & (outcome.status == EVENT), weight)
+        return self.at(horizon)[0]
 
-    def population(self, horizon: float) -> Array:
-        """By row: how much it counts at a horizon, whether or not its status is known."""
-        weight = np.zeros(len(self.outcome))
-        for (rows, own), share in self._counted_at(horizon):
-            weight[rows] = share * own.outcome.weight / own.outcome.weight.sum()
-        return weight
+    def at(self, horizon: float) -> tuple[KnownStatus, Array]:
+        """The same, and how much each row counts there whether or not its status is known."""
+        outcome = self.outcome
+        if not self.own:
+            return self.pooled.known_at(horizon), outcome.weight
+        weight, counts = np.zeros((2, len(outcome)))
+        shares = self.shares(np.array([horizon]))[:, 0]
+        for (rows, own), share in zip(self.strata, shares, strict=True):
+            if share:
+                weight[rows] = share * own.known_at(horizon).weight
+                counts[rows] = share * own.outcome.weight / own.outcome.weight.sum()
+        return KnownStatus((outcome.time <= horizon) & (outcome.status == EVENT), weight), counts
 
     def completed(self, known: KnownStatus) -> CensoringWeights:
         """A sample whose censoring up to the horizon of `known` depends on nothing.

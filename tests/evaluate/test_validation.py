@@ -62,9 +62,9 @@ def test_a_bootstrap_rounds_short_cuts_agree_with_exact_fits():
     whole = Observed(StratifiedWeights.of(outcome(d.time, d.cause)))
     drawn = Observed(whole.weights.reweighted(np.random.default_rng(0).poisson(1, len(d)) * 1.0))
     warm, cold = calibration.Risks(risk), calibration.Risks(risk)
-    before = warm.slope(whole.known_at(10)), warm.smooth(whole.risk_sets(10)).ici
+    before = warm.slope(whole.at(10).known), warm.smooth(whole.at(10).risk_sets).ici
     rough, exact = (
-        (risks.slope(drawn.known_at(10)), risks.smooth(drawn.risk_sets(10)).ici)
+        (risks.slope(drawn.at(10).known), risks.smooth(drawn.at(10).risk_sets).ici)
         for risks in (warm, cold)
     )
     assert rough == pytest.approx(exact, rel=2e-3) and before != pytest.approx(exact, rel=1e-2)

@@ -142,3 +142,13 @@ def test_out_of_bag_concordance_on_a_little_noise_is_a_half(method):
     models = (SurvivalForest(method=method, jobs=1).fit(noise(80, 2, seed)) for seed in range(60))
     found = [model.summary()["out_of_bag"]["harrell_c"] for model in models]
     assert np.mean(found) == pytest.approx(0.5, abs=0.03)
+
+
+def test_out_of_bag_concordance_on_noise_with_few_events_is_a_half():
+    found = []
+    for seed in range(40):
+        frame = noise(700, 5, seed).assign(event=np.arange(700) < 25)
+        found.append(
+            SurvivalForest(jobs=1, trees=200).fit(frame).summary()["out_of_bag"]["harrell_c"]
+        )
+    assert np.mean(found) == pytest.approx(0.5, abs=0.025)
