@@ -137,8 +137,8 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
         cohort = training.cohort.take(kept)
-        features = model.encoding.features
-        study = Study(cohort, model.schema, features, landmarking=model.landmarking)
+        features, left_out = model.encoding.features, model.training.left_out
+        study = Study(cohort, model.schema, features, left_out, landmarking=model.landmarking)
         chosen = np.arange(len(features))
         if asked.select:
             study, chosen, _ = select(study, asked, False, folds.workers)

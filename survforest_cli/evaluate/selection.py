@@ -68,10 +68,8 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
         wanted = min(size for size in scores if scores[size] >= max(scores.values()) - TOLERANCE)
     *_, (kept, _) = _eliminate(study, cohort, quick, wanted, workers)
     chosen = _narrowed(study, study.cohort, kept)
-    dropped = {f.name for f in study.features} - {f.name for f in chosen.features}
-    left_out = study.left_out | {f.name: NOT_SELECTED for f in study.features if f.name in dropped}
     normal = tuple(values[kept] for values in study.also_normal)
-    chosen = dataclasses.replace(chosen, left_out=left_out, also_normal=normal)
+    chosen = dataclasses.replace(chosen, also_normal=normal)
     return Selection(chosen, kept, reports)
 
 
@@ -101,9 +99,10 @@ def _weights(study: Study, cohort: Cohort) -> StratifiedWeights:
 
 def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
     features = tuple(study.features[at] for at in kept)
-    return dataclasses.replace(
-        study, cohort=Cohort(cohort.values[kept], cohort.outcome), features=features
-    )
+    dropped = np.delete([feature.name for feature in study.features], kept).tolist()
+    left_out = study.left_out | dict.fromkeys(dropped, NOT_SELECTED)
+    cohort = Cohort(cohort.values[kept], cohort.outcome)
+    return dataclasses.replace(study, cohort=cohort, features=features, left_out=left_out)
 
 
 def _eliminate(

@@ -17,7 +17,7 @@ from survforest_cli.errors import require
 from survforest_cli.kernels.hazards import fill_ratios
 from survforest_cli.kernels.types import LARGEST_HAZARD, Array, Float64, Int64, are_offsets, within
 from survforest_cli.methods.boosting.booster import Booster, TreeSums
-from survforest_cli.methods.poisson import LARGEST_LOG, Periods
+from survforest_cli.methods.poisson import LARGEST_LOG, LEAST_HAZARD, Periods
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -28,6 +28,9 @@ class Slope(NamedTuple):
     stretch: Float64  # by cause: the slope less 1
     centre: Float64  # by cause: the level that is left as it is
     of_risk: bool  # see `levels`
+    # If so, a row has a level in each period: its log ratio to the whole sample's hazard. With one
+    # level for all time, more hazard in one period could lower it in the others.
+    by_period: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Adjuster:
         knots = adjustment.knots[: np.searchsorted(adjustment.knots, last) + 1]
         self.periods = Periods(grid, knots)
         self.sums = adjustment.booster and TreeSums(adjustment.booster, self.periods.count)
+        last = knots[-1] if adjustment.slope and adjustment.slope.by_period else last
         own = np.r_[steps, knots[:-1], last] if adjustment.power is None else knots
         self.steps_read = np.union1d(own, reference)
 
@@ -93,8 +97,11 @@ class Adjuster:
         if boosts is not None:
             logs = np.add(boosts, logs, out=boosts)
         if slope := adjustment.slope:
-            level = levels(hazards.at(self.grid.reference_steps), slope.of_risk)
-            logs = logs + (slope.stretch[:, None] * (level - slope.centre[:, None]))[..., None]
+            if slope.by_period:
+                level = period_levels(hazards, periods)
+            else:
+                level = levels(hazards.at(self.grid.reference_steps), slope.of_risk)[..., None]
+            logs = logs + slope.stretch[:, None, None] * (level - slope.centre[:, None, None])
         if adjustment.power is None:
             return self._multiplied(hazards, _factors(logs))
         if adjustment.power.any():
@@ -124,8 +131,14 @@ def levels(cumulative: Array, of_risk: bool) -> Array:
     return np.log(np.maximum(cumulative.clip(max=LARGEST_HAZARD).mean(-1), 1e-4))
 
 
+def period_levels(hazards: Hazards, periods: Periods) -> Array:
+    """(causes, rows, periods): the log of these hazards over the whole sample's, as they stand."""
+    ratios = np.diff(hazards.at(periods.knots)) / periods.hazard[:, None]
+    return np.log(ratios.clip(LEAST_HAZARD))
+
+
 def log_ratios(hazards: Hazards, periods: Periods) -> Array:
-    """(causes, rows, periods): the log of these hazards over the whole sample's."""
+    """(causes, rows, periods): the same for a forest's hazards, which may be 0 or infinite."""
     cumulative = np.ascontiguousarray(hazards.at(periods.knots))
     ratios = np.empty((*cumulative.shape[:2], periods.count))
     fill_ratios(cumulative, periods.hazard, ratios)

@@ -9,7 +9,7 @@ from survforest_cli.errors import InputError, log
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.boosting.multipliers import Exposure
 from survforest_cli.kernels.types import EVENT, LARGEST_HAZARD, Array, Sample
-from survforest_cli.methods.adjustment import Adjustment, Slope, levels
+from survforest_cli.methods.adjustment import Adjustment, Slope, levels, period_levels
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.poisson import Periods, Prior, choose_knots, fit_multiplier
 from survforest_cli.parallel import Workers
@@ -35,8 +35,8 @@ def calibrate(fitted: Fitted, sample: Sample, workers: Workers) -> Fitted:
         return fitted
     inputs, lines = Inputs(sample.x, sample.subject), []
     for exposure, level in _exposures(fitted, inputs, sample, knots, knots[:1], True, workers):
-        centre = np.average(level, weights=exposure.survived[:, 0] + 1e-30)
-        found = fit_multiplier(exposure, (level - centre)[None, :, None], OUT_OF_BAG, decimals=4)
+        centre = np.average(level[:, 0], weights=exposure.survived[:, 0] + 1e-30)
+        found = fit_multiplier(exposure, (level - centre)[None], OUT_OF_BAG, decimals=4)
         lines.append((found.shifts - found.slopes * centre, found.slopes[0]))
     shift, stretch = (np.array(part).round(4) for part in zip(*lines, strict=True))
     slope = Slope(stretch, np.zeros(grid.causes), of_risk=True)
@@ -68,17 +68,20 @@ def fit_update(fitted: Fitted, inputs: Inputs, outcome: Outcome, workers: Worker
     prior = Prior(RIDGE * np.eye(starts.size + 1), lowest)
 
     sample, knots, lines = grid.sample(inputs.x, placed), np.union1d(choose_knots(grid), starts), []
-    for exposure, level in _exposures(fitted, inputs, sample, knots, starts, False, workers):
+    # A monotone model keeps all of its periods, each with its own level. They share the shifts.
+    kept = knots[:-1] if fitted.monotone else starts
+    shift_of = np.searchsorted(starts, kept, "right") - 1
+    for exposure, level in _exposures(fitted, inputs, sample, knots, kept, False, workers):
         centre = round(float(level.mean()), 6)
         if not exposure.events.any():
             log.warning("A competing cause has no events here, so its hazard is left as it was.")
-            lines.append((np.zeros(starts.size), 0.0, centre))
+            lines.append((np.zeros(kept.size), 0.0, centre))
             continue
-        terms = np.repeat((level - centre)[None, :, None], starts.size, axis=2)
-        found = fit_multiplier(exposure, terms, prior, decimals=6)
-        lines.append((found.shifts, found.slopes[0], centre))
+        found = fit_multiplier(exposure, (level - centre)[None], prior, 6, shift_of=shift_of)
+        lines.append((found.shifts[shift_of], found.slopes[0], centre))
     shift, stretch, centres = map(np.array, zip(*lines, strict=True))
-    return Adjustment(np.r_[starts, len(grid)], shift, Slope(stretch, centres, of_risk=False))
+    slope = Slope(stretch, centres, of_risk=False, by_period=fitted.monotone)
+    return Adjustment(np.r_[kept, len(grid)], shift, slope)
 
 
 def _exposures(
@@ -90,14 +93,17 @@ def _exposures(
     of_risk: bool,
     workers: Workers,
 ) -> Iterator[tuple[Exposure, Array]]:
-    """For each cause: the model's exposure in the periods after `starts`, and each row's level.
+    """For each cause: the model's exposure, and each row's level, in the periods after `starts`.
 
     The model is read at the `knots`, which include those starts. A row in every bag is left out.
     """
     grid, periods = fitted.grid, Periods(fitted.grid, knots)
     hazards = fitted.hazards(inputs, np.union1d(knots, grid.reference_steps), workers)
-    level = levels(hazards.at(grid.reference_steps), of_risk)
-    known, first = np.flatnonzero(np.isfinite(level[0])), np.searchsorted(knots, starts)
+    if fitted.monotone:
+        level = period_levels(hazards, periods)
+    else:
+        level = levels(hazards.at(grid.reference_steps), of_risk)[..., None].repeat(starts.size, 2)
+    known, first = np.flatnonzero(np.isfinite(level[0, :, 0])), np.searchsorted(knots, starts)
     for cause, cumulative in enumerate(hazards.at(knots)):
         ratios = np.diff(cumulative[known].clip(max=LARGEST_HAZARD)) / periods.hazard[cause]
         fine = periods.exposure(sample.take(known), cause, ratios)

@@ -25,6 +25,7 @@ class Fitted:
     grid: TimeGrid
     learner: Learner | None  # with none, the adjustments start from the whole sample's hazard
     adjustments: tuple[Adjustment, ...] = ()
+    monotone: bool = False  # whether any further adjustment must keep each period's order of rows
 
     @property
     def reads_codes(self) -> bool:

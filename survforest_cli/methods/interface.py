@@ -34,6 +34,7 @@ class TrainingData(NamedTuple):
     encoding: Encoding
     cohort: Cohort  # the same rows before encoding, in the file's order
     order: Array  # for each row of the sample, its place in the file
+    direction: Array  # by feature: 1 for --increasing, -1 for --decreasing, and otherwise 0
 
 
 class Result(NamedTuple):

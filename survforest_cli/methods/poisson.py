@@ -96,17 +96,23 @@ class Fit(NamedTuple):
 
 
 def fit_multiplier(
-    exposure: Exposure, terms: Array, prior: Prior, decimals: int, instruments: Array | None = None
+    exposure: Exposure,
+    terms: Array,
+    prior: Prior,
+    decimals: int,
+    instruments: Array | None = None,
+    shift_of: Array | None = None,
 ) -> Fit:
-    """By Newton's method, with one shift for each period or one for all, as the prior has.
+    """By Newton's method. `shift_of` says which shift each period has.
 
+    By default there is one for each period or one for all, as the prior has.
     `terms` is (slopes, rows, periods). The residuals are made orthogonal to them, or else to
     `instruments` of the same shape. Rounding hides the last bits, which the order of a sum can
     change.
     """
     count, rows, periods = terms.shape
     shifts, kind = len(prior.penalty) - count, terms.dtype
-    spans = np.eye(periods) if shifts == periods else np.ones((1, periods))
+    spans = np.eye(shifts)[:, np.arange(periods) % shifts if shift_of is None else shift_of]
     flat = terms.reshape(count, rows * periods)
     against = flat if instruments is None else instruments.reshape(flat.shape)
     survived, failed = exposure.survived[:, :periods], np.flatnonzero(exposure.events)

@@ -37,7 +37,17 @@ def _choice(help: str, choices: str, panel: str = OWN) -> Any:
 class Settings:
     """Model"""
 
-    method: str = option("oblique", "The kind of model.", choices=tuple(METHODS))
+    method: str = option(
+        None,
+        "The kind of model. Default: oblique, or boosted with --increasing or --decreasing.",
+        choices=tuple(METHODS),
+    )
+    increasing: tuple[str, ...] = option(
+        (), "For every row and horizon, the risk never falls as these rise.", "COL,..."
+    )
+    decreasing: tuple[str, ...] = option(
+        (), "For every row and horizon, the risk never rises as these rise.", "COL,..."
+    )
     trees: int | None = _count(
         "The number of trees. Default: 500, or fewer if tuned on over 4,000 rows.",
         1,
@@ -105,6 +115,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
+        if self.method is None:
+            object.__setattr__(self, "method", "boosted" if self.monotone else "oblique")
         if self.select is not None and not re.fullmatch(r"auto|[1-9]\d*", self.select):
             raise InputError(f"--select takes a number of features, or auto, not {self.select!r}.")
         for name in self.given():
@@ -113,6 +125,11 @@ class Settings:
                     f"{flag('no_tune' if name == 'tune' else name)} does not apply to --method "
                     f"{self.method}, only to {', '.join(self.methods_taking(name))}."
                 )
+
+    @property
+    def monotone(self) -> bool:
+        """Whether the risk must go one way with some feature."""
+        return bool(self.increasing or self.decreasing)
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -29,7 +29,7 @@ METHODS = {
     "rsf": Entry("rsf", LOGRANK),
     "cif": Entry("cif", f"{CONTINUOUS} significance"),
     "discrete": Entry("discrete", f"{FOREST} tune cuts split resample intervals"),
-    "boosted": Entry("boosted", "time_points"),
+    "boosted": Entry("boosted", "time_points increasing decreasing"),
     "cox": Entry("cox", "alpha knots penalty time_points", True),
 }
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from survforest_cli.errors import InputError
+from survforest_cli.errors import InputError, quoted
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import fit_encoding
 from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
+from survforest_cli.io.table import Header
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.methods.fitted import Fitted
@@ -28,7 +29,7 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
     cohort = study.cohort
     outcome = study.cohort.outcome
-    method = METHODS[asked.method].load()
+    method, direction = METHODS[asked.method].load(), _directions(study, asked)
     if not outcome.weight[outcome.status == EVENT].any():
         raise InputError(f"There are no events among the {len(outcome):,} rows, so nothing to fit.")
     scaled = dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean())
@@ -45,7 +46,7 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     cohort.hold_out_level_scores(encoding, residuals, cohort.values, Inputs(codes, subject))
     rows = dataclasses.replace(placed, weight=residuals.weight, subject=subject).take(order)
     sample = grid.sample(codes.take(order, axis=0), rows)._replace(columns=encoding.columns)
-    data = TrainingData(sample, grid, encoding, cohort, order)
+    data = TrainingData(sample, grid, encoding, cohort, order, direction)
     result = method.fit(data, asked, workers)
     model = Model(
         schema=study.schema,
@@ -57,6 +58,28 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         replicates=_replicates(method, data, asked, result, workers) if asked.replicates else (),
     )
     return model, codes
+
+
+def _directions(study: Study, asked: Settings) -> Array:
+    """By feature: 1 for --increasing, and -1 for --decreasing. One left out changes no risk."""
+    if asked.monotone and study.landmarking:
+        raise InputError(
+            "--increasing and --decreasing cannot be guaranteed for features that change.\n"
+            "Fit to one row for each subject, or leave these options out."
+        )
+    names = [feature.name for feature in study.features]
+    header = Header("The table of features", (*names, *study.left_out))
+    rising = header.find_all(asked.increasing, "--increasing")
+    falling = header.find_all(asked.decreasing, "--decreasing")
+    for feature in (own for own in study.features if own.name in rising + falling):
+        if feature.name in rising and feature.name in falling:
+            raise InputError(f"{quoted(feature.name)} is in both --increasing and --decreasing.")
+        if feature.kind == "category":
+            raise InputError(
+                f"{quoted(feature.name)} is a category, whose levels have no order to follow.\n"
+                "For --increasing or --decreasing, write it as numbers."
+            )
+    return np.array([(name in rising) - (name in falling) for name in names])
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:
@@ -75,7 +98,7 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         table_columns=study.table_columns,
         left_out=study.left_out,
         copies_grouped=study.copies_grouped,
-        settings={name: value for name, value in used.items() if value is not None},
+        settings={name: value for name, value in used.items() if value not in (None, ())},
         tuned=result.tuned,
         why_none_held_out=result.why_none_held_out,
         remarks=remarks,

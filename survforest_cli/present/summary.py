@@ -225,11 +225,12 @@ def recalibration_fields(model: Model) -> dict[str, Any]:
     update = model.fitted.adjustments[-1]
     assert update.slope
     fields: dict[str, Any] = {"rows": record.rows, "events": record.events}
-    fields["period_starts"] = model.grid.edges[update.knots[:-1]].tolist()
+    new = np.diff(update.shift, prepend=np.inf).any(0)  # a monotone model's periods share shifts
+    fields["period_starts"] = model.grid.edges[update.knots[:-1][new]].tolist()
     prefixes = field_prefixes(model.schema.causes)
     for prefix, stretch, shift in zip(prefixes, update.slope.stretch, update.shift, strict=False):
         fields[f"{prefix}slope"] = round(1 + float(stretch), 6)
-        fields[f"{prefix}baseline_ratios"] = np.exp(shift).round(6).tolist()
+        fields[f"{prefix}baseline_ratios"] = np.exp(shift[new]).round(6).tolist()
     return fields
 
 

@@ -36,7 +36,7 @@ class Forecast:
         self._from = np.nan_to_num(self.start).clip(max=grid.follow_up)
         self._alive = self._survival(self._from) if self.conditional else np.ones(1)
         # The tail takes over at the end of follow-up, or at once where the curve has run out.
-        self._tail = tail_hazard(grid, self.at_steps) if extrapolate else None
+        self._tail = tail_hazard(grid, self.at_steps, self._hazard) if extrapolate else None
         self._spent = ~(self._alive > NO_ONE) | (self.start >= grid.follow_up)
         self._turn = np.where(self._spent, self.start, grid.follow_up)
 
@@ -147,6 +147,12 @@ class Forecast:
         earlier = Curves(*(pick(curve, knot) for curve in self._at_knots))
         return earlier.then(hazards.at(steps) - pick(hazards.cumulative, knot))
 
+    def _hazard(self, after: Array, through: Array) -> Array:
+        """(causes, rows, steps): between steps. With no shape, only curves hold between knots."""
+        if self.hazards.shape is None:
+            return self.at_steps(after).hazard_until(self.at_steps(through))
+        return self.hazards.at(through) - self.hazards.at(after)
+
     def _estimated(self, times: Array) -> Curves:
         """The curves as estimated: flat between event times, or straight across an interval."""
         before, after, share = self.grid.steps_around(times)
@@ -187,7 +193,7 @@ class Forecast:
         smoother, last = self.grid.smoother, self.grid.steps_at(end)
         if not (smoother and (short := smoother.is_short(first, last)).any()):
             return curves
-        smooth = smoother.curves(self.at_steps, (first, np.where(short, last, first)), (start, end))
+        smooth = smoother.curves(self._hazard, (first, np.where(short, last, first)), (start, end))
         reached = self.at_steps(smoother.window(first)[0]).survival > NO_ONE
         return Curves(*(np.where(reached, part, np.nan) for part in smooth)).where(short, curves)
 

@@ -67,18 +67,14 @@ class Smoother:
 
     def curves(
         self,
-        curves_at: Callable[[Array], Curves],
+        hazard: Callable[[Array, Array], Array],
         steps: tuple[Array, Array],
         times: tuple[Array, Array],
     ) -> Curves:
-        """The curves from a start to an end, which are on these steps.
+        """The curves from a start to an end, on these steps, from the hazard between any two.
 
         Jumps come in their turn, since whoever fails before one is not there to meet it.
         """
-
-        def hazard(after: Array, through: Array) -> Array:
-            return curves_at(after).hazard_until(curves_at(through))
-
         (first, last), (start, end) = steps, times
         opening, closing = self.window(first)
         steady, resumed = np.zeros(1), opening

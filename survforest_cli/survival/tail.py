@@ -34,11 +34,12 @@ def tail_steps(grid: TimeGrid) -> Array:
     return np.array([first, max(_step_before(grid, NOISY_SHARE, 0), first + 1)])
 
 
-def tail_hazard(grid: TimeGrid, curves_at: Callable[[Array], Curves]) -> Array:
-    """(causes, rows, 1): the hazard for each unit of time, from curves at the `tail_steps`."""
+def tail_hazard(
+    grid: TimeGrid, curves_at: Callable[[Array], Curves], hazard: Callable[[Array, Array], Array]
+) -> Array:
+    """(causes, rows, 1): the hazard for each unit of time, from that between the `tail_steps`."""
     first, last = tail_steps(grid)[:, None]
-    opening = curves_at(first)
-    own = opening.hazard_until(curves_at(last))
+    opening, own = curves_at(first), hazard(first, last)
     usual = grid.step_hazards[:, first[0] : last[0]].sum(1)[:, None, None]
     # A cause with hardly any events between those steps gets a ratio near 1.
     cushion = 0.01 * (usual.sum() - usual) + TINY

@@ -73,7 +73,7 @@ def newton_steps(observed, expected):
 def test_leaves_and_gains_match_a_person_period_table(periods):
     x, exposure = problem(periods)
     working = multipliers.Exposure(*(part.copy() for part in exposure))
-    booster = rounds.new_booster(x, COLUMNS, working, periods, TRAINED, 4, 1)
+    booster = rounds.new_booster(x, np.zeros(COLUMNS), working, periods, TRAINED, 4, 1)
     sizes = dict.fromkeys(("nodes", "terms", "tallies"), ROUNDS * 128 * periods)
     trees, gains = (
         empty_trees(sizes | {"trees": ROUNDS}),
@@ -101,7 +101,7 @@ def test_leaves_and_gains_match_a_person_period_table(periods):
 
 def test_a_columns_merit_is_its_best_coarse_cut():
     x, exposure = problem(6)
-    booster = rounds.new_booster(x, COLUMNS, exposure, 6, TRAINED, 2, 1)
+    booster = rounds.new_booster(x, np.zeros(COLUMNS), exposure, 6, TRAINED, 2, 1)
     rounds.screen_columns(booster)
     searched = np.flatnonzero(booster.histograms.residual[:, 1])
     assert searched.max() < TRAINED
@@ -127,7 +127,7 @@ def test_boosting_one_flag_converges_to_the_cloglog_regression(r):
     exposure = multipliers.Exposure(survived, fatal, period, d.event.to_numpy("f4"))
     sizes = {"trees": 10, "nodes": 99, "terms": 99, "tallies": 99}
     for seed in range(6):  # with no rows held out, each call stops after ten trees
-        booster = rounds.new_booster(x, 1, exposure, 1, len(d), 1, seed)
+        booster = rounds.new_booster(x, np.zeros(1), exposure, 1, len(d), 1, seed)
         rounds.boost(booster, 0.5, empty_trees(sizes), np.zeros(11))
     found = np.log([fatal[~d.left][0], fatal[d.left][0]])
     assert found == pytest.approx(np.cumsum(r["cloglog"]), abs=0.03)

@@ -83,23 +83,31 @@ def fit_of(left: Any, weight: Any, excess: Any, information: Any) -> Any:
 
 
 @helper
-def best_column(sums: Array) -> tuple[float, int]:
-    """The largest chi-square of any cut, and its column's place in the draw."""
+def is_allowed(direction: int, left: Any, weight: Any, excess: Any, information: Any) -> Any:
+    """Whether the hazard would go the way that it must across a cut. Direction 0 allows either."""
+    rise = (excess - left) * (weight + RIDGE) - left * (information - weight + RIDGE)
+    return direction * rise >= 0
+
+
+@helper
+def best_column(sums: Array, columns: Array, direction: Array) -> tuple[float, int]:
+    """The largest chi-square of any allowed cut, and its column's place in the draw."""
     excess, information = node_totals(sums)
     best = whole = excess * excess / (information + RIDGE)
     chosen = 0
     for place in range(sums.shape[0]):
         left = weight = np.float32(0)
+        own = direction[columns[place]]
         for code in range(sums.shape[1] - 1):
             left, weight = left + sums[place, code, 0], weight + sums[place, code, 1]
             fit = fit_of(left, weight, excess, information)
-            if fit > best:
+            if fit > best and is_allowed(own, left, weight, excess, information):
                 best, chosen = fit, place
     return best - whole, chosen
 
 
 @helper
-def draw_cut(sums: Array, stream: Array) -> int:
+def draw_cut(sums: Array, direction: int, stream: Array) -> int:
     """One of the cuts that fit about equally well, so that many trees make a slope smooth.
 
     The best after adding Gumbel noise is a draw with chances of exp(chi-square / BLUR).
@@ -113,6 +121,6 @@ def draw_cut(sums: Array, stream: Array) -> int:
             fit = fit_of(left, weight, excess, information)
             if fit + BLUR * math.log(DRAWS) > best:
                 fit -= BLUR * math.log((below(stream, DRAWS) + 1) / DRAWS)
-                if fit > best:
+                if fit > best and is_allowed(direction, left, weight, excess, information):
                     best, cut = fit, code
     return cut - CODES // 2

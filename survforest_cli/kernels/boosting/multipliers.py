@@ -112,11 +112,11 @@ def fit_changes(leaf: Leaf) -> None:
 
 
 @helper
-def record_changes(leaf: Leaf, rate: float, trees: Trees, end: int) -> int:
+def record_changes(leaf: Leaf, change: Array, trees: Trees, end: int) -> int:
     """A tally's `events` is how much the log multiplier rises from period `step` on."""
     level, factor = 0.0, 1.0
-    for period in range(leaf.change.size):
-        rise = (rate * leaf.change[period] - level) / QUANTUM
+    for period in range(change.size):
+        rise = (change[period] - level) / QUANTUM
         if abs(rise) >= 1:
             rise = np.rint(rise) * QUANTUM
             trees.step[end], trees.at_risk[end], trees.events[end, 0] = period, 0, rise

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.kernels.boosting import histograms, multipliers
+from survforest_cli.kernels.boosting import histograms, monotone, multipliers
 from survforest_cli.kernels.boosting.histograms import COARSE, Histograms
 from survforest_cli.kernels.boosting.multipliers import Exposure, Leaf
 from survforest_cli.kernels.growing import NO_LINK, peek, push
@@ -30,10 +30,12 @@ class Booster(NamedTuple):
     """One fold's rows, and its scratch memory."""
 
     x: Array
+    direction: Array  # by column: 1 if the hazard may only rise with it, -1 if only fall, or 0
     exposure: Exposure
     trained: int  # the rows before this one are fitted, and the rest are held out
     histograms: Histograms
     leaf: Leaf
+    nodes: monotone.Nodes
     rows: Array  # a node is a range of them, which starts with those that are searched
     spare: Array  # room for partitioning them
     pending: Array  # as the forest's, but a node's `first` counts its rows that are searched
@@ -44,15 +46,18 @@ class Booster(NamedTuple):
 
 
 def new_booster(
-    x: Array, columns: int, exposure: Exposure, periods: int, trained: int, mtry: int, seed: int
+    x: Array, direction: Array, exposure: Exposure, periods: int, trained: int, mtry: int, seed: int
 ) -> Booster:
     """Each tree may split on `mtry` columns. The exposure is updated as the trees grow."""
+    columns = direction.size
     return Booster(
         x,
+        direction.astype("i1"),
         exposure,
         trained,
         histograms.new_histograms(len(x), mtry, DEPTH),
         multipliers.new_leaf(periods),
+        monotone.new_nodes(2**DEPTH, periods, mtry),
         rows=np.zeros(len(x) + 1, "u4"),
         spare=np.zeros(len(x) + 1, "u4"),
         pending=np.zeros((DEPTH + 2, len(Pending._fields)), "i8"),
@@ -72,7 +77,8 @@ def screen_columns(booster: Booster) -> None:
         part = sums.coarse[0, : booster.order.size - start]
         histograms.fill_bins(booster.x, booster.order[start:], rows, sums.residual, part, COARSE)
         for place in range(part.shape[0]):
-            booster.merit[start + place] = histograms.best_column(part[place : place + 1])[0]
+            own, column = part[place : place + 1], booster.order[start + place :]
+            booster.merit[start + place] = histograms.best_column(own, column, booster.direction)[0]
 
 
 def favour_strong_columns(booster: Booster) -> None:
@@ -86,11 +92,12 @@ def favour_strong_columns(booster: Booster) -> None:
 def boost(booster: Booster, rate: float, trees: Trees, gains: Array) -> int:
     """Grow trees until the held-out log-likelihood, put in `gains`, stops rising. Counts them."""
     trees.node_start[0] = trees.term_start[0] = trees.tally_start[0] = best = grown = 0
+    haste = 0.0 if booster.direction.any() else HASTE  # a monotone tree cannot undo an overshoot
     while grown < min(gains.size - 1, best + PATIENCE + best // 4):
         draw_columns(booster)
         draw_window(booster)
         searched = draw_rows(booster)
-        gain = grow_tree(booster, searched, min(rate + HASTE * grown, FASTEST), trees, grown)
+        gain = grow_tree(booster, searched, min(rate + haste * grown, FASTEST), trees, grown)
         gains[grown + 1] = gains[grown] + gain
         grown += 1
         if gains[grown] > gains[best]:
@@ -150,8 +157,8 @@ def draw_rows(booster: Booster) -> int:
 def grow_tree(booster: Booster, searched: int, rate: float, trees: Trees, tree: int) -> float:
     """Append one tree in preorder, and apply it. Returns its gain on the held-out rows."""
     x, sums, pending = booster.x, booster.histograms, booster.pending
-    root = index = trees.node_start[tree]
-    gain = bar = 0.0
+    root = index = settled = trees.node_start[tree]
+    gain, bar, ordered = 0.0, 0.0, False
     waiting = push(pending, 0, Pending(NO_LINK, 0, 0, x.shape[0], searched, 0))
     first = booster.rows[:searched]
     histograms.fill_bins(x, booster.order, first, sums.residual, sums.coarse[0], COARSE)
@@ -162,14 +169,17 @@ def grow_tree(booster: Booster, searched: int, rate: float, trees: Trees, tree: 
             trees.left[parent] = index - root
         rows, statistic, place = booster.rows[start:stop], 0.0, 0
         if depth < DEPTH:
-            statistic, place = histograms.best_column(sums.coarse[waiting])
+            statistic, place = histograms.best_column(
+                sums.coarse[waiting], booster.order, booster.direction
+            )
         trees.left[index], trees.threshold[index] = 0, -1
         trees.term_start[index + 1] = trees.term_start[index] + (statistic > bar)
-        trees.tally_start[index + 1] = trees.tally_start[index]
+        booster.nodes.place[index - root] = place if statistic > bar else -1
         if statistic > bar:
             # Each split gets the same bar, which the root sets.
             bar = bar if depth else min(STRONG, NEAR_ROOT * statistic)
             booster.merit[booster.order[place]] += statistic
+            ordered |= booster.direction[booster.order[place]] != 0
             left, seen = split_node(booster, rows, searched, place, trees, index)
             if depth + 1 < DEPTH:
                 others = rows[left : left + searched - seen]
@@ -178,8 +188,14 @@ def grow_tree(booster: Booster, searched: int, rate: float, trees: Trees, tree: 
             high = Pending(NO_LINK, depth + 1, start + left, stop, searched - seen, 0)
             waiting = push(pending, push(pending, waiting, low), high)
         else:
-            gain += settle_leaf(booster, rows, rate, trees, index)
+            fit_leaf(booster, start, stop, rate, index - root)
         index += 1
+        if ordered and not waiting:
+            order_leaves(booster, trees, root, index - root)
+        # A leaf is applied while its rows are in cache, unless later leaves may yet move it.
+        while settled < index and not (ordered and waiting):
+            gain += settle_node(booster, trees, settled, settled - root)
+            settled += 1
     trees.node_start[tree + 1] = index
     return gain
 
@@ -191,7 +207,8 @@ def split_node(
     """Cut a column, and move the left rows to the front. Counts them, and the searched of them."""
     x, sums, column = booster.x, booster.histograms, booster.order[place]
     histograms.fill_bins(x, booster.order[place:], rows[:searched], sums.residual, sums.fine, 0)
-    threshold = trees.threshold[index] = histograms.draw_cut(sums.fine, booster.stream)
+    threshold = histograms.draw_cut(sums.fine, booster.direction[column], booster.stream)
+    trees.threshold[index] = threshold
     trees.column[trees.term_start[index]], trees.coefficient[trees.term_start[index]] = column, 1
     left = seen = 0
     for i in range(rows.size):
@@ -204,15 +221,46 @@ def split_node(
 
 
 @helper
-def settle_leaf(booster: Booster, rows: Array, rate: float, trees: Trees, index: int) -> float:
-    """Fit, record and apply a leaf. Returns the gain on its held-out rows, which come last."""
-    exposure, leaf, fitted = booster.exposure, booster.leaf, rows.size
+def count_fitted(booster: Booster, rows: Array) -> int:
+    """How many of a leaf's rows are fitted. Those that are held out come last."""
+    fitted = rows.size
     while fitted and rows[fitted - 1] >= booster.trained:
         fitted -= 1
-    multipliers.sum_periods(exposure, rows[:fitted], leaf)
+    return fitted
+
+
+@helper
+def fit_leaf(booster: Booster, start: int, stop: int, rate: float, node: int) -> None:
+    """Find what a leaf would add in each period, and the evidence for that."""
+    leaf, nodes, rows = booster.leaf, booster.nodes, booster.rows[start:stop]
+    nodes.span[node, 0], nodes.span[node, 1] = start, stop
+    multipliers.sum_periods(booster.exposure, rows[: count_fitted(booster, rows)], leaf)
     multipliers.fit_changes(leaf)
-    end = multipliers.record_changes(leaf, rate, trees, trees.tally_start[index])
-    trees.tally_start[index + 1] = end
+    for period in range(leaf.change.size):
+        nodes.change[node, period] = rate * leaf.change[period]
+        nodes.weight[node, period] = leaf.observed[period] + leaf.expected[period] + 1e-9
+
+
+@helper
+def order_leaves(booster: Booster, trees: Trees, root: int, count: int) -> None:
+    """Make the tree that has just grown monotone."""
+    nodes = booster.nodes
+    monotone.fill_boxes(nodes, trees.left[root : root + count], trees.threshold[root:])
+    pairs = monotone.find_pairs(nodes, count, booster.order, booster.direction)
+    for period in range(nodes.change.shape[1]):
+        monotone.order_pairs(nodes, count, pairs, period)
+
+
+@helper
+def settle_node(booster: Booster, trees: Trees, index: int, node: int) -> float:
+    """If it is a leaf, record and apply it. Returns the gain on its held-out rows."""
+    exposure, leaf, nodes = booster.exposure, booster.leaf, booster.nodes
+    end = trees.tally_start[index + 1] = trees.tally_start[index]
+    if nodes.place[node] >= 0:
+        return 0.0
+    trees.tally_start[index + 1] = multipliers.record_changes(leaf, nodes.change[node], trees, end)
+    rows = booster.rows[nodes.span[node, 0] : nodes.span[node, 1]]
+    fitted = count_fitted(booster, rows)
     multipliers.multiply(exposure, rows[:fitted], leaf.factor)
     gain = multipliers.gain_on_events(exposure, rows[fitted:], leaf.factor)
     return gain - multipliers.multiply(exposure, rows[fitted:], leaf.factor)

@@ -52,9 +52,11 @@ class Correction(NamedTuple):
     logs: Array  # (spread rows, periods): the held-out log ratios that result
 
 
-def boost_alone(sample: Sample, grid: TimeGrid, seed: int, workers: Workers) -> Adjustment:
-    """One fresh booster for each cause."""
-    job = Boosting(_thinned(sample), Periods(grid, choose_knots(grid)), [], seed)
+def boost_alone(
+    sample: Sample, grid: TimeGrid, direction: Array, seed: int, workers: Workers
+) -> Adjustment:
+    """One fresh booster for each cause, monotone in each column that has a `direction`."""
+    job = Boosting(_thinned(sample), Periods(grid, choose_knots(grid)), [], seed, direction)
     boosters = grow_boosters(job, [(cause, False) for cause in range(grid.causes)], workers)
     rows, corrections = spread_rows(job.sample), []
     for cause, folds in enumerate(boosters):
@@ -70,7 +72,8 @@ def correct(result: Result, sample: Sample, seed: int, workers: Workers) -> Resu
         return result
     sample, periods = _thinned(sample), Periods(grid, choose_knots(grid))
     forest = _out_of_bag(result.fitted, sample, periods, workers)
-    job, causes = Boosting(sample, periods, forest, seed), range(grid.causes)
+    job = Boosting(sample, periods, forest, seed, np.zeros(sample.columns))
+    causes = range(grid.causes)
     kinds = [(cause, from_forest) for cause in causes for from_forest in (False, True)]
     boosters = grow_boosters(job, kinds, workers)
     corrections = []
@@ -160,7 +163,8 @@ def _finished(job: Boosting, cause: int, correction: Correction) -> Correction:
     if effects := [effect for search in searches for effect in search(sample, periods, cause)]:
         whole = _held_out(job, folds, np.arange(sample.step.size)) + shift
         whole += power * job.forest[cause] if power else 0
-        added = stumps(effects, periods.exposure(sample, cause, np.exp(whole)), periods.count)
+        exposure = periods.exposure(sample, cause, np.exp(whole))
+        added = stumps(effects, exposure, periods.count, job.direction_of(cause))
         folds, helps = [join_groups([trees, *added])[0] for trees in folds], helps or bool(added)
     return Correction(power, shift, folds, helps, logs)
 

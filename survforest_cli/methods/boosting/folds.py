@@ -17,6 +17,7 @@ from survforest_cli.methods.trees import count_of, empty_trees, first_trees, joi
 from survforest_cli.parallel import Workers, slices
 
 OVERRUN = 1.25  # the mean of the folds is less noisy than any one, and so bears more trees
+MONOTONE_OVERRUN = 1.1  # less, since the noise of monotone trees all leans one way
 EFFORT, FEWEST_ROUNDS, MOST_ROUNDS = 8_000_000, 80, 250  # effort is rows times rounds
 # A tree draws a share of as many columns as make so many cells. Few rows need trees that differ.
 CELLS, FEWEST_COLUMNS, MOST_COLUMNS = 200_000, 32, 256
@@ -30,6 +31,11 @@ class Boosting(NamedTuple):
     periods: Periods
     forest: list[Array]  # by cause, (rows, periods): the forest's log ratios, out of bag
     seed: int
+    direction: Array  # by column: 1 if the event's risk must not fall with it, -1 not rise, or 0
+
+    def direction_of(self, cause: int) -> Array:
+        """The same for a cause's hazard. A rise in a competing one would lower the event's risk."""
+        return -self.direction if cause else self.direction
 
 
 class Task(NamedTuple):
@@ -45,7 +51,8 @@ def grow_boosters(
 ) -> list[list[Trees]]:
     """For each cause and start, its folds' trees."""
     tasks = [Task(*kind, fold) for kind in kinds for fold in range(FOLDS)]
-    return _stopped_together(list(workers.map(boost_fold, job, tasks, "Boosting")))
+    overrun = MONOTONE_OVERRUN if job.direction.any() else OVERRUN
+    return _stopped_together(list(workers.map(boost_fold, job, tasks, "Boosting")), overrun)
 
 
 def boost_exposures(
@@ -67,14 +74,16 @@ def boost_exposures(
     return Booster(trees._replace(column=column), fold_start, seed)
 
 
-def _stopped_together(results: list[tuple[Trees, Array]]) -> list[list[Trees]]:
+def _stopped_together(
+    results: list[tuple[Trees, Array]], overrun: float = OVERRUN
+) -> list[list[Trees]]:
     """Each booster's trees, up to the round that is best over all of its folds.
 
     A round chosen by each fold for itself would flatter its held-out rows.
     """
     boosters = []
     for folds in (results[part] for part in slices(len(results), FOLDS)):
-        best = round(OVERRUN * int(np.nan_to_num(sum(gains for _, gains in folds)).argmax()))
+        best = round(overrun * int(np.nan_to_num(sum(gains for _, gains in folds)).argmax()))
         boosters.append([first_trees(trees, min(best, count_of(trees))) for trees, _ in folds])
     return boosters
 
@@ -84,8 +93,8 @@ def boost_fold(job: Boosting, task: Task) -> tuple[Trees, Array]:
     order, trained = _held_out_last(job.sample.subject, job.seed, task.fold)
     sample, periods = job.sample.take(order), job.periods
     start = np.exp(job.forest[task.cause][order]) if task.from_forest else None
-    exposure = periods.exposure(sample, task.cause, start)
-    return _grow(sample.x, sample.columns, exposure, periods.count, trained, [job.seed, *task])
+    exposure, direction = periods.exposure(sample, task.cause, start), job.direction_of(task.cause)
+    return _grow(sample.x, direction, exposure, periods.count, trained, [job.seed, *task])
 
 
 def _boost_exposure(
@@ -94,7 +103,7 @@ def _boost_exposure(
     rows, columns, exposures, periods, seed = shared
     order, trained = _held_out_last(rows.subject, seed, task.fold)
     exposure = Exposure(*(own[order] for own in exposures[task.cause]))
-    return _grow(rows.x[order], columns, exposure, periods, trained, [seed, *task])
+    return _grow(rows.x[order], np.zeros(columns), exposure, periods, trained, [seed, *task])
 
 
 def _held_out_last(subject: Array, seed: int, fold: int) -> tuple[Array, int]:
@@ -104,14 +113,14 @@ def _held_out_last(subject: Array, seed: int, fold: int) -> tuple[Array, int]:
 
 
 def _grow(
-    x: Array, columns: int, exposure: Exposure, periods: int, trained: int, seeds: list[int]
+    x: Array, direction: Array, exposure: Exposure, periods: int, trained: int, seeds: list[int]
 ) -> tuple[Trees, Array]:
     """The trees, and after each round the gain in the held-out rows' log-likelihood."""
     rows = len(x)
-    room = min(max(CELLS // rows, FEWEST_COLUMNS), MOST_COLUMNS, columns)
+    room = min(max(CELLS // rows, FEWEST_COLUMNS), MOST_COLUMNS, direction.size)
     mtry = math.ceil(room * (SHARE_IF_FEW if rows < FEW_ROWS else SHARE))
     seed = int(np.random.SeedSequence([*map(int, seeds)]).generate_state(1, "u8")[0])
-    booster = new_booster(x, columns, exposure, periods, trained, mtry, seed)
+    booster = new_booster(x, direction, exposure, periods, trained, mtry, seed)
     favour_strong_columns(booster)
     rounds = int(np.clip(EFFORT // rows, FEWEST_ROUNDS, MOST_ROUNDS))
     leaves = rounds * 2**DEPTH

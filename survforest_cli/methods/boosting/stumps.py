@@ -99,7 +99,9 @@ def spikes(sample: Sample, periods: Periods, cause: int) -> Iterator[Effect]:
                 yield Effect(column, int(low[column]), side, own, range(period, period + 1))
 
 
-def stumps(effects: list[Effect], exposure: Exposure, periods: int) -> list[Trees]:
+def stumps(
+    effects: list[Effect], exposure: Exposure, periods: int, direction: Array
+) -> list[Trees]:
     """A tree of one split for each unfinished effect, fitted in turn since they may overlap."""
     found = []
     for effect in effects:
@@ -107,7 +109,8 @@ def stumps(effects: list[Effect], exposure: Exposure, periods: int) -> list[Tree
         ended = effect.rows[np.isin(exposure.period[effect.rows], effect.periods)]
         events = exposure.events[ended]
         expected = exposure.survived[cells].sum(dtype=float) + events @ spent(exposure.fatal[ended])
-        if _deviance(events.sum(), expected) > UNFINISHED:
+        allowed = direction[effect.column] * (events.sum() - expected) * (effect.right - 0.5) >= 0
+        if allowed and _deviance(events.sum(), expected) > UNFINISHED:
             rise = round(math.log((events.sum() + PRIOR_EVENTS) / (expected + PRIOR_EVENTS)), 2)
             exposure.survived[cells] *= math.exp(rise)
             exposure.fatal[ended] *= math.exp(rise)
