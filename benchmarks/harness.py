@@ -27,6 +27,7 @@ from survforest_cli.parallel import available_cores
 HERE = Path(__file__).parent
 SURVFOREST = str(Path(sys.executable).with_name("survforest"))
 PYTHON_PEERS = ("rftvc", "sksurv", "shap", "lightgbm", "lightgbm-8", "hazardous")
+PYTHON_PEERS += ("lightgbm-levels", "catboost")
 # A forked child inherits our peak memory, so a small process does the forking.
 MEASURE = (
     "import os,subprocess,sys,time;t=time.perf_counter();"

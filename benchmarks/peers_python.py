@@ -79,15 +79,18 @@ class Shap:
 class Lightgbm:
     """A discrete hazard model on person-period rows, stopped early on a fifth of the subjects."""
 
-    def __init__(self, threads, leaves=31, rate=0.05):
+    def __init__(self, threads, leaves=31, rate=0.05, levels=False):
         import lightgbm
 
-        self.package = lightgbm
+        self.package, self.levels = lightgbm, levels
         self.params = {"objective": "binary", "num_leaves": leaves, "learning_rate": rate}
         self.params |= {"lambda_l2": 10, "num_threads": threads, "verbose": -1}
 
     def fit(self, x, data):
         time, event = data.time.to_numpy(), data.event.to_numpy() == 1
+        columns = data.drop(columns=OUTCOME, errors="ignore")
+        numbers = [name for name in columns.select_dtypes("number") if not name.endswith("_code")]
+        self.categories = np.flatnonzero(~columns.columns.isin(numbers) & self.levels).tolist()
         self.ends = np.unique(np.quantile(time[event], np.arange(1, 21) / 20))
         last = np.searchsorted(self.ends, time)
         # A censored row counts in its last period if it got through half of it.
@@ -96,20 +99,48 @@ class Lightgbm:
         row = np.repeat(np.arange(len(x)), periods)
         period = np.arange(row.size) - np.repeat(np.cumsum(periods) - periods, periods)
         rows, failed = np.c_[x[row], period].astype("f4"), event[row] & (period == last[row])
-        held, lgb = row % 5 == 0, self.package
-        train = lgb.Dataset(rows[~held], failed[~held])
+        self.train(rows, failed, row % 5 == 0)
+
+    def train(self, rows, failed, held):
+        lgb = self.package
+        train = lgb.Dataset(rows[~held], failed[~held], categorical_feature=self.categories)
         judge, stop = (
             train.create_valid(rows[held], failed[held]),
             lgb.early_stopping(30, verbose=False),
         )
         self.model = lgb.train(self.params, train, 3000, [judge], callbacks=[stop])
 
+    def hazard(self, rows):
+        return self.model.predict(rows)
+
     def predict(self, x, at):
         needed = min(np.searchsorted(self.ends, at.max()) + 1, self.ends.size)
-        hazards = [self.model.predict(np.c_[x, np.full(len(x), k)]) for k in range(needed)]
+        hazards = [self.hazard(np.c_[x, np.full(len(x), k)]) for k in range(needed)]
         knots = np.r_[0, self.ends[:needed]]
         passed = np.clip((at[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
         return -np.expm1(passed @ np.log1p(-np.array(hazards))).T
+
+
+class Catboost(Lightgbm):
+    """The same model of person-periods, with CatBoost's ordered statistics for categories."""
+
+    def __init__(self, threads):
+        import catboost
+
+        self.levels = True
+        self.model = catboost.CatBoostClassifier(
+            600, 0.15, thread_count=threads, verbose=0, allow_writing_files=False
+        )
+
+    def train(self, rows, failed, held):
+        fitted, judge = ((self.frame(rows[own]), failed[own] * 1) for own in (~held, held))
+        self.model.fit(*fitted, self.categories, eval_set=judge, early_stopping_rounds=30)
+
+    def hazard(self, rows):
+        return self.model.predict_proba(self.frame(rows))[:, 1]
+
+    def frame(self, rows):
+        return pd.DataFrame(rows).astype(dict.fromkeys(self.categories, int))
 
 
 class SurvivalBoost:
@@ -126,7 +157,8 @@ class SurvivalBoost:
 
 
 PEERS = {"rftvc": Rftvc, "sksurv": Sksurv, "lightgbm": Lightgbm, "hazardous": SurvivalBoost}
-PEERS["shap"] = Shap
+PEERS |= {"shap": Shap, "catboost": Catboost}
+PEERS["lightgbm-levels"] = lambda threads: Lightgbm(threads, levels=True)
 PEERS["lightgbm-8"] = lambda threads: Lightgbm(threads, leaves=8, rate=0.12)
 
 

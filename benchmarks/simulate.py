@@ -149,3 +149,37 @@ RUGGED = {
     "sparse": _sparse,
     "additive": _additive,
 }
+
+
+def _levels(rng, rows, count, skew):
+    """Numbers, and a category whose sizes fall off by Zipf's law. Each level has three traits."""
+    traits = np.random.default_rng(count).standard_normal((count, 3))
+    shares = np.random.default_rng(count).permutation(np.arange(1, count + 1) ** -skew)
+    level, x = rng.choice(count, rows, p=shares / shares.sum()), rng.standard_normal((rows, 10))
+    table = pd.DataFrame(x.round(4)).add_prefix("x").assign(level=[f"l{i}" for i in level])
+    return table, x.T, level, traits[level].T
+
+
+def slopes(rng, rows):
+    """40 levels, each with its own slopes on two columns."""
+    table, x, _, own = _levels(rng, rows, 40, 0.5)
+    return table, np.exp(0.4 * own[0] + (0.3 + 0.6 * own[1]) * x[0] + 0.4 * own[2] * x[1]) / 20, 1.0
+
+
+def plans(rng, rows):
+    """300 levels stored as integers, which differ in one plan and in how their hazard ages."""
+    table, x, level, own = _levels(rng, rows, 300, 0.7)
+    plan = rng.integers(3, size=rows)
+    table = table.drop(columns="level").assign(store_code=level, plan=[f"p{i}" for i in plan])
+    effect = 0.4 * own[0] + 0.8 * own[1] * (plan == 0) + 0.5 * x[0] + 0.6 * (x[1] > 0.5)
+    return table, np.exp(effect) / 20, np.exp(0.3 * own[2])
+
+
+def parts(rng, rows):
+    """5,000 levels, most of them rare, each with its own sensitivity to a threshold."""
+    table, x, _, own = _levels(rng, rows, 5000, 1.0)
+    effect = 0.5 * own[0] + (0.5 + own[1]) * (x[0] > 0.5) + 0.4 * x[1] + 0.3 * np.abs(x[2])
+    return table, np.exp(effect) / 30, 1.0
+
+
+LEVELS = {"slopes": slopes, "plans": plans, "parts": parts}
