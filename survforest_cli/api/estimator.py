@@ -27,6 +27,7 @@ from survforest_cli.io.frames import columns_of, has_names, index_of
 from survforest_cli.io.options import Reading
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
+from survforest_cli.methods.table import METHODS
 from survforest_cli.model import storage
 from survforest_cli.model.model import Model
 from survforest_cli.options import split_list
@@ -75,9 +76,10 @@ class SurvivalForest:
         names = list(columns_of(X))
         data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
         data = data._replace(table=data.table.with_na(split_list(params["na"])))
-        study = read_study(data, gather(FeatureRoles, params), self._workers())
+        settings, choice = gather(Settings, params), gather(FeatureRoles, params)
+        study = read_study(data, choice, self._workers(), METHODS[settings.method].linear)
         with self._cluster(scheduler) as workers:
-            self.model_ = fit_and_measure(study, gather(Settings, params), workers)
+            self.model_ = fit_and_measure(study, settings, workers)
         self._remember_columns(names, has_names(X))
         return self
 

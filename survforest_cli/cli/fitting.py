@@ -64,7 +64,7 @@ def fit(
         from survforest_cli.methods.rehearsal import rehearsing
         from survforest_cli.model.storage import save
 
-        study = read_study(tables, choice, workers)
+        study = read_study(tables, choice, workers, METHODS[settings.method].linear)
         del tables
         pyarrow.default_memory_pool().release_unused()
         with rehearsing(workers) if settings.applies("trees") else contextlib.nullcontext():

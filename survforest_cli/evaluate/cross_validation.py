@@ -13,6 +13,7 @@ from survforest_cli.evaluate.recalibration import recalibrate_model
 from survforest_cli.evaluate.selection import select, with_candidates
 from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.features.cohort import Inputs
+from survforest_cli.features.landmark_features import Timeline
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.study import Study, read_study
 from survforest_cli.io import dates
@@ -132,13 +133,18 @@ def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
         model = with_candidates(model, training.rows, folds.workers)
         training = view_of(model, training.rows, folds.workers)
     values = view_of(model, rows, folds.workers).cohort.values
-    if model.grid.binned:  # all folds must be judged on the same periods
+    timeline = Timeline.of(folds.history, model.landmarking, model.encoding.features)
+    if model.grid.periods and model.grid.binned:  # all folds must be judged on the same periods
         asked = dataclasses.replace(asked, intervals=",".join(map(label, model.grid.edges)))
 
     def without(kept: Array, held: Array) -> tuple[Model, Inputs]:
         cohort = training.cohort.take(kept)
         features, left_out = model.encoding.features, model.training.left_out
         study = Study(cohort, model.schema, features, left_out, landmarking=model.landmarking)
+        if timeline:
+            out = np.r_[training.cohort.outcome.subject[~kept], rows.outcome.subject[held]]
+            subjects = np.setdiff1d(folds.history.outcome.subject, out)
+            study = dataclasses.replace(study, timeline=timeline.part(subjects))
         chosen = np.arange(len(features))
         if asked.select:
             study, chosen, _ = select(study, asked, False, folds.workers)

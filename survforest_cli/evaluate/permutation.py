@@ -65,7 +65,7 @@ def lost_accuracy(
     experiment = Experiment(
         predictor, model.cause, grid, times, inputs, alter(inputs.x), subject, *scoring
     )
-    blocks = _blocks(subject, len(encoding.features) * predictor.row_cells)
+    blocks = _blocks(subject, len(encoding.reported) * predictor.row_cells)
     parts = workers.map(_extra_loss, experiment, blocks, "Altering features")
     with contextlib.closing(parts):
         total, squares = functools.reduce(np.add, parts)
@@ -107,7 +107,7 @@ def leaned_on(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> d
     A share is the part of the score's variance that shuffling the feature undoes, which is Sobol's
     total index. Unlike the loss of accuracy, that is steady on a few rows.
     """
-    features, sources = model.encoding.features, model.encoding.bins.source
+    features, sources = model.encoding.reported, model.encoding.reported_source
     most, size = SHUFFLED if sources.size <= WIDE else SHUFFLED_IF_WIDE
     rows = cohort.some_subjects(SCREENED_ROWS)
     tried = _likeliest(model, cohort.outcome.take(rows), codes[rows])[:most]
@@ -128,12 +128,12 @@ def leaned_on(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> d
     # An interaction counts for each of its features, so the parts may pass the whole.
     shares = (moved / max(moved.sum(), scores.shape[1] * scores[0].var())).round(2)
     first = np.argsort(-shares, kind="stable")[:MOST_NAMED]
-    return {features[tried[at]].name: float(shares[at]) for at in first if shares[at]}
+    return {features[tried[at]]: float(shares[at]) for at in first if shares[at]}
 
 
 def _likeliest(model: Model, outcome: Outcome, codes: Array) -> Array:
     """The features, by how well a column or its square follows the martingale residuals."""
-    features, sources = model.encoding.features, model.encoding.bins.source
+    features, sources = model.encoding.reported, model.encoding.reported_source
     residuals = null_residuals(model.grid, model.grid.place(outcome))
     excess = (residuals.observed - residuals.expected)[0].astype(np.float32)
     x, strength = codes[:, : sources.size].astype(np.float32), np.zeros(len(features))

@@ -69,7 +69,8 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     *_, (kept, _) = _eliminate(study, cohort, quick, wanted, workers)
     chosen = _narrowed(study, study.cohort, kept)
     normal = tuple(values[kept] for values in study.also_normal)
-    chosen = dataclasses.replace(chosen, also_normal=normal)
+    timeline = study.timeline and study.timeline.part(features=kept)
+    chosen = dataclasses.replace(chosen, also_normal=normal, timeline=timeline)
     return Selection(chosen, kept, reports)
 
 
@@ -102,7 +103,9 @@ def _narrowed(study: Study, cohort: Cohort, kept: Array) -> Study:
     dropped = np.delete([feature.name for feature in study.features], kept).tolist()
     left_out = study.left_out | dict.fromkeys(dropped, NOT_SELECTED)
     cohort = Cohort(cohort.values[kept], cohort.outcome)
-    return dataclasses.replace(study, cohort=cohort, features=features, left_out=left_out)
+    return dataclasses.replace(
+        study, cohort=cohort, features=features, left_out=left_out, timeline=None
+    )
 
 
 def _eliminate(

@@ -21,7 +21,7 @@ from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.shapley import Shapley
-from survforest_cli.survival.landmarks import CLOCKS, SO_FAR
+from survforest_cli.survival.landmarks import SO_FAR
 
 COLUMNS = ("time", "feature", "value", "contribution", "se", "baseline", "risk")
 MOST_BACKGROUND = 100  # rows; the time grows with their number
@@ -88,7 +88,7 @@ def _background(model: Model, table: Table, options: ExplainOptions, visits: Tab
     has = table.header.lookup
     given = options.given and has(options.given)
     as_of = options.as_of if has(model.roles.start or "") else None
-    complete = all(has(f.name) or f.name in CLOCKS for f in model.encoding.features)
+    complete = all(has(f.name) or f.origin for f in model.encoding.features)
     moment = dataclasses.replace(options, given=given, as_of=as_of)
     now = Moments(model, table.header, moment, None if complete else visits).now(table)
     if now.active.size == 0:

@@ -53,7 +53,7 @@ def rank_features(
             "none. Use --kind permutation."
         )
     features, rng = model.encoding.features, np.random.default_rng(options.seed)
-    if options.kind == "interaction" and len(features) < 2:
+    if options.kind == "interaction" and len(model.encoding.reported) < 2:
         raise InputError("--kind interaction needs a model with two features or more.")
     model = model.about(options.cause)
     times = horizons_for(model.grid, options.at).times
@@ -69,7 +69,7 @@ def rank_features(
     alter = model.fitted.negated if options.kind == "negation" else rng.permutation
     total, error = lost_accuracy(model, inputs, weights, alter, times, workers)
     order = np.argsort(-total, kind="stable")
-    names = [features[position].name for position in order]
+    names = [model.encoding.reported[position] for position in order]
     rounded = total[order].round(DECIMALS) + 0.0, error[order].round(DECIMALS)
     if options.kind != "interaction":
         return Importance(names, *rounded, options.kind, test_set.sample)

@@ -34,8 +34,8 @@ def rank_pairs(
 ) -> Interactions:
     """For the leading features of the `ranked`, on rows in a random order."""
     x, outputs = x[:MOST_ROWS], Outputs(model, PredictOptions(at=options.at), workers)
-    places = {feature.name: at for at, feature in enumerate(model.encoding.features)}
-    sources = model.encoding.bins.source
+    places = {name: at for at, name in enumerate(model.encoding.reported)}
+    sources = model.encoding.reported_source
     given = np.full(len(x), model.landmarking.earliest) if model.landmarking else None
 
     def level(names: tuple[str, ...]) -> Array:

@@ -18,8 +18,9 @@ from survforest_cli.survival.life_table import poisson_deviance
 from survforest_cli.survival.residuals import Residuals
 
 # What an encoded column is: a normal score, a yes/no feature, an indicator of missing values, an
-# indicator of one level, or a level score
-NUMBER, FLAG, MISSING, DUMMY, SCORE = range(5)
+# indicator of one level, a level score, or one byte of an exact value
+NUMBER, FLAG, MISSING, DUMMY, SCORE, BYTE = range(6)
+BYTES = 8  # of a float
 MOST_DUMMIES = 16  # a category with more levels gets level scores instead
 ROWS_AT_ONCE = 512
 # Missingness gets a column of its own if it is common, or if it bears on the outcome.
@@ -42,7 +43,7 @@ class Encoding:
 
     features: tuple[Feature, ...]
     bins: Bins
-    kind: UInt8  # by column: NUMBER, FLAG, MISSING, DUMMY or SCORE
+    kind: UInt8  # by column: NUMBER, FLAG, MISSING, DUMMY, SCORE or BYTE
     detail: Float64  # by column: as Column.detail
 
     @property
@@ -59,7 +60,36 @@ class Encoding:
         """Encode values (features, rows) as int8 (rows, columns padded to whole lanes)."""
         x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
         encode(self.bins, np.ascontiguousarray(values), x, np.empty(ROWS_AT_ONCE, np.int64))
+        for at, columns in self._exact.values():
+            x[:, columns] = np.ascontiguousarray(values[at, :, None], "<f8").view(np.int8)
         return x
+
+    def exact_values(self, x: Array, name: str) -> Array:
+        """An exact feature's values, from the codes; NaN if there is no such feature.
+
+        They travel with the codes, so that whatever swaps a feature's columns swaps them too.
+        """
+        if name not in self._exact:
+            return np.full(len(x), np.nan)
+        return np.ascontiguousarray(x[:, self._exact[name][1]]).view("<f8")[:, 0]
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, tuple[int, slice]]:
+        """Each exact feature's position, and the columns of its bytes, which are its last."""
+        ends = self.column_start[1:].tolist()
+        exact = ((at, own.name) for at, own in enumerate(self.features) if own.exact)
+        return {name: (at, slice(ends[at] - BYTES, ends[at])) for at, name in exact}
+
+    @functools.cached_property
+    def reported(self) -> list[str]:
+        """The names that features are reported under. Those of one name are next to each other."""
+        return [*dict.fromkeys(feature.reported for feature in self.features)]
+
+    @functools.cached_property
+    def reported_source(self) -> Array:
+        """By column: the position of the name that it is reported under."""
+        position = {name: at for at, name in enumerate(self.reported)}
+        return np.array([position[own.reported] for own in self.features])[self.bins.source]
 
     def linear(self, values: Array, codes: Array) -> Array:
         """(rows, columns) for regression: numbers in their own units, dummies as 0 or 1."""
@@ -87,9 +117,12 @@ class Encoding:
         require(bins.start.size == columns + 1 and are_offsets(bins.start, 1), "bins")
         require(bins.edge.shape == bins.code.shape == (bins.start[-1],), "edges")
         require(within(bins.source, 0, len(features) - 1), "sources")
-        require(are_offsets(bins.source) and within(self.kind, 0, SCORE), "kinds of column")
+        require(are_offsets(bins.source) and within(self.kind, 0, BYTE), "kinds of column")
         require({f.kind for f in features} <= {"number", "boolean", "category"}, "kinds of feature")
         require(all(f.low <= f.high and f.missing >= 0 for f in features), "ranges")
+        require(
+            all((self.kind[own] == BYTE).sum() == BYTES for _, own in self._exact.values()), "bytes"
+        )
         for column in np.flatnonzero(self.kind == DUMMY):
             require(0 <= self.detail[column] < len(features[bins.source[column]].levels), "levels")
 
@@ -155,6 +188,7 @@ def _columns(
     common = missing >= max(FEWEST_MISSING, values.size * COMMON_SHARE)
     if values.size > missing > 0 and (common or not varies or _tells(np.isnan(values), residuals)):
         yield Column(MISSING, np.zeros(1), np.zeros(1), PRESENT)
+    yield from [Column(BYTE, np.zeros(1), np.zeros(1), 0)] * (BYTES * feature.exact)
 
 
 def _tells(rows: Array, residuals: Residuals) -> bool:

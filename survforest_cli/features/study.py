@@ -6,7 +6,7 @@ from survforest_cli.errors import InputError, log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.keys import find_key, has_copies
 from survforest_cli.features.kinds import select_features
-from survforest_cli.features.landmark_features import Chosen, follow_visits
+from survforest_cli.features.landmark_features import Chosen, Timeline, follow_visits
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.questions import screened
 from survforest_cli.features.schema import Schema
@@ -36,10 +36,14 @@ class Study:
     lifetimes: Outcome | None = None  # from which those rows were taken
     # (features, rows) of values that are also normal for new data, beside the training rows'
     also_normal: tuple[Array, ...] = ()
+    timeline: Timeline | None = None  # what the clocks are learned from, beside the landmarks
 
 
-def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
-    """Read the outcome and features, find any unnamed subject ID, and leave out leaks."""
+def read_study(data: Tables, choice: FeatureRoles, workers: Workers, linear: bool = False) -> Study:
+    """Read the outcome and features, find any unnamed subject ID, and leave out leaks.
+
+    A `linear` method is one regression, whose coefficients are to be read.
+    """
     history = read_history(data, answered=(*choice.exclude, *choice.trust))
     roles, entry = history.roles, history.at_entry()
     table, outcome = entry.table, entry.outcome
@@ -50,11 +54,12 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers) -> Study:
         )
         exclude = tuple(name for name in choice.exclude if table.header.lookup(name) != key)
         choice = dataclasses.replace(choice, exclude=exclude)
-        return read_study(data._replace(roles=dataclasses.replace(roles, id=key)), choice, workers)
+        data = data._replace(roles=dataclasses.replace(roles, id=key))
+        return read_study(data, choice, workers, linear)
     found, last = screened(history, entry, found, choice, workers)
     chosen = Chosen(table, outcome, found)
-    if history.visits:
-        chosen = follow_visits(history, chosen, last, choice, bool(data.visits), workers)
+    if history.visits or (history.earlier and not linear):
+        chosen = follow_visits(history, chosen, last, choice, linear, workers)
     return _checked_study(history, chosen, choice)
 
 
@@ -70,17 +75,18 @@ def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> St
         log.info("Some rows are copies of others. They all count, but are resampled together.")
         cohort = cohort.with_copies_grouped()
     _warn_of_uneven_weights(table, outcome)
-    names = table.header.names
+    names, timeline = table.header.names, Timeline.of(history, chosen.landmarking, found.features)
     return Study(
         cohort,
         Schema(roles, history.events, choice, table.header.na),
         found.features,
         left_out={name: found.left_out[name] for name in names if name in found.left_out},
-        table_columns=len(names) - len(roles.columns),
+        table_columns=len({*names} - {*roles.columns}),
         copies_grouped=copies,
         landmarking=chosen.landmarking,
         lifetimes=history.outcome,
         also_normal=chosen.also_normal,
+        timeline=timeline,
     )
 
 

@@ -16,7 +16,6 @@ from survforest_cli.io import cells
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
-from survforest_cli.survival.landmarks import CLOCKS
 
 SURPRISE_WORDS = {
     "filled_values": "missing value{} filled",
@@ -41,6 +40,13 @@ class Feature:
     high: float = 1.0
     levels: tuple[str, ...] = ()  # most frequent first; the empty one is "missing"
     codes: dict[str, str] | None = None  # if the levels were value labels: each code's level
+    origin: str | None = None  # if it is made from a subject's past: what it is reported under
+    exact: bool = False  # whether its value is kept beside its code, as a clock's must be
+
+    @property
+    def reported(self) -> str:
+        """The user's own column or kind of visit that it stands for."""
+        return self.origin or self.name
 
     @functools.cached_property
     def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -140,7 +146,7 @@ def read_values(
         (kind, features[at].name): int(own[at])
         for kind, own in zip(SURPRISES, counts, strict=False)
         for at in np.flatnonzero(own).tolist()
-        if features[at].name not in CLOCKS
+        if not features[at].origin
     }
     return values, Surprises(surprises)
 

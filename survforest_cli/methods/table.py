@@ -13,6 +13,7 @@ class Entry(NamedTuple):
     file: str
     options: str
     has_coefficients: bool = False  # which `importance --kind negation` reverses
+    linear: bool = False  # whether it is one regression, to which no clocks or trees are added
 
     def load(self) -> "Method":
         return pkgutil.resolve_name(f"{__package__}.{self.file}:")
@@ -30,11 +31,15 @@ METHODS = {
     "cif": Entry("cif", f"{CONTINUOUS} significance"),
     "discrete": Entry("discrete", f"{FOREST} tune cuts split resample intervals"),
     "boosted": Entry("boosted", "time_points increasing decreasing"),
-    "cox": Entry("cox", "alpha knots penalty time_points", True),
+    "cox": Entry("cox", "alpha knots penalty time_points", True, linear=True),
 }
 
 # The kinds of learner, by their names in the model file.
-LEARNERS = {"forest": "forest.fitted:Forest", "cox": "cox_fitted:Cox"}
+LEARNERS = {
+    "forest": "forest.fitted:Forest",
+    "cox": "cox_fitted:Cox",
+    "clocks": "clocks.fitted:Clocks",
+}
 
 
 def learner_class(kind: str) -> "type[Learner]":

@@ -6,27 +6,34 @@ from typing import Any
 import numpy as np
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.features.cohort import Inputs
+from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.encoding import fit_encoding
 from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
 from survforest_cli.io.table import Header
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import EVENT, Array
+from survforest_cli.methods.clocks.fitting import Course, Rows, fit_clocks
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Method, Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
 from survforest_cli.model.model import Model, Training
 from survforest_cli.parallel import Workers
-from survforest_cli.survival.residuals import null_residuals
+from survforest_cli.survival.landmarks import SO_FAR
+from survforest_cli.survival.options import DAYS_IN
+from survforest_cli.survival.residuals import Residuals, null_residuals
+from survforest_cli.survival.time_grid import even_grid
 
+METHOD_ROWS = 20_000  # of the landmarks; where there are more, the boosters do most of the work
 # A replicate has this share of the forest's trees, within a range. Fewer could not be corrected.
 TREE_SHARE, FEWEST_TREES, MOST_TREES = 1 / 7, 30, 50
 
 
 def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
+    if not (study.timeline and any(own.name == SO_FAR for own in study.features)):
+        study = _without_clocks(study)
     cohort = study.cohort
     outcome = study.cohort.outcome
     method, direction = METHODS[asked.method].load(), _directions(study, asked)
@@ -47,7 +54,10 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     rows = dataclasses.replace(placed, weight=residuals.weight, subject=subject).take(order)
     sample = grid.sample(codes.take(order, axis=0), rows)._replace(columns=encoding.columns)
     data = TrainingData(sample, grid, encoding, cohort, order, direction)
-    result = method.fit(data, asked, workers)
+    if study.timeline:
+        result = _with_clocks(study, method, data, residuals, asked, workers)
+    else:
+        result = method.fit(data, asked, workers)
     model = Model(
         schema=study.schema,
         asked=asked,
@@ -55,6 +65,9 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         fingerprint=fingerprint,
         training=_training(study, asked, result),
         landmarking=study.landmarking,
+        on_spans=bool(
+            outcome.entry is not None and study.lifetimes and len(study.lifetimes) < len(outcome)
+        ),
         replicates=_replicates(method, data, asked, result, workers) if asked.replicates else (),
     )
     return model, codes
@@ -80,6 +93,62 @@ def _directions(study: Study, asked: Settings) -> Array:
                 "For --increasing or --decreasing, write it as numbers."
             )
     return np.array([(name in rising) - (name in falling) for name in names])
+
+
+def _without_clocks(study: Study) -> Study:
+    """A study that has lost its timeline is fitted at its landmarks alone."""
+    if not study.landmarking:
+        return study
+    features = (
+        dataclasses.replace(own, exact=False, origin=own.origin and own.name)
+        for own in study.features
+    )
+    return dataclasses.replace(study, features=tuple(features), timeline=None)
+
+
+def _with_clocks(
+    study: Study,
+    method: Method,
+    data: TrainingData,
+    residuals: Residuals,
+    asked: Settings,
+    workers: Workers,
+) -> Result:
+    """Fit the method at some landmarks, blind to the clocks, and then the clocks round it."""
+    assert study.timeline and study.landmarking
+    cohort, encoding, plan = study.cohort, data.encoding, study.landmarking
+    # Subjects keep the numbers that tell the method's bags. One with no landmark is in none.
+    numbers = study.timeline.ids.copy()
+    numbers[cohort.outcome.subject] = cohort.by_content[1]
+
+    def encoded(own: Cohort) -> Rows:
+        order = own.by_content[0]
+        inputs = Inputs(own.codes(encoding, workers), numbers[own.outcome.subject])
+        cohort.hold_out_level_scores(encoding, residuals, own.values, inputs)
+        outcome = dataclasses.replace(
+            own.outcome, weight=own.outcome.weight / own.outcome.weight.mean()
+        )
+        return Rows(inputs, outcome).take(order)
+
+    columns = int(encoding.column_start[[own.exact for own in encoding.features].index(True)])
+    sample = data.sample._replace(columns=columns)
+    rows = np.flatnonzero(np.isin(data.order, cohort.by_content[0][:METHOD_ROWS]))
+    result = None
+    if columns and (sample.status[rows] == EVENT).any():
+        part = data._replace(sample=sample.take(rows), order=data.order[rows])
+        result = method.fit(part, asked, workers)
+    scaled = dataclasses.replace(cohort.outcome, weight=residuals.weight)
+    grid = (
+        data.grid
+        if data.grid.periods
+        else even_grid(
+            scaled, plan.finest if not plan.grain or plan.reach > 20000 * plan.grain else plan.grain
+        )
+    )
+    unit = DAYS_IN[plan.unit] if study.schema.roles.start else 0
+    course = Course(*map(encoded, study.timeline[:2]), encoding, grid, plan, unit)
+    fitted = fit_clocks(course, result and result.fitted, asked.seed, workers)
+    return result._replace(fitted=fitted, remarks=()) if result else Result(fitted, {})
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:

@@ -8,7 +8,7 @@ from survforest_cli.io.cells import spelling
 from survforest_cli.kernels.types import Array, Bagging, Trees
 from survforest_cli.methods.forest.parameters import why_none_held_out
 from survforest_cli.methods.settings import Settings
-from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.landmarks import SINCE, SO_FAR
 from survforest_cli.survival.options import OutcomeRoles
 
 Record = dict[str, Any]
@@ -65,6 +65,9 @@ def from_version_2(old: Record, flat_arrays: Arrays) -> Record:
     grid["failures"] = np.array([events, competing] if competing.any() else [events])
     columns = old["features"]
     features = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    features = [
+        own | {"origin": own["name"]} if own["name"] in (SO_FAR, SINCE) else own for own in features
+    ]
     encoding = arrays["encoding"] | {"features": features, "bins": arrays["bins"]}
 
     unwrapped = _unwrapped(old["fitted"], "fitted", arrays, grid["times"].size)
@@ -134,7 +137,7 @@ def _choice(old: Record) -> Record:
     """The user's choices of features were not kept, but what they led to shows them."""
     left_out, columns = old["training"]["left_out"], old["training"]["table_columns"]
     features = zip(old["features"]["name"], old["features"]["kind"], strict=True)
-    kinds = {name: kind for name, kind in features if name not in CLOCKS}
+    kinds = {name: kind for name, kind in features if name not in (SO_FAR, SINCE)}
     return {
         "features": [*kinds] if len(kinds) + len(left_out) < (columns or 0) else [],
         "exclude": [name for name, why in left_out.items() if why == "excluded"],

@@ -75,6 +75,7 @@ class Model:
     fingerprint: Fingerprint
     training: Training
     landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
+    on_spans: bool = False  # whether it learned from start-stop rows, each with its own values
     normal: Normal | None = None  # what drift is measured from
     recalibration: Recalibration | None = None  # if so, it made the last adjustment
     replicates: tuple[Fitted, ...] = ()  # refits on half of the subjects
@@ -130,7 +131,7 @@ class Model:
         statuses = {*self.schema.events.statuses.values(), self.cause + 1}
         require(0 < causes <= limits.CAUSES and statuses <= set(range(causes + 1)), "causes")
         if plan:
-            require(plan.spacing > 0 and min(vars(plan).values()) >= 0, "landmarks")
+            plan.check()
         if normal:
             require(normal.features.shape[1:] == (len(features), GROUPS), "drift")
             require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")

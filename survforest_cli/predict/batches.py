@@ -159,6 +159,7 @@ class TableScorer:
         for batch, finished in stream(work, self._pieces(), self.workers.jobs):
             self.counts.add(batch.counts)
             yield batch, finished
+        self.moments.finish()
 
     def _outputs(self, options: PredictOptions, model: Model | None = None) -> Outputs:
         conditional, with_level = self.moments.conditional, bool(self.normal)
@@ -170,7 +171,7 @@ class TableScorer:
         return Stability(self.model, options.type, functools.partial(self._outputs, options))
 
     def _pieces(self) -> Iterator[Piece]:
-        if not (self.options.oob or self.moments.clock):
+        if not (self.options.oob or self.moments.reads_whole):
             return self.moments.settle(self.source.pieces(self.request))
         table = read_whole(self.source, self.workers.jobs)
         if self.options.oob:

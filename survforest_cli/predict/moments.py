@@ -12,7 +12,7 @@ from survforest_cli.errors import InputError, log
 from survforest_cli.features.values import feature_columns
 from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Piece, Table
-from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import MomentOptions
 from survforest_cli.survival.calendar import (
@@ -23,11 +23,12 @@ from survforest_cli.survival.calendar import (
     read_times,
 )
 from survforest_cli.survival.history import History, Rows
-from survforest_cli.survival.landmarks import CLOCKS
+from survforest_cli.survival.landmarks import EARLIER
+from survforest_cli.survival.lifetimes import recurrences
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables
-from survforest_cli.survival.visits import Visits, read_visits
+from survforest_cli.survival.visits import ONE_CLOCK, Visits, read_visits
 
 
 class Now(NamedTuple):
@@ -47,7 +48,7 @@ def usual_rows(model: Model, history: History) -> Rows:
     """The rows that the model would learn from: at its landmarks, if it has any."""
     if not model.landmarking:
         return history.at_entry()
-    return model.landmarking.rows(history) if history.visits else history.at(history.outcome.start)
+    return model.landmarking.rows(history) if history.changes else history.at(history.outcome.start)
 
 
 def usual_table(model: Model, data: Tables) -> Table:
@@ -73,24 +74,52 @@ class Moments:
         self.given: str | None = None  # the column of the times already survived
         if options.given:
             self.given = header.find(options.given, "--given")
-        elif model.landmarking and not roles.as_of:
+        elif (model.landmarking or model.on_spans) and not roles.as_of:
             self.given = header.lookup(roles.entry or "")  # a span's values are known from there
         self.visits: Visits | None = None
         # A table that holds its own visits must be read whole, and then given to `settle_whole`.
         self.clock: str | None = None  # the column of their times
         if visits:
             self.visits = read_visits(visits.with_na(model.schema.na), roles, header.names)
+            self._check_clock(self.visits)
         elif model.landmarking:
             self.clock = header.lookup(roles.visit_time or "")
+        # So must one that holds the earlier events of its subjects.
+        self.recurs = any(feature.name == EARLIER for feature in model.encoding.features)
+        self.recurs &= bool(
+            header.lookup(roles.id or "") and header.lookup(roles.time or roles.end or "")
+        )
+        self.earlier: Visits | None = None
         self.features = self._feature_columns()
         self.columns = [*self.features, *self._time_columns()]
 
+    @property
+    def reads_whole(self) -> bool:
+        """Whether a row's past is in other rows of the table."""
+        return bool(self.clock or self.recurs)
+
+    def _check_clock(self, visits: Visits) -> None:
+        """Dates that are stored as numbers would pass for times that no subject ever reaches."""
+        plan = self.model.landmarking
+        if (
+            plan
+            and not visits.dated
+            and visits.time.min() > max(2 * plan.reach, dates.LONGEST_TIME)
+        ):
+            cause = "every visit is far past the model's follow-up"
+            raise visits.table.error(0, visits.clock or "", cause, ONE_CLOCK)
+
     def _feature_columns(self) -> list[str]:
         """The table's own. The visits and the landmarks give the other features."""
-        header = self.header
-        wanted = [feature for feature in self.model.encoding.features if feature.name not in CLOCKS]
-        joined = (self.visits.joined or ()) if self.visits else ()
-        if self.roles.visit_time and not self.visits:  # the likely reason for an absent feature
+        header, plan, visits = self.header, self.model.landmarking, self.visits
+        series = plan.series if plan else ()
+        wanted = [feature for feature in self.model.encoding.features if not feature.origin]
+        joined = [*visits.measured] if visits else []
+        if visits or self.clock:
+            joined += [own.name for own in series if own.kind]
+        elif series and not any(own.column for own in series):
+            raise InputError("The model counts each subject's past visits, so add --visits.")
+        elif self.roles.visit_time:  # the likely reason for an absent feature
             header = dataclasses.replace(header, source=f"With no --visits, {header.source}")
         both = dataclasses.replace(header, names=(*header.names, *joined))
         return [name for name in feature_columns(both, wanted) if name not in joined]
@@ -98,7 +127,7 @@ class Moments:
     def _time_columns(self) -> list[str]:
         """Those that place a row in time, and tell whether it has ended."""
         roles = self.roles
-        wanted = [roles.start, roles.id] if self.conditional or self.visits else []
+        wanted = [roles.start, roles.id] if self.conditional or self.model.landmarking else []
         if roles.as_of or (self.visits and self.visits.dated):
             self.header.find(roles.start or "", "the model's --start")
         if roles.as_of:
@@ -139,16 +168,41 @@ class Moments:
     def settle_whole(self, table: Table) -> Table:
         """As `settle`, and index the table's own visits. With --as-of, gives one row a subject."""
         self.settle(iter([lambda: table]))
+        rows = table.with_na(self.model.schema.na)
+        if self.recurs:
+            self.earlier = recurrences(self._ended(rows))
         if not (self.clock and table.header.lookup(self.roles.id or "")):
             return table
-        rows = table.with_na(self.model.schema.na)
         self.visits = read_visits(rows, self.roles)
+        self._check_clock(self.visits)
         if not self.roles.as_of:
             return table
         # The event may be marked on only one of a subject's rows, which must then stand for it.
         order = np.argsort(self._is_active(rows, read_calendar(rows, self.roles)), kind="stable")
         _, first = np.unique(self.visits.owner[order], return_index=True)
         return table.take(np.sort(order[first]))
+
+    def _ended(self, table: Table) -> History:
+        """The rows with their ends, as far as those are known. An open one's is infinite."""
+        history, roles = self.history(table), self.roles
+        if history.calendar:
+            time = history.calendar.times(read_ends(table, roles, history.calendar))
+        else:
+            time = read_times(table, table.header.find(roles.time or "", "--time"), roles, None)
+        time = np.nan_to_num(time, nan=np.inf, posinf=np.inf)
+        ended = np.flatnonzero(time < np.inf)
+        status = np.zeros(len(table), np.uint8)
+        status[ended] = EVENT
+        if roles.event:
+            name = table.header.find(roles.event, "the model's --event")
+            status[ended] = self.model.schema.events.read(table.take(ended), name)
+        outcome = dataclasses.replace(history.outcome, time=time, status=status)
+        return dataclasses.replace(history, outcome=outcome)
+
+    def finish(self) -> None:
+        """After the last batch: count the visits that no row has claimed."""
+        if self.visits and self.visits.joined:
+            self.visits.report_unmatched(self.header.source, log)
 
     def history(self, table: Table) -> History:
         """A batch of rows, as lifetimes whose ends are not known."""
@@ -157,10 +211,10 @@ class Moments:
         calendar = owner = None
         if table.header.lookup(roles.start or "") in self.columns:
             calendar = read_calendar(table, roles)
-        if visits:
-            owner = visits.owners(table, table.header.find(roles.id or "", "the model's --id"))
-        outcome = Outcome.unknown(len(table))
-        return History(roles, self.model.schema.events, table, outcome, calendar, visits, owner)
+        if visits and visits.ids:
+            owner = visits.ids.owners(table, table.header.find(roles.id or "", "the model's --id"))
+        outcome, events = Outcome.unknown(len(table)), self.model.schema.events
+        return History(roles, events, table, outcome, calendar, visits, owner, earlier=self.earlier)
 
     def now(self, table: Table) -> Now:
         """The rows of a batch that are active, each as it was at its moment."""
@@ -190,7 +244,8 @@ class Moments:
         if entry := table.header.lookup(roles.entry or ""):
             # A span holds only from its entry, and only until its end.
             ended |= read_times(table, entry, roles, calendar) > calendar.times(day)
-            ended |= (end < day) & bool(self.model.landmarking)
+            spans = self.model.on_spans or (self.model.landmarking and not roles.visit_time)
+            ended |= (end < day) & bool(spans)
         return ~(calendar.origin > day) & ~ended
 
 

@@ -12,7 +12,7 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import EVENT
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import Checks
-from survforest_cli.survival.landmarks import SINCE, SO_FAR
+from survforest_cli.survival.landmarks import SINCE
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -50,9 +50,12 @@ class RunCounts:
         normal = model.normal.features
         counts = self.groups[:-1]
         names = [feature.name for feature in model.encoding.features]
+        derived = {feature.name for feature in model.encoding.features if feature.origin}
         features = dict(zip(names, stability_index(normal, counts).round(4).tolist(), strict=True))
         # Everyone's tenure and last visit move with the calendar. Only a lack of visits is a fault.
-        features.pop(SO_FAR, None)
+        features = {
+            name: index for name, index in features.items() if name not in derived or name == SINCE
+        }
         if SINCE in features:
             at = names.index(SINCE)
             halves = [0, GROUPS - 1]  # the rows with a visit, and those with none

@@ -22,6 +22,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.moments import feature_table, usual_rows
 from survforest_cli.predict.monitoring import check_time_scale, report_surprises
 from survforest_cli.survival.history import Rows
+from survforest_cli.survival.landmarks import id_number
 from survforest_cli.survival.reading import NoOneYet, Tables
 from survforest_cli.survival.residuals import null_residuals
 
@@ -60,8 +61,9 @@ class Bags:
         self.numbers = dict(zip(self._names(training.rows.table), numbers, strict=True))
 
     def inputs(self, table: Table, values: Array, codes: Array) -> Inputs:
-        """Any rows of the same table, out of bag. For a subject in no bag, any number will do."""
-        subject = np.array([self.numbers.get(name, 0) for name in self._names(table)], np.uint32)
+        """Any rows of the same table, out of bag. One with no training row goes by its ID."""
+        names, numbers = self._names(table), self.numbers
+        subject = np.array([numbers[n] if n in numbers else id_number(str(n)) for n in names], "u4")
         rows = Inputs(codes, subject)
         self.cohort.hold_out_level_scores(self.model.encoding, self.residuals, values, rows)
         return self.model.inputs(values, codes, subject)

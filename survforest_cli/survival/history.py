@@ -40,7 +40,13 @@ class History:
     visits: Visits | None = None
     owner: Any = None  # by lifetime: its number in `visits`
     spans: Rows | None = None  # start-stop rows as they were given
+    earlier: Visits | None = None  # if the event recurs: each one, as a visit of its subject
     log: logging.Logger = log  # takes the notes on how the table was read
+
+    @property
+    def changes(self) -> bool:
+        """Whether a lifetime's features may differ from one moment to another."""
+        return bool(self.visits or self.earlier)
 
     def take(self, rows: Array) -> "History":
         return dataclasses.replace(
@@ -118,7 +124,7 @@ class History:
         table = self.table
         lifetimes = np.arange(len(self.outcome))
         if self.visits and not self.visits.joined:
-            lifetime = np.full(self.visits.owner.max() + 1, -1)
+            lifetime = np.full(self.visits.owner.max() + 2, -1)  # the spare one is NO_OWNER's
             lifetime[self.owner] = lifetimes
             kept = np.flatnonzero(lifetime[self.visits.owner] >= 0)
             table = self.visits.table.take(kept)

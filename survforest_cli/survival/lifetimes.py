@@ -13,15 +13,16 @@ import pyarrow as pa
 from survforest_cli.errors import InputError, counted, listing, quoted
 from survforest_cli.io import cells
 from survforest_cli.io.table import Table
-from survforest_cli.kernels.types import CENSORED, Array
+from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.survival.calendar import as_of_day
 from survforest_cli.survival.doubts import other_columns
 from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.visits import Visits, read_visits
+from survforest_cli.survival.visits import NO_OWNER, ONE_CLOCK, Ids, Visits, read_visits
 
 NEARLY_ALL, MOST = 0.9, 0.75  # shares of rows that make a pattern, in spite of some exceptions
 ROUNDING = 1e-6  # relative; single-precision times differ by a tenth of this
+FEWEST_RECURRING = 5  # subjects with a span after an event; fewer are likelier to be mistakes
 EVIDENCE_FOR_LAYOUT = 7.0  # -log of the chance that a pattern is a coincidence: 1 in 1,000
 
 
@@ -52,9 +53,33 @@ def as_lifetimes(rows: History, ask: bool) -> History:
         if rows.outcome.entry is None:
             rows = dataclasses.replace(rows, outcome=_from_periods(rows, pairs))
         if spans := rows.outcome.entry is not None:
-            rows = dataclasses.replace(rows, outcome=_from_spans(rows, pairs))
+            rows = dataclasses.replace(rows, outcome=_from_spans(rows, pairs, ask))
     rows = _with_time_at_risk(rows)
+    if rows.outcome.subjects < len(rows.outcome) and (spans or _are_spells(rows)):
+        rows = dataclasses.replace(rows, earlier=recurrences(rows))
     return _joined(rows) if spans else rows
+
+
+def _are_spells(rows: History) -> bool:
+    """Whether a subject's dated lifetimes come one after another, and not side by side."""
+    if not rows.calendar:
+        return False
+    start, end = rows.calendar.origin, rows.calendar.days(rows.outcome.time)
+    pairs = Neighbours.of(rows.outcome.subject, start, end)
+    return bool((end[pairs.earlier] <= start[pairs.later] + ROUNDING).mean() >= NEARLY_ALL)
+
+
+def recurrences(rows: History) -> Visits | None:
+    """The events of these rows, as visits of their subjects; None if none goes on after one."""
+    outcome, calendar = rows.outcome, rows.calendar
+    end = calendar.days(outcome.time) if calendar else outcome.time
+    ids = cells.levels(rows.table, rows.table.header.find(rows.roles.id or "", "--id"))
+    earlier = Neighbours.of(ids.code, end, outcome.status == CENSORED).earlier
+    if not (outcome.status[earlier] == EVENT).any():
+        return None
+    events = np.flatnonzero((outcome.status == EVENT) & np.isfinite(end))
+    table, owner = rows.table.take(events), ids.code[events]
+    return Visits(table, owner, end[events], Ids(ids.names), dated=bool(calendar))
 
 
 def _with_time_at_risk(rows: History) -> History:
@@ -73,11 +98,12 @@ def _with_time_at_risk(rows: History) -> History:
 
 
 def _joined(spans: History) -> History:
-    """One lifetime for each unbroken run of a subject's spans."""
+    """One lifetime for each unbroken run of a subject's spans. After an event another begins."""
     outcome = spans.outcome
     order = np.lexsort((outcome.time, outcome.subject))
     begins = np.r_[True, np.diff(outcome.subject[order]) != 0]
     begins |= outcome.start[order] > np.roll(outcome.time[order], 1)
+    begins |= np.roll(outcome.status[order], 1) != CENSORED
     run = np.empty_like(order)
     run[order] = np.cumsum(begins) - 1
     runs = spans.take(order[begins])
@@ -166,7 +192,7 @@ def evidence_of_spans(outcome: Outcome, pairs: Neighbours) -> float:
     return float(np.log(rows_of[outcome.subject[outcome.status != CENSORED]]).sum())
 
 
-def _from_spans(rows: History, pairs: Neighbours) -> Outcome:
+def _from_spans(rows: History, pairs: Neighbours, ask: bool) -> Outcome:
     """Join spans that miss each other by rounding, or by counting both their ends (0-30, 31-60)."""
     table, outcome, roles = rows.table, rows.outcome, rows.roles
     day = rows.calendar.grain if rows.calendar else 1
@@ -183,15 +209,22 @@ def _from_spans(rows: History, pairs: Neighbours) -> Outcome:
         joined |= next_day
         entry[np.setdiff1d(np.flatnonzero(entry >= day), pairs.later[joined])] -= day
     entry[pairs.later[joined]] = previous_end[joined]
+    before, after = outcome.status[pairs.earlier], outcome.status[pairs.later]
+    # A final status that was copied to every span never changes, and a slip is in few subjects.
+    again = np.unique(outcome.subject[pairs.earlier[before == EVENT]]).size
+    copied = (before == after).all() and (before == CENSORED).any()
+    recurs = again > 0 and not copied and (again >= FEWEST_RECURRING or not ask)
+    if recurs:
+        rows.log.info(f"{counted(again, 'subject')} go on after an event, so it can recur.")
     for wrong, cause in (
         ((gap < 0) & ~joined, "overlaps its span in"),
-        (outcome.status[pairs.earlier] != CENSORED, "comes after its event in"),
+        (before > (EVENT if recurs else CENSORED), "comes after its event in"),
     ):
         if wrong.any():
             at = wrong.argmax()
             cause = f"this span of the subject {cause} row {table.rows[pairs.earlier[at]]}"
-            remedy = "A subject's spans must follow one another, and end at its first event. "
-            remedy += "If the event can recur, delete the rows after the first."
+            remedy = "A subject's spans must follow one another. Mark an event only on the span "
+            remedy += "that it ends, and delete any later rows of one that cannot recur."
             raise table.error(pairs.later[at], roles.entry or roles.time or "", cause, remedy)
     if gaps := np.unique(outcome.subject[pairs.later[~joined]]).size:
         rows.log.warning(
@@ -207,8 +240,9 @@ def from_visits(rows: History) -> History:
 
     Had it failed before then, it would not be in the table.
     """
-    table = rows.table
-    outcome = rows.outcome
+    table, outcome = rows.table, rows.outcome
+    if rows.roles.entry:
+        raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
     visits = read_visits(rows.table, rows.roles)
     time = rows.calendar.times(visits.time) if rows.calendar and visits.dated else visits.time
     pairs = Neighbours.of(outcome.subject, time, outcome.status)
@@ -221,14 +255,16 @@ def from_visits(rows: History) -> History:
     np.maximum.at(final, outcome.subject, outcome.status)
     first = np.setdiff1d(np.flatnonzero(time < outcome.time), pairs.later)
     if first.size == 0:
-        raise table.error(0, name, "no visit is before its outcome", "Use one clock for both.")
+        raise table.error(0, name, "no visit is before its outcome", ONE_CLOCK)
     if late := outcome.subjects - first.size:
         rows.log.info(
             f"Left out {counted(late, 'subject')} with no visit before the end of follow-up."
         )
     outcome = dataclasses.replace(outcome, status=final[outcome.subject])
     rows = dataclasses.replace(rows, outcome=outcome, visits=visits, owner=visits.owner).take(first)
-    return dataclasses.replace(rows, outcome=rows.outcome.entering(time[first].clip(0)))
+    outcome = rows.outcome.entering(time[first].clip(0))
+    visits = visits.until(rows.owner, outcome.time, rows.calendar)
+    return dataclasses.replace(rows, outcome=outcome, visits=visits)
 
 
 def with_visits(lifetimes: History, table: Table) -> History:
@@ -237,16 +273,18 @@ def with_visits(lifetimes: History, table: Table) -> History:
     visits = read_visits(table, roles, lifetimes.table.header.names)
     if lifetimes.visits:
         raise InputError(f"With --visits, {source} must have one row for each subject.")
-    owner = visits.owners(lifetimes.table, roles.id or "")
-    stray = np.isin(visits.owner, owner, invert=True, kind="table")
-    if stray.all():
+    assert visits.ids
+    owner = visits.ids.owners(lifetimes.table, roles.id or "")
+    if (owner == NO_OWNER).all():
         cause = f"no ID here is in {source}"
         raise table.error(0, roles.id or "", cause, "Spell the IDs alike in both tables.")
-    if visits.dated:  # those who start after --as-of have been counted already
-        stray &= visits.time <= as_of_day(roles)
-    if stray.any():
-        lifetimes.log.info(
-            f"Ignored {counted(int(stray.sum()), 'visit')} of subjects who are not in the study, "
-            f"the first in row {table.rows[stray.argmax()]} of {table.header.source}."
-        )
+    # Those who start after --as-of have been counted already.
+    visits.report_unmatched(source, lifetimes.log, as_of_day(roles) if visits.dated else np.inf)
+    calendar, end = lifetimes.calendar, lifetimes.outcome.time
+    visits = visits.until(owner, end, calendar)
+    # Visits before the start are honest, unless they are further back than anyone is followed.
+    earliest = visits.on_clock(np.full(end.size, -end.max()), calendar).min()
+    if not ((visits.owner != NO_OWNER) & (visits.time >= earliest)).any():
+        cause = "every visit is outside its subject's follow-up"
+        raise table.error(0, visits.clock or "", cause, ONE_CLOCK)
     return dataclasses.replace(lifetimes, visits=visits, owner=owner)

@@ -113,8 +113,8 @@ class OutcomeRoles:
     )
 
     def __post_init__(self) -> None:
-        if self.visit_time and self.entry:
-            raise InputError("A row is either a visit (--visit-time) or a span (--entry).")
+        if self.visit_kind and not self.visit_time:
+            raise InputError("--visit-kind needs --visit-time, to say when each visit was.")
         if self.no_censoring and self.event:
             raise InputError("With --no-censoring every row is an event, so --event has no use.")
         if self.time and (self.start or self.end):

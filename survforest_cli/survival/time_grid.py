@@ -22,6 +22,7 @@ from survforest_cli.survival.smoothing import Smoother
 
 ROUNDING = 1e-12  # relative slack on a time, which lets 0.1 + 0.7 reach 0.8
 TIME_POINTS = 1000  # event times that are kept by default
+EVEN_STEPS = 400  # of one grain each, so that every day of the next year has its own
 REFERENCE_QUANTILES = (0.25, 0.5, 0.75, 0.95)  # of the event times
 PRIOR_SHARE = 0.02  # of the largest risk set
 ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than entry could be
@@ -37,7 +38,7 @@ class TimeGrid:
     follow_up: float  # nor of the time after this
     periods: bool  # whether the steps are periods, and not the times of events
     thinned: bool  # whether only some of the event times were kept
-    binned: bool  # whether the periods are intervals of a finer time; the last is open
+    binned: bool  # whether the steps are intervals of a finer time; the last is open
     prior: float  # with late entry, the weight given to the whole sample's hazard in a leaf
     # The life table's columns, by step from 1
     at_risk: Float64
@@ -84,7 +85,7 @@ class TimeGrid:
     @functools.cached_property
     def smoother(self) -> Smoother | None:
         """For short horizons. A model of periods needs none, as it pools them itself."""
-        if self.periods:
+        if self.periods or self.binned:
             return None
         edges = np.r_[self.start, self.times]
         return Smoother(edges, self.follow_up, self.life_table, self.thinned)
@@ -183,6 +184,14 @@ def event_time_grid(outcome: Outcome, points: int | None, if_many: int = TIME_PO
     progress = counts / counts[-1] + (1 - survival[1:]) / (1 - survival[-1])
     targets = np.linspace(0, progress[-1], thinned + 1)[1:]
     return _new_grid(outcome, times[np.unique(np.searchsorted(progress, targets))], thinned=True)
+
+
+def even_grid(outcome: Outcome, grain: float) -> TimeGrid:
+    """For curves that are smooth already: every `grain` at first, and then ever wider steps."""
+    last = float(outcome.time.max())
+    widening = EVEN_STEPS * np.exp(np.arange(EVEN_STEPS * np.log(last / grain + 1)) / EVEN_STEPS)
+    times = (grain * np.unique(np.r_[1:EVEN_STEPS, widening.round()])).round(10)
+    return _new_grid(outcome, np.r_[times[times < last * (1 - 1e-9)], last], binned=True)
 
 
 def period_grid(outcome: Outcome, intervals: str | None) -> TimeGrid:

@@ -31,7 +31,7 @@ def test_the_index_agrees_with_a_search_of_each_subjects_visits():
     visits["lab"] = np.where(rng.random(200) < 0.4, np.nan, rng.normal(size=200))
     asked = pd.DataFrame({"id": rng.integers(35, size=500), "at": rng.integers(100, size=500)})
     index = read_visits(as_table(visits), OutcomeRoles(id="id", visit_time="day"), ("id", "at"))
-    owner, moment = index.owners(as_table(asked), "id"), asked["at"].to_numpy(float)
+    owner, moment = index.ids.owners(as_table(asked), "id"), asked["at"].to_numpy(float)
     known, since = index.known_at(as_table(asked), owner, moment, None)
     seen = [
         visits[(visits.id == i) & (visits.day <= t)].sort_values("day") for i, t in asked.values
@@ -143,7 +143,7 @@ def test_a_column_that_was_filled_in_afterwards_is_asked_about():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda usage: usage.assign(plan="x"), "Both tables"),
+        (lambda usage: usage.assign(plan="x"), "a column of both tables"),
         (lambda usage: usage.assign(customer="C" + usage.customer.astype(str)), "no ID here"),
         (lambda usage: usage.assign(seen=usage.seen.mask(usage.index == 3)), "time is missing"),
         (lambda usage: None, "add visits"),
