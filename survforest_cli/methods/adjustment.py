@@ -18,7 +18,7 @@ from survforest_cli.kernels.hazards import fill_ratios
 from survforest_cli.kernels.types import LARGEST_HAZARD, Array, Float64, Int64, are_offsets, within
 from survforest_cli.methods.boosting.booster import Booster, TreeSums
 from survforest_cli.methods.poisson import LARGEST_LOG, LEAST_HAZARD, Periods
-from survforest_cli.survival.hazards import Hazards
+from survforest_cli.survival.hazards import Hazards, translated
 from survforest_cli.survival.time_grid import TimeGrid
 
 
@@ -139,10 +139,16 @@ def period_levels(hazards: Hazards, periods: Periods) -> Array:
 
 def log_ratios(hazards: Hazards, periods: Periods) -> Array:
     """(causes, rows, periods): the same for a forest's hazards, which may be 0 or infinite."""
-    cumulative = np.ascontiguousarray(hazards.at(periods.knots))
-    ratios = np.empty((*cumulative.shape[:2], periods.count))
-    fill_ratios(cumulative, periods.hazard, ratios)
+    ratios = hazard_ratios(hazards.at(periods.knots), periods.hazard)
     return np.log(ratios, out=ratios)
+
+
+@translated
+def hazard_ratios(cumulative: Array, whole: Array) -> Array:
+    """Each period's hazard over the `whole` sample's, kept away from 0 and from infinity."""
+    ratios = np.empty((*cumulative.shape[:2], whole.shape[1]))
+    fill_ratios(np.ascontiguousarray(cumulative), whole, ratios)
+    return ratios
 
 
 def _factors(logs: Array) -> Array:

@@ -14,7 +14,7 @@ from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers, slices
-from survforest_cli.survival.hazards import Hazards
+from survforest_cli.survival.hazards import Hazards, translated
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -103,6 +103,7 @@ def block_rows(predictor: Predictor) -> int:
     return max(min(BLOCK_CELLS // predictor.row_cells, predictor.block_rows), FEWEST_BLOCK_ROWS)
 
 
+@translated
 def read_in_blocks(
     predictor: Predictor,
     inputs: Inputs,

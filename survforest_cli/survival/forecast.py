@@ -8,7 +8,7 @@ import numpy as np
 
 from survforest_cli.kernels.hazards import fill_areas
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.hazards import TINY, Curves, Hazards, pick, running_sums
+from survforest_cli.survival.hazards import TINY, Curves, Hazards, pick, running_sums, translated
 from survforest_cli.survival.tail import tail_hazard
 from survforest_cli.survival.time_grid import ROUNDING, TimeGrid
 
@@ -71,7 +71,7 @@ class Forecast:
 
         at_last = left_at(np.array([last]))
         reached = (at_last <= left) & ~self._spent & ~np.isnan(self.start)
-        above = np.zeros(reached.shape, int)  # the last step with more left, by bisection
+        above = np.zeros_like(reached, int)  # the last step with more left, by bisection
         for power in reversed(range(last.bit_length())):
             trial = np.minimum(above + (1 << power), last - 1)
             above = np.where(left_at(trial) > left, trial, above)
@@ -95,9 +95,8 @@ class Forecast:
         last = len(grid) if self.conditional else grid.steps_around(until)[1].max()
         steps = np.arange(last + 1)
         edges = np.r_[grid.edges[steps], grid.follow_up]
-        survival = np.ascontiguousarray(np.exp(-self.hazards.at(steps).sum(0)))
-        areas = np.empty((len(survival), edges.size))
-        fill_areas(survival, np.column_stack(_weights(np.diff(edges), rate, grid.binned)), areas)
+        survival = np.exp(-self.hazards.at(steps).sum(0))
+        areas = areas_ahead(survival, np.column_stack(_weights(np.diff(edges), rate, grid.binned)))
 
         def from_then_on(times: Array) -> Array:
             following = grid.steps_at(times) + 1
@@ -196,6 +195,14 @@ class Forecast:
         smooth = smoother.curves(self._hazard, (first, np.where(short, last, first)), (start, end))
         reached = self.at_steps(smoother.window(first)[0]).survival > NO_ONE
         return Curves(*(np.where(reached, part, np.nan) for part in smooth)).where(short, curves)
+
+
+@translated
+def areas_ahead(survival: Array, weights: Array) -> Array:
+    """(rows, steps + 1): the discounted area under each curve from each step on."""
+    areas = np.empty((len(survival), len(weights) + 1))
+    fill_areas(np.ascontiguousarray(survival), weights, areas)
+    return areas
 
 
 def _weights(width: Array, rate: Array | float, sloped: bool) -> tuple[Array, Array, Array]:

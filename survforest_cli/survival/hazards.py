@@ -1,13 +1,32 @@
 """What a model says of some rows: each cause's hazard, and the curves that follow from it."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from survforest_cli.kernels.hazards import fill_running_sums
 from survforest_cli.kernels.types import LARGEST_HAZARD, Array
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 TINY = 1e-300  # keeps a division or a logarithm finite
+
+
+def translated(function: Function) -> Function:
+    """Mark a step of prediction that is not plain NumPy, and so has a twin in `export/kernels.py`.
+
+    `export` runs all the other code as it is, on tensors in place of arrays.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        for argument in arguments:
+            if twins := getattr(getattr(argument, "x", argument), "twins", None):  # x is of Inputs
+                return twins[call](*arguments)
+        return function(*arguments)
+
+    return cast(Function, call)
 
 
 class Curves(NamedTuple):
@@ -87,11 +106,12 @@ class Hazards(NamedTuple):
         if np.array_equal(steps, self.knots):
             return self.cumulative
         before = self.knot_before(steps)
-        passed = pick(self.cumulative, before)
-        if np.array_equal(self.knots[before], steps):
-            return passed
-        if self.shape is None or steps.max() > self.knots[-1]:
+        known = self.knots[before] == steps if self.shape is None else steps <= self.knots[-1]
+        if not known.all():
             raise LookupError("these hazards were not predicted for all of the steps")
+        passed = pick(self.cumulative, before)
+        if self.shape is None or np.array_equal(self.knots[before], steps):
+            return passed
         after = np.minimum(before + 1, self.knots.size - 1)
         opening, closing = self.shape[self.knots[before]], self.shape[self.knots[after]]
         share = (self.shape[steps] - opening) / (closing - opening).clip(TINY)
@@ -102,6 +122,7 @@ class Hazards(NamedTuple):
         return np.searchsorted(self.knots, steps, "right") - 1
 
 
+@translated
 def running_sums(amounts: Array) -> Array:
     """Along the last axis, with a 0 in front."""
     *outer, count = amounts.shape
@@ -111,6 +132,7 @@ def running_sums(amounts: Array) -> Array:
     return sums.reshape(*outer, count + 1)
 
 
+@translated
 def pick(matrix: Array, columns: Array) -> Array:
     """From (..., rows, columns): the same columns of every row, or with a matrix each row's own."""
     if columns.ndim == 1:

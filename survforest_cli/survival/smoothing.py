@@ -44,6 +44,10 @@ class Smoother:
         # The last few events come from the last few rows, so the last window stops before them.
         last_end = np.searchsorted(passed, passed[-1] - enough / 2)
         self.last_start = max(int(np.searchsorted(self.window_end, last_end, "right")) - 1, 0)
+        # A stretch that is smoothed lies within a window, or begins after the last one does.
+        met = np.r_[0, np.cumsum(jump)]
+        in_windows = met.take(self.window_end, mode="clip") - met
+        self.most_jumps = int(max(in_windows.max(), met[-1] - met[self.last_start]))
         self.pieces = _pieces(edges, follow_up, failures * ~jump, exposure, lull, enough)
         # If times are whole numbers of days, or of 30 days, nothing happens in between.
         whole = edges[-1] < 2**53 and not (edges[1:] % 1).any()
@@ -93,8 +97,10 @@ class Smoother:
     def _jumps_within(self, first: Array, last: Array) -> Iterator[tuple[Array, Array]]:
         """Each stretch's jumps in turn, as the step before and the step; `last` after those."""
         low, high = (np.searchsorted(self.jumps, step, "right") for step in (first, last))
-        for number in range((high - low).max(initial=0)):
-            jump, there = self.jumps.take(low + number, mode="clip"), low + number < high
+        for number in range(self.most_jumps):
+            if not (there := low + number < high).any():
+                break
+            jump = self.jumps[np.minimum(low + number, self.jumps.size - 1)]
             yield np.where(there, jump - 1, last), np.where(there, jump, last)
 
     def least_risk(self, first: Array, start: Array, end: Array) -> Array:
