@@ -22,6 +22,7 @@ from survforest_cli.survival.residuals import Residuals
 NUMBER, FLAG, MISSING, DUMMY, SCORE, BYTE = range(6)
 BYTES = 8  # of a float
 MOST_DUMMIES = 16  # a category with more levels gets level scores instead
+MOST_EXACT_DUMMIES = 250  # the same, where the effects of other features must be fully adjusted
 ROWS_AT_ONCE = 512
 # Missingness gets a column of its own if it is common, or if it bears on the outcome.
 FEWEST_MISSING, COMMON_SHARE, TELLING_CHI_SQUARE = 10, 0.02, 12.0
@@ -128,7 +129,11 @@ class Encoding:
 
 
 def fit_encoding(
-    features: Sequence[Feature], values: Array, residuals: Residuals, workers: Workers
+    features: Sequence[Feature],
+    values: Array,
+    residuals: Residuals,
+    workers: Workers,
+    most_dummies: int = MOST_DUMMIES,
 ) -> Encoding:
     """Learn the encoding from training values (features, rows).
 
@@ -138,7 +143,7 @@ def fit_encoding(
     def columns_of(part: slice) -> list[list[Column]]:
         numbers = _bin_numbers(values[part])
         triples = zip(features[part], values[part], numbers, strict=True)
-        return [list(_columns(*triple, residuals)) for triple in triples]
+        return [list(_columns(*triple, residuals, most_dummies)) for triple in triples]
 
     tasks = column_parts(*values.shape)
     groups = [group for part in workers.each(columns_of, tasks) for group in part]
@@ -174,10 +179,14 @@ def _bin_numbers(values: Array) -> Iterator[tuple[Column, int]]:
 
 
 def _columns(
-    feature: Feature, values: Array, binned: tuple[Column, int], residuals: Residuals
+    feature: Feature,
+    values: Array,
+    binned: tuple[Column, int],
+    residuals: Residuals,
+    most_dummies: int,
 ) -> Iterator[Column]:
     if feature.kind == "category":
-        yield from _category_columns(feature.levels, values, residuals)
+        yield from _category_columns(feature.levels, values, residuals, most_dummies)
         return
     number, missing = binned
     varies = number.codes.size > 1
@@ -200,7 +209,7 @@ def _tells(rows: Array, residuals: Residuals) -> bool:
 
 
 def _category_columns(
-    levels: tuple[str, ...], values: Array, residuals: Residuals
+    levels: tuple[str, ...], values: Array, residuals: Residuals, most_dummies: int
 ) -> Iterator[Column]:
     """A dummy for each level, or with many levels a level score for each cause.
 
@@ -209,7 +218,7 @@ def _category_columns(
     """
     count = len(levels)
     edges, every = np.arange(count) - 0.5, np.arange(count)
-    if count > MOST_DUMMIES:
+    if count > most_dummies:
         causes = range(len(residuals.observed))
         kind, codes = SCORE, {at: level_scores(values, count, residuals, at) for at in causes}
     else:

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.errors import InputError, log
-from survforest_cli.kernels.elastic_net import EXTREME, Problem, begin_path, continue_path, new_net
+from survforest_cli.kernels.elastic_net import Problem, begin_path, continue_path, new_net
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Sample
 from survforest_cli.kernels.workspace import new_risk_sets
-from survforest_cli.methods.cox_fitted import FOLDS, Cox
+from survforest_cli.methods.cox_fitted import FOLDS, Complete, Cox
 from survforest_cli.methods.cox_terms import (
     Spline,
     choose_splines,
     contrasts,
+    is_filled,
     spline_places,
     with_splines,
 )
@@ -25,9 +26,8 @@ from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.censoring import CensoringWeights
-from survforest_cli.survival.life_table import sum_at_risk
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.partial_likelihood import RiskSets, fit_cox
+from survforest_cli.survival.partial_likelihood import RiskSets, fit_cox, score_residuals
 from survforest_cli.survival.time_grid import TimeGrid, event_time_grid
 
 ALPHA = 0.1  # mostly ridge, which predicts better than the lasso
@@ -37,6 +37,9 @@ TOLERANCE = 1e-7
 PATIENCE, LIKELIHOOD_LOST = 6, 10
 SEPARATED = 18  # a range of log hazard ratios that is seen only when one runs off to infinity
 MOST_FREE_TERMS = 500  # with no penalty, Newton's method needs a matrix of terms by terms
+# A log hazard ratio with this standard error, for a change of one standard deviation, is infinite
+# or cannot be told from another. A single event would give an error of about 1.
+UNDETERMINED = 10.0
 
 
 class Regression(NamedTuple):
@@ -75,26 +78,28 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     spread = np.sqrt(np.einsum("r,rc,rc->c", sample.weight, design, design) / sample.weight.sum())
     spread[spread < 1e-12 * (1 + abs(centre))] = np.inf  # a constant column gets no slope
     fold, causes = fold_of(sample.subject, asked.seed, FOLDS), range(1, sample.causes + 1)
-    covariance = None
+
+    def in_units(slope: Array) -> Array:
+        slope = slope / spread
+        for terms, mix in mixes:
+            slope[..., terms] = slope[..., terms] @ mix.T
+        return slope
+
+    complete = None
+    errors: list[list[float | None]] = []
     if asked.penalty == 0:
-        found = [_without_penalty(data, (design / spread).T, fold, cause) for cause in causes]
-        slope, covariance = map(np.array, zip(*found, strict=True))
+        z = (design / spread).T
+        slope = np.array([_without_penalty(data, z, fold, cause) for cause in causes])
         penalty = np.zeros(sample.causes)
+        complete, errors = _on_complete_rows(data, z, in_units(np.eye(len(z))), splines)
     else:
         z = np.zeros((design.shape[1], padded(len(design))), np.float32)
         np.divide(design.T, spread[:, None], out=z[:, : len(design)], casting="same_kind")
         regression = Regression(sample, z, fold, alpha)
         chosen = [_choose(regression, cause, asked.penalty, workers) for cause in causes]
         penalty, slope = map(np.array, zip(*chosen, strict=True))
-    slope /= spread
-    hazard = np.empty((*slope.shape[:2], sample.steps))
-    # A baseline without a fold would be low for a fold with many events, and rank them last.
-    for cause, left_out in np.ndindex(slope.shape[:2]):
-        hazard[cause, left_out] = _baseline(sample, design @ slope[cause, left_out], cause + 1)
-    for terms, mix in mixes:
-        slope[..., terms] = slope[..., terms] @ mix.T
-    errors = [] if covariance is None else _errors(data, splines, covariance, spread, mixes)
-    cox = Cox(asked.seed, centre, slope, hazard * data.grid.damping, penalty, splines, errors)
+    hazard = _baselines(sample, design, slope / spread) * data.grid.damping
+    cox = Cox(asked.seed, centre, in_units(slope), hazard, penalty, splines, errors, complete)
     return Result(
         Fitted(data.encoding, data.grid, cox), {} if asked.penalty == 0 else {"alpha": alpha}
     )
@@ -116,11 +121,8 @@ def _separate_curves(
     return mixes
 
 
-def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> tuple[Array, Array]:
-    """The slopes without each fold and then with all, and the covariance of the last.
-
-    They come from the rows' exact times, and not from the time grid.
-    """
+def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> list[Array]:
+    """The slopes without each fold and then with all, from the exact times and not the grid."""
     outcome = data.cohort.outcome.take(data.order)
     events = int((outcome.status == cause).sum())
     if len(z) > min(events, MOST_FREE_TERMS):
@@ -132,32 +134,45 @@ def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> t
     for left_out in range(FOLDS + 1):
         kept = dataclasses.replace(outcome, weight=outcome.weight * (fold != left_out))
         sets = RiskSets(CensoringWeights(kept if kept.weight.any() else outcome), cause)
-        found = fit_cox(sets, z.take(sets.rows, axis=1))
-        slopes.append(found.slope)
-    if np.ptp(found.slope @ z) > SEPARATED:
-        log.warning("A hazard ratio may be infinite, as when a level has no events. Add a penalty.")
-    return np.array(slopes), np.linalg.pinv(found.information, 1e-13, hermitian=True)
+        slopes.append(fit_cox(sets, z.take(sets.rows, axis=1)).slope)
+    if np.ptp(slopes[-1] @ z) > SEPARATED:
+        log.warning("A hazard ratio may be infinite, as when a level has no events. Merge it.")
+    return slopes
 
 
-def _errors(
-    data: TrainingData,
-    splines: Sequence[Spline],
-    covariance: Array,
-    spread: Array,
-    mixes: list[tuple[Array, Array]],
-) -> list[list[float]]:
-    """By cause, the standard error of each contrast. They need equal weights and no clusters."""
-    outcome = data.cohort.outcome
-    if np.ptp(outcome.weight) or outcome.subjects < len(outcome):
-        return []
-    rows = []
-    for contrast in contrasts(data.encoding, splines):
-        change = np.zeros(spread.size)
-        change[contrast.terms] = contrast.change
-        for terms, mix in mixes:
-            change[terms] = change[terms] @ mix
-        rows.append(change / spread)
-    return np.sqrt(((rows @ covariance) * rows).sum(-1).clip(0)).round(10).tolist()
+def _on_complete_rows(
+    data: TrainingData, z: Array, to_units: Array, splines: Sequence[Spline]
+) -> tuple[Complete | None, list[list[float | None]]]:
+    """The fit that gives the hazard ratios, and by cause each contrast's standard error.
+
+    A confounder that is filled in is only partly adjusted for, so rows with a blank are left out.
+    The errors are robust where there are weights, or subjects who fail more than once.
+    """
+    blank = np.zeros(len(data.order), bool)
+    for feature, values in zip(data.encoding.features, data.cohort.values, strict=True):
+        if is_filled(feature):
+            blank |= values == feature.levels.index("") if feature.levels else np.isnan(values)
+    rows = np.flatnonzero(~blank[data.order])
+    outcome, causes = data.cohort.outcome.take(data.order[rows]), data.sample.causes
+    if np.bincount(outcome.status, outcome.weight > 0, causes + 1)[1:].min() < len(z):
+        return None, []
+    changes = [to_units[:, c.terms] @ c.change for c in contrasts(data.encoding, splines)]
+    change, slopes, errors = np.reshape(changes, (-1, len(z))), [], []
+    for cause in range(1, causes + 1):
+        sets = RiskSets(CensoringWeights(outcome), cause)
+        x, subject = z.take(rows[sets.rows], axis=1), outcome.subject[sets.rows]
+        slope, information = fit_cox(sets, x)
+        # What the rows cannot tell must get a huge variance, where a pseudo-inverse would give 0.
+        sizes, directions = np.linalg.eigh(information)
+        reach = change @ directions / sizes.clip(1e-8) @ directions.T
+        variance = (reach * change).sum(1)
+        known = variance < UNDETERMINED**2 * np.square(change).sum(1)
+        if np.ptp(sets.weight) or np.bincount(subject[sets.events]).max() > 1:
+            parts = reach @ score_residuals(sets, x, slope)
+            variance = np.array([np.square(np.bincount(subject, own)).sum() for own in parts])
+        slopes.append(slope @ to_units)
+        errors.append(np.where(known, np.sqrt(variance).round(10), np.array(None)).tolist())
+    return Complete(rows.size, np.array(slopes)), errors
 
 
 def _choose(
@@ -221,14 +236,19 @@ def _all_rows(sample: Sample) -> Array:
     return np.arange(sample.step.size, dtype=np.uint32)
 
 
-def _baseline(sample: Sample, log_risk: Array, cause: int) -> Array:
-    """Efron's hazard by step. Tied failures of either cause leave the risk set bit by bit."""
-    mass = sample.weight * np.exp(np.clip(log_risk, -EXTREME, EXTREME))
-    at_risk = sum_at_risk(sample.entry, sample.step, mass, sample.steps)
-    failed = np.flatnonzero(sample.status)
-    at = sample.step[failed].astype(int) - 1
-    tied, tied_mass = np.bincount(at), np.bincount(at, mass[failed])
-    gone = (np.arange(at.size) - (np.cumsum(tied) - tied)[at]) / tied[at]
-    inverse = 1 / np.maximum(at_risk[at] - gone * tied_mass[at], 1e-30) / tied[at]
-    events = np.bincount(at, (sample.weight * (sample.status == cause))[failed], sample.steps)
-    return events * np.bincount(at, inverse, sample.steps)
+def _baselines(sample: Sample, design: Array, slope: Array) -> Array:
+    """(causes, fits, steps) of Efron's hazard. Tied failures of any cause leave bit by bit.
+
+    All rows count, since a baseline without a fold would be low for a fold with many events.
+    """
+    failed, weight = np.sign(sample.status), sample.weight.astype(float)
+    outcome = Outcome(sample.step, failed, weight, sample.subject, sample.entry)
+    sets = RiskSets(CensoringWeights(outcome))
+    events = sets.rows[sets.events]
+    step, hazard = sample.step[events] - 1, np.empty((*slope.shape[:2], sample.steps))
+    failing = np.bincount(step, weight[events], sample.steps).clip(1e-300)
+    for cause, fit in np.ndindex(slope.shape[:2]):
+        jumps = sets.jumps((design @ slope[cause, fit])[sets.rows])
+        own = np.bincount(step, (weight * (sample.status == cause + 1))[events], sample.steps)
+        hazard[cause, fit] = np.bincount(step, jumps, sample.steps) * own / failing
+    return hazard

@@ -1,8 +1,8 @@
-"""A fitted Cox model: its hazards, and its hazard ratios."""
+"""A fitted Cox model: its coefficients and baselines, and the hazards that they give."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,22 +15,23 @@ from survforest_cli.kernels.types import Array, Float64, within
 from survforest_cli.methods.cox_terms import (
     Spline,
     contrasts,
+    definitions,
     spline_places,
-    term_names,
     with_splines,
 )
-from survforest_cli.methods.interface import (
-    BLOCK_CELLS,
-    BLOCK_ROWS,
-    Predictor,
-    field_prefixes,
-)
+from survforest_cli.methods.interface import BLOCK_CELLS, BLOCK_ROWS, Predictor, field_prefixes
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.hazards import Hazards, running_sums
 from survforest_cli.survival.time_grid import TimeGrid
 
 FOLDS = 5
-NORMAL_95 = 1.959964  # standard errors to either side
+
+
+class Complete(NamedTuple):
+    """A fit with no penalty, to the rows in which no feature is missing."""
+
+    rows: int
+    slope: Float64  # (causes, terms)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Cox:
     hazard: Float64  # (causes, FOLDS + 1, steps): the baseline, for a row at the centre
     penalty: Float64  # by cause
     splines: Sequence[Spline] = ()
-    errors: Sequence[Sequence[float]] = ()  # by cause and contrast, where they are valid
+    # By cause and contrast: the standard error, or None if the rows do not determine the ratio
+    errors: Sequence[Sequence[float | None]] = ()
+    complete: Complete | None = None  # to which the errors belong; format 2 had none
 
     def prepare(self, encoding: Encoding, values: Array, codes: Array) -> Array:
         return encoding.linear(values, codes)
@@ -72,41 +75,24 @@ class Cox:
         return self
 
     def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
-        names = term_names(encoding, self.splines)
+        names = [term["name"] for term in definitions(encoding, self.splines)]
         fields: dict[str, Any] = {"lambda": self.penalty.tolist()}
         for cause, prefix in enumerate(field_prefixes(causes)[: len(self.slope)]):
             slopes = (self.slope[cause, FOLDS] + 0.0).tolist()
             fields[f"{prefix}coefficients"] = dict(zip(names, slopes, strict=True))
-            fields[f"{prefix}hazard_ratios"] = list(self._hazard_ratios(encoding, cause))
         if self.splines:
             fields["knots"] = {names[spline.column]: spline.knots for spline in self.splines}
         return fields
-
-    def _hazard_ratios(self, encoding: Encoding, cause: int) -> Iterator[dict[str, Any]]:
-        for at, contrast in enumerate(contrasts(encoding, self.splines)):
-            slopes = self.slope[cause, FOLDS, contrast.terms]
-            margin = NORMAL_95 * self.errors[cause][at] if self.errors else 0
-            logs = slopes @ contrast.change + np.array([0, -margin, margin])
-            ratio, *interval = np.exp(logs.clip(-EXTREME, EXTREME)).tolist()
-            yield {
-                "name": contrast.feature,
-                "comparison": contrast.comparison,
-                "reference": contrast.reference,
-                "hazard_ratio": ratio,
-                "hazard_ratio_ci": interval if self.errors else None,
-                "shrunk_to_zero": bool(
-                    self.penalty[cause] and not (slopes * contrast.change).any()
-                ),
-            }
 
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
         for spline in self.splines:
             require(spline.column in range(encoding.columns) and spline.size > 0, "splines")
             require((np.diff(spline.knots) > 0).all() and len(spline.compared) == 2, "knots")
         causes, columns = grid.causes, encoding.columns + sum(s.size for s in self.splines)
-        if self.errors:
+        if self.complete:
             count = len(list(contrasts(encoding, self.splines)))
             require(np.array(self.errors, float).shape == (causes, count), "standard errors")
+            require(self.complete.slope.shape == (causes, columns), "hazard ratios")
         require(self.centre.shape == (columns,) and self.penalty.shape == (causes,), "centres")
         require(self.slope.shape == (causes, FOLDS + 1, columns), "coefficients")
         require(self.hazard.shape == (causes, FOLDS + 1, len(grid)), "baseline")

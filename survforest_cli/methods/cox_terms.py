@@ -1,14 +1,17 @@
-"""The terms of a Cox model: its splines, and the hazard ratios that a reader wants from them."""
+"""The terms of a Cox model: how each is made from a feature, and which rows to compare."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from survforest_cli.features.encoding import DUMMY, FLAG, MISSING, NUMBER, Encoding
+from survforest_cli.features.encoding import DUMMY, FLAG, MISSING, NUMBER, SCORE, Encoding
 from survforest_cli.features.level_order import in_natural_order
-from survforest_cli.kernels.types import Array
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import PRESENT, Array
 from survforest_cli.survival.splines import curved_terms, place_knots
+
+KINDS = {NUMBER: "number", FLAG: "flag", MISSING: "missing", DUMMY: "level", SCORE: "level"}
 
 
 class Spline(NamedTuple):
@@ -64,10 +67,34 @@ def spline_places(columns: int, splines: Sequence[Spline]) -> Iterator[tuple[Spl
         columns += spline.size
 
 
-def term_names(encoding: Encoding, splines: Sequence[Spline]) -> list[str]:
-    """Curved terms are marked as in R's rms: age, age', age''."""
-    names = list(encoding.column_names())
-    return names + [names[s.column] + "'" * (at + 1) for s in splines for at in range(s.size)]
+def definitions(encoding: Encoding, splines: Sequence[Spline]) -> list[dict[str, Any]]:
+    """Each term, as a reader would compute it. Curved ones are named as in R's rms: age', age''."""
+    terms: list[dict[str, Any]] = []
+    bins = encoding.bins
+    for column, name in enumerate(encoding.column_names()):
+        feature, kind = encoding.features[bins.source[column]], encoding.kind[column]
+        filled = encoding.detail[column] if kind == NUMBER else bins.missing[column] / PRESENT
+        term: dict[str, Any] = {"name": name, "feature": feature.name, "kind": KINDS[kind]}
+        if kind in (DUMMY, SCORE):
+            codes = bins.code[slice(*bins.start[column : column + 2])].tolist()
+            pairs = zip(feature.levels, codes, strict=True)
+            term["levels"] = {
+                level: c / PRESENT for level, c in pairs if level and (c or kind == SCORE)
+            }
+        terms.append(term | {"if_missing": float(filled)})
+    for spline in splines:
+        for at, bent in enumerate(spline.terms(encoding.detail[[spline.column]])[0].tolist()):
+            knots = [spline.knots[0], spline.knots[at], *spline.knots[-2:]]
+            name = terms[spline.column]["name"] + "'" * (at + 1)
+            curve = {"name": name, "kind": "curve", "if_missing": bent, "knots": knots}
+            terms.append(terms[spline.column] | curve)
+    return terms
+
+
+def is_filled(feature: Feature) -> bool:
+    """Whether it has blanks that hide a value. Beside a single value, a blank only means "no"."""
+    values = len(feature.levels) - 1 if feature.levels else 1 + (feature.low < feature.high)
+    return feature.missing > 0 and values > 1
 
 
 def contrasts(encoding: Encoding, splines: Sequence[Spline]) -> Iterator[Contrast]:
@@ -75,13 +102,16 @@ def contrasts(encoding: Encoding, splines: Sequence[Spline]) -> Iterator[Contras
     curved = {s.column: (s, places) for s, places in spline_places(encoding.columns, splines)}
     for at, feature in enumerate(encoding.features):
         columns = np.arange(*encoding.column_start[at : at + 2])
-        dummies = columns[encoding.kind[columns] == DUMMY]
-        for level in in_natural_order(feature.levels[1:]) if dummies.size else ():
-            levels, reference = encoding.detail[dummies], feature.levels[0] or "(missing)"
-            change = 1.0 * (levels == feature.levels.index(level)) - (levels == 0)
-            words = f"{level or '(missing)'} vs {reference}"
-            yield Contrast(feature.name, words, reference, dummies, change)
-        for column in np.setdiff1d(columns, dummies).tolist():
+        dummies, filled = columns[encoding.kind[columns] == DUMMY], is_filled(feature)
+        if dummies.size:
+            names = np.array([level or "(missing)" for level in feature.levels])
+            reference, *others = names[[bool(own) or not filled for own in feature.levels]].tolist()
+            named = names[encoding.detail[dummies].astype(int)]
+            for level in in_natural_order(others):
+                change = 1.0 * (named == level) - (named == reference)
+                yield Contrast(feature.name, f"{level} vs {reference}", reference, dummies, change)
+            continue
+        for column in columns[: 1 if filled else None].tolist():
             if column in curved:
                 spline, places = curved[column]
                 low, high = spline.compared
@@ -89,6 +119,6 @@ def contrasts(encoding: Encoding, splines: Sequence[Spline]) -> Iterator[Contras
                 words = f"{high:.6g} vs {low:.6g}, on a curve"
                 yield Contrast(feature.name, words, f"{low:.6g}", places, change)
             else:
-                kinds = {NUMBER: "per unit", FLAG: "yes vs no", MISSING: "missing vs median"}
-                words = kinds.get(int(encoding.kind[column]), "per unit of level score")
+                kinds = {FLAG: "yes vs no", MISSING: "missing vs present"}
+                words = kinds.get(int(encoding.kind[column]), "per unit")
                 yield Contrast(feature.name, words, None, np.array([column]), np.ones(1))

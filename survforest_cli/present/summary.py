@@ -1,5 +1,6 @@
 """What `fit` and `inspect` say about a model: as JSON, as a long table, and on the terminal."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,12 +10,20 @@ import pyarrow as pa
 from survforest_cli.errors import counted, listing, log
 from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.features.values import Feature
+from survforest_cli.methods.cox_fitted import Cox
 from survforest_cli.methods.interface import field_prefixes
 from survforest_cli.model.model import NOT_SELECTED, Model
 from survforest_cli.options import flag
-from survforest_cli.present.terminal import cell, number_text, say, show, time_text
-
-MOST_LISTED = 50  # on the terminal
+from survforest_cli.present.cox import cox_fields, show_cox
+from survforest_cli.present.terminal import (
+    MOST_LISTED,
+    cell,
+    number_text,
+    say,
+    say_rest,
+    show,
+    time_text,
+)
 
 
 def summary_document(model: Model) -> dict[str, Any]:
@@ -46,6 +55,7 @@ def summary_document(model: Model) -> dict[str, Any]:
         "out_of_bag": training.accuracy and vars(training.accuracy),
         **{name: value for name, value in sometimes.items() if value},
         **model.fitted.describe(model.schema.causes),
+        **(cox_fields(model, cox) if isinstance(cox := model.fitted.learner, Cox) else {}),
     }
 
 
@@ -81,6 +91,8 @@ def _text(value: Any) -> str | None:
         return f"{value:.10g}"
     if isinstance(value, (list, tuple)):
         return " ".join(str(_text(item)) for item in value)
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
     return None if value is None else str(value)
 
 
@@ -91,7 +103,11 @@ def _records(summary: dict[str, Any]) -> Iterator[tuple[str, str, str, Any]]:
             for result in content["horizons"]:
                 at = f"at {_text(result['time'])}"
                 yield from ((section, k, at, v) for k, v in result.items() if k != "time")
-        elif section in ("features", "left_out"):
+        elif section == "equation":
+            parts = {key: own for key, own in content.items() if key != "terms"}
+            yield from _records({"terms": content["terms"]})
+            yield from ((section, name, "", value) for name, value in parts.items())
+        elif section in ("features", "left_out", "terms"):
             for item in content:
                 yield from ((section, item["name"], k, v) for k, v in item.items() if k != "name")
         elif section.endswith("hazard_ratios"):
@@ -118,23 +134,16 @@ def show_summary(model: Model, brief: bool = False) -> None:
         say(_shares_line(model), "bold")
     heads = ["Feature", "Type", "Range", "Missing"]
     show(heads, map(_feature_row, features[:MOST_LISTED]), text_columns=(0, 1, 2))
-    _say_rest(len(features), "features")
+    say_rest(len(features), "features")
     left_out = [item for item in training.left_out.items() if item[1] != NOT_SELECTED]
     for name, why in left_out[:MOST_LISTED]:
         say(f"Left out {cell(name)}: {why}")
-    _say_rest(len(left_out), "left out")
+    say_rest(len(left_out), "left out")
     if sizes := training.selection:
         say(f"Selected {len(features):,} of {int(next(iter(sizes))):,} features.")
         show(["Features", "Harrell's C"], [(n, cell(c, 3)) for n, c in sizes.items()], ())
-    fields, causes = model.fitted.describe(model.schema.causes), model.schema.causes
-    for prefix, cause in zip(field_prefixes(causes), causes, strict=True):
-        if ratios := fields.get(f"{prefix}hazard_ratios"):
-            _show_hazard_ratios(f"Competing: {cause}" if prefix else "Event", ratios)
-    if model.recalibration and "hazard_ratios" in fields:
-        say("These ratios are from before recalibration. Raise them to the slope's power.", "dim")
-    if any(fields.get("lambda", ())):
-        say("The ratios are shrunk toward 1. For ordinary ones, fit with --penalty 0.", "dim")
-
+    if isinstance(cox := model.fitted.learner, Cox):
+        show_cox(model, cox, brief)
     for remark in training.remarks:
         say(remark)
     if brief:
@@ -143,7 +152,7 @@ def show_summary(model: Model, brief: bool = False) -> None:
     say(f"Settings: {as_options(training.settings)}")
     if training.tuned is not None:
         say(f"Tuning chose: {as_options(_tuned(model)) or 'the defaults'}")
-    if calibration := fields.get("recalibration"):
+    if calibration := model.fitted.describe(model.schema.causes).get("recalibration"):
         shift, stretch = calibration["shift"], calibration["stretch"]
         say(
             f"Calibrated out of bag: each log hazard is multiplied by {1 + stretch:.2f} "
@@ -197,27 +206,6 @@ def _show_accuracy(model: Model) -> None:
     show(["Horizon", *heads], rows)
 
 
-def _show_hazard_ratios(title: str, ratios: list[dict[str, Any]]) -> None:
-    kept = [ratio for ratio in ratios if not ratio["shrunk_to_zero"]]
-    rows = []
-    for ratio in kept[:MOST_LISTED]:
-        # A ratio per unit may be very near 1, and then needs more digits.
-        digits = 5 if not ratio["reference"] and abs(ratio["hazard_ratio"] - 1) < 0.005 else 3
-        value, *bounds = (
-            f"{number:.{digits}f}" if number < 1e6 else f"{number:.3g}"
-            for number in (ratio["hazard_ratio"], *(ratio["hazard_ratio_ci"] or ()))
-        )
-        interval = [" to ".join(bounds)] if bounds else []
-        rows.append([cell(ratio["name"]), cell(ratio["comparison"]), value, *interval])
-    if rows:
-        show([title, "Comparison", "Hazard ratio", "95% interval"][: len(rows[0])], rows, (0, 1))
-    _say_rest(len(kept), "hazard ratios")
-    zeros = [f"{cell(r['name'])} ({cell(r['comparison'])})" for r in ratios if r["shrunk_to_zero"]]
-    if zeros:
-        say(f"Shrunk to no effect: {', '.join(zeros[:MOST_LISTED])}")
-        _say_rest(len(zeros), "with no effect")
-
-
 def recalibration_fields(model: Model) -> dict[str, Any]:
     """What `recalibrate` did to the model, if anything."""
     if not (record := model.recalibration):
@@ -251,11 +239,6 @@ def recalibration_lines(model: Model) -> Iterator[str]:
         yield f"Baseline: a typical row's {whose}hazard is multiplied by {factors}."
         slope = fields[f"{prefix}slope"]
         yield f"Slope: differences in log {whose}hazard between rows are multiplied by {slope:.2f}."
-
-
-def _say_rest(count: int, what: str) -> None:
-    if count > MOST_LISTED:
-        say(f"... and {count - MOST_LISTED:,} more {what}; --json lists them all.", "dim")
 
 
 def _feature_row(feature: Feature) -> tuple[str, ...]:

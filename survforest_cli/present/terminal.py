@@ -9,7 +9,7 @@ import rich
 
 from survforest_cli.errors import printable
 
-MOST_ROWS = 1000
+MOST_ROWS, MOST_LISTED = 1000, 50  # of a result, and of a list in a summary
 NOISE = 1e-7  # risks have seven decimals, so a smaller figure is only rounding
 LONGEST_CELL = 80  # characters
 WIDEST_COLUMN, COLUMN_GAP = 40, 3  # characters; longer text is folded
@@ -139,6 +139,12 @@ def show_table(table: pa.Table, as_typed: Iterable[str] = (), total: int = 0) ->
     keyed = decimals[0] is None or not pa.types.is_floating(table.column(0).type)
     show(table.column_names, rows, text, keyed)
     say_if_cut(max(total, len(table)))
+
+
+def say_rest(count: int, what: str) -> None:
+    """Say so if a list in a summary has more items than were shown."""
+    if count > MOST_LISTED:
+        say(f"... and {count - MOST_LISTED:,} more {what}; --json lists them all.", "dim")
 
 
 def say_if_cut(total: int) -> None:

@@ -78,10 +78,14 @@ class RiskSets:
             exposure[self.staying] += self.left_at * later[self.exit[self.staying]]
         return exposure
 
-    def baseline(self, log_ratio: Array) -> float:
-        """The cumulative hazard at the horizon, for a row whose log hazard ratio is 0."""
+    def jumps(self, log_ratio: Array) -> Array:
+        """By event: what it adds to the hazard of a row whose log hazard ratio is 0."""
         at_risk = self.sums(self.weight * hazard_ratio(log_ratio))
-        return float((self.mean_weight * self.damping[self.at] / at_risk.clip(1e-300)).sum())
+        return self.mean_weight / at_risk.clip(1e-300)
+
+    def baseline(self, log_ratio: Array) -> float:
+        """That row's cumulative hazard at the horizon."""
+        return float(self.jumps(log_ratio) @ self.damping[self.at])
 
 
 class CoxFit(NamedTuple):
@@ -125,3 +129,15 @@ def fit_cox(
         if move @ score < tolerance:
             break
     return CoxFit(slope, information)
+
+
+def score_residuals(sets: RiskSets, x: Array, slope: Array) -> Array:
+    """(columns, `sets.rows`): each row's part of the score, for Lin and Wei's (1989) variance."""
+    mass, jumps = sets.weight * hazard_ratio(slope @ x), sets.jumps(slope @ x)
+    residuals, tied = -x * (mass * sets.exposure(jumps)), np.bincount(sets.at)
+    for column, own in zip(x, residuals, strict=True):
+        mean = sets.sums(column * mass) * jumps / sets.mean_weight
+        own += mass * sets.exposure(jumps * mean)
+        excess = column[sets.events] - (np.bincount(sets.at, mean) / tied)[sets.at]
+        own[sets.events] += sets.weight[sets.events] * excess
+    return residuals

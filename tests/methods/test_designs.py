@@ -146,7 +146,7 @@ def test_start_stop_rows_give_the_real_risk_ahead(method):
     # Everyone starts untreated, so only a look at later rows could lift the AUC.
     assert at_start["auc"] < 0.53
     if method == "cox":
-        (ratio,) = model.summary()["hazard_ratios"]
+        (ratio,) = model.set_params(penalty=0).fit(frame).summary()["hazard_ratios"]
         assert ratio["hazard_ratio"] == pytest.approx(3, rel=0.1)
         return
     assert at_start["observed_expected"] == pytest.approx(1, abs=0.12)
