@@ -8,6 +8,7 @@ import functools
 import numpy as np
 
 from survforest_cli.kernels.types import Array
+from survforest_cli.survival.hazards import pick
 
 DAYS = 146_097  # in 400 years, after which the calendar and the week both begin again
 PHASES = 12, 7
@@ -73,6 +74,7 @@ class Seasons:
             return np.ones((1, 1, days.shape[1] - 1))
         turns, day = np.divmod(np.nan_to_num(days), DAYS)
         whole, running = day.astype(int).clip(0, DAYS - 1), self._running
-        passed = running[:, whole] + (day - whole) * (running[:, whole + 1] - running[:, whole])
+        before, after = (pick(running[:, None], own) for own in (whole, whole + 1))
+        passed = before + (day - whole) * (after - before)
         passed += turns * running[:, -1, None, None]
         return np.where(np.diff(days) > 0, np.diff(passed) / np.diff(days).clip(1e-9), 1)

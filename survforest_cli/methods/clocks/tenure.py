@@ -14,7 +14,7 @@ import numpy as np
 from survforest_cli.kernels.boosting.multipliers import Exposure
 from survforest_cli.kernels.types import Array, Float64
 from survforest_cli.methods.poisson import Prior, fit_multiplier
-from survforest_cli.survival.hazards import pick, running_sums
+from survforest_cli.survival.hazards import pick, running_sums, translated
 from survforest_cli.survival.outcome import Outcome
 
 MOST_TICKS, TICKS = 20_000, 4000  # of follow-up: with a finer grain, time is cut into so many
@@ -39,14 +39,21 @@ class Cycle(NamedTuple):
     def count(self, time: Array, origin: Array, unit: float) -> Array:
         """How many have come by these times. `origin` is each row's start, as a day number."""
         if self.months:
-            begun, reached = origin.astype("M8[D]"), np.floor(origin + time * unit + 1e-6)
+            reached = np.floor(origin + time * unit + 1e-6)
             # A start on the 31st falls due on the last day of a shorter month.
-            morrow = (reached + 1).astype("M8[D]")
-            month, start = morrow.astype("M8[M]"), begun.astype("M8[M]")
-            whole = (month - start).astype(int) - (morrow - month <= begun - start)
+            (start, begun), (month, morrow) = month_and_day(origin), month_and_day(reached + 1)
+            whole = month - start - (morrow <= begun)
             return np.maximum(whole, 0) // self.months + 0.0
         passed = time * (1 + 1e-9) - self.first
         return (passed >= 0) * (1.0 + (passed // self.every if self.every else 0))
+
+
+@translated
+def month_and_day(days: Array) -> tuple[Array, Array]:
+    """Of whole day numbers: the months since 1970, and the days since the month began."""
+    day = days.astype("M8[D]")
+    month = day.astype("M8[M]")
+    return month.astype(int), (day - month).astype(int)
 
 
 class Clock(NamedTuple):
@@ -66,11 +73,11 @@ class Clock(NamedTuple):
         opening = self._sample(self.knots)
         earlier = running_sums(ratio[..., :-1] * np.diff(opening)[:, None])
         period = (np.searchsorted(self.knots, position) - 1).clip(0)
-        within = self._sample(position) - opening[:, period]
+        within = self._sample(position) - pick(opening[:, None], period)
         return pick(earlier, period) + pick(ratio, period) * within
 
     def _sample(self, position: Array) -> Array:
-        return np.array([np.interp(position, self.positions, own) for own in self.cumulative])
+        return np.stack([np.interp(position, self.positions, own) for own in self.cumulative])
 
 
 class Tenure(NamedTuple):
