@@ -104,3 +104,12 @@ def test_what_happens_after_its_last_day_is_a_test_however_that_day_is_written(s
     line = "evaluate new.sforest there.csv --as-of 2026-12-31 --at 30 --json --landmark"
     samples = [sf(line, day).json["sample"] for day in ("2026-06-30", "20260630", "20260301")]
     assert samples == ["test", "test", "recalibration"]
+
+
+@pytest.mark.parametrize("competing", ["2,3", "3,2"])
+def test_a_named_cause_that_training_lacked_is_refused(sf, refused, competing):
+    here, there = (population(300, seed, competing=0.05) for seed in (0, 1))
+    write(here=here, there=there.assign(event=there.event.where(there.index % 5 > 0, 3)))
+    roles = f"--event-value 1 --competing {competing} --censor-value 0"
+    sf(f"fit here.csv --features x --method cox {roles}")
+    refused("recalibrate here.sforest there.csv -o new.sforest", "fitted with none")
