@@ -10,11 +10,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from survforest_cli import __version__
+from survforest_cli.errors import InputError
+
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # what is being done, tasks done, tasks in all
 CGROUP = Path("/sys/fs/cgroup")
 # The CPU time allowed in each period, and the period: in version 2 of cgroups, and in version 1
 QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+TIMEOUT = 10  # seconds to wait for a cluster
 
 
 def available_cores() -> int:
@@ -116,3 +120,44 @@ def stream(function: Callable[[Any], Result], items: Iterable[Any], jobs: int) -
             yield waiting.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of the scheduler at this address, once its workers have been checked."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask. Install survforest with its 'dask' extra, "
+            "or run: pip install 'dask[distributed]'"
+        ) from None
+    try:
+        client = distributed.Client(address, timeout=TIMEOUT)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=TIMEOUT)
+        except TimeoutError:
+            raise InputError(f"The Dask scheduler at {address} has no workers.") from None
+        _check_versions(client.run(installed_version, on_error="return"))
+        yield client
+
+
+def installed_version() -> str:
+    """What must be the same on every machine for results to be."""
+    from survforest_cli.kernels.runtime.cache import source_digest
+
+    return f"{__version__} (kernels {source_digest()[:8]})"
+
+
+def _check_versions(answers: dict[str, Any]) -> None:
+    for worker, answer in answers.items():
+        # A worker that has just died gives a connection error, and its work goes to the others.
+        if answer != installed_version() and not isinstance(answer, OSError):
+            theirs = f"version {answer}" if isinstance(answer, str) else "no usable version"
+            raise InputError(
+                f"The worker {worker} has {theirs} of survforest, and this machine has "
+                f"{installed_version()}.\nInstall the same version on every worker."
+            )

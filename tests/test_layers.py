@@ -9,7 +9,7 @@ from survforest_cli.methods.table import METHODS
 
 PACKAGE = ROOT / "survforest_cli"
 ORDER = [
-    *("kernels", "errors", "limits", "options", "parallel", "cluster", "io", "survival"),
+    *("kernels", "errors", "limits", "options", "parallel", "io", "survival"),
     *("features", "methods", "model", "predict", "evaluate", "explain", "present", "api", "cli"),
 ]
 ONLY_IN = {

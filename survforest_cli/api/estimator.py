@@ -11,7 +11,6 @@ from survforest_cli.api import curves, results
 from survforest_cli.api.inputs import rivals_of, source_of, tables_of
 from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
 from survforest_cli.api.results import figure_of
-from survforest_cli.cluster import connect
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
 from survforest_cli.evaluate.fit_and_measure import fit_and_measure
@@ -31,7 +30,7 @@ from survforest_cli.methods.table import METHODS
 from survforest_cli.model import storage
 from survforest_cli.model.model import Model
 from survforest_cli.options import split_list
-from survforest_cli.parallel import Workers, available_cores
+from survforest_cli.parallel import Workers, available_cores, connect
 from survforest_cli.predict.batches import TableScorer
 from survforest_cli.predict.monitoring import limits_drift
 from survforest_cli.predict.options import Checks, PredictOptions

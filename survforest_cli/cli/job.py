@@ -18,7 +18,7 @@ from survforest_cli.errors import InputError
 from survforest_cli.io.atomic import refuse_overwriting, replacing
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
-from survforest_cli.parallel import Workers, available_cores
+from survforest_cli.parallel import Workers, available_cores, connect
 from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 if TYPE_CHECKING:
@@ -208,8 +208,6 @@ def start_job(options: dict[type, Any]) -> Iterator[Job]:
     with contextlib.ExitStack() as stack:
         progress, client = stack.enter_context(messages.progress_bar(running.quiet)), None
         if scheduler := options.get(Cluster, Cluster()).scheduler:
-            from survforest_cli.cluster import connect
-
             client = stack.enter_context(connect(scheduler))
         yield Job(options, Workers(running.jobs or available_cores(), progress, client))
 

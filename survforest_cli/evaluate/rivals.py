@@ -22,9 +22,8 @@ from survforest_cli.io.options import Reading
 from survforest_cli.io.reading import read_table
 from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import EVENT, Array
-from survforest_cli.model.archive import MANIFEST
 from survforest_cli.model.model import Model
-from survforest_cli.model.storage import load
+from survforest_cli.model.storage import MANIFEST, load
 from survforest_cli.options import flag
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.outputs import label, parse_horizons

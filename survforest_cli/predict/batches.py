@@ -23,10 +23,9 @@ from survforest_cli.parallel import Workers, stream
 from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
-from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
+from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, Stability, label
 from survforest_cli.predict.recognition import Bags, find_bags
 from survforest_cli.predict.shapley import Shapley
-from survforest_cli.predict.stability import Stability
 from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.reading import Tables
 

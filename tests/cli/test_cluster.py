@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from helpers import cohort, shell
 
 from survforest_cli import SurvivalForest
-from survforest_cli import cluster as connection
+from survforest_cli import parallel as connection
 
 
 @pytest.fixture(scope="module")
