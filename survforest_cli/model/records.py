@@ -1,7 +1,7 @@
 """Turn nested dataclasses into JSON and arrays, and back, by their type annotations.
 
 A field that is added to any part of a model is thereby saved, and is checked on loading. Its name
-then belongs to the file's format.
+then belongs to the file's format. An array whose name ends in "start" must be offsets from 0.
 """
 
 import collections.abc

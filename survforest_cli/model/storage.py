@@ -95,10 +95,7 @@ def _packed(named: tuple[str, Array]) -> tuple[str, dict[str, Any], bytes]:
     between them. And the first bytes of all the items come first, then the second bytes, and so on.
     """
     name, array = named
-    if name.endswith("start"):
-        assert array.dtype.kind in "iu" and array[0] == 0, f"{name} would be read back as offsets"
-        array = np.diff(array)
-    stored = _narrowed(array)
+    stored = _narrowed(np.diff(array) if name.endswith("start") else array)
     planes = np.ascontiguousarray(stored).reshape(-1, 1).view(np.uint8).T
     packed = pa.Codec("zstd", 1).compress(np.ascontiguousarray(planes).ravel(), asbytes=True)
     return name, {"type": stored.dtype.str, "shape": stored.shape}, packed
