@@ -13,8 +13,7 @@ from survforest_cli import limits
 from survforest_cli.errors import InputError
 from survforest_cli.explain.grids import FeatureGrid, feature_positions, new_grid
 from survforest_cli.explain.options import DependenceOptions
-from survforest_cli.explain.sampling import sample_rows
-from survforest_cli.features.cohort import Inputs
+from survforest_cli.features.cohort import Inputs, sample_rows
 from survforest_cli.features.values import read_values
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model

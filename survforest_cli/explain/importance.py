@@ -1,5 +1,6 @@
 """Rank a model's features, or pairs of them: what the `importance` command does."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,21 @@ from survforest_cli.errors import InputError
 from survforest_cli.evaluate.permutation import lost_accuracy
 from survforest_cli.evaluate.predictions import predict
 from survforest_cli.evaluate.results import as_columns, weigh
-from survforest_cli.explain.interactions import rank_pairs
 from survforest_cli.explain.options import ImportanceOptions
-from survforest_cli.explain.sampling import sample_rows
+from survforest_cli.features.cohort import Inputs, sample_rows
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.table import METHODS
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.outputs import horizons_for
+from survforest_cli.predict.options import PredictOptions
+from survforest_cli.predict.outputs import Outputs, horizons_for
 from survforest_cli.predict.recognition import read_test_set
 from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.reading import Tables
 
 DECIMALS = 9
+LEADING, PAIRED_ROWS = 8, 2000  # the features that are paired, and the rows on which they are
+RISK_RANGE = (0.005, 0.98)  # outside it, the logarithm is mostly noise
 
 
 class Importance(NamedTuple):
@@ -73,6 +76,44 @@ def rank_features(
     rounded = total[order].round(DECIMALS) + 0.0, error[order].round(DECIMALS)
     if options.kind != "interaction":
         return Importance(names, *rounded, options.kind, test_set.sample)
-    pairs, strength = rank_pairs(model, rng.permutation(inputs.x), names, options, workers)
+    pairs, strength = _rank_pairs(model, rng.permutation(inputs.x), names, options, workers)
     first, second = map(list, zip(*pairs, strict=True))
     return Importance(first, strength, None, options.kind, test_set.sample, second)
+
+
+def _rank_pairs(
+    model: Model, x: Array, ranked: list[str], options: ImportanceOptions, workers: Workers
+) -> tuple[list[tuple[str, str]], Array]:
+    """The pairs of leading features, strongest first, and the spread of each one's joint effect.
+
+    The rows are in a random order. Each takes one, the other and both of two features from its
+    neighbour. If their effects only multiply the hazard, the two single changes in its logarithm
+    add up to the joint one. The measure is how far they do not.
+    """
+    x, outputs = x[:PAIRED_ROWS], Outputs(model, PredictOptions(at=options.at), workers)
+    places = {name: at for at, name in enumerate(model.encoding.reported)}
+    sources = model.encoding.reported_source
+    given = np.full(len(x), model.landmarking.earliest) if model.landmarking else None
+
+    def level(names: tuple[str, ...]) -> Array:
+        columns = np.flatnonzero(np.isin(sources, [places[n] for n in names]))
+        mixed = x.copy()
+        mixed[:, columns] = np.roll(x[:, columns], 1, axis=0)
+        risk = outputs.predict(Inputs(mixed), given).values
+        return np.log(-np.log1p(-np.where(risk == risk.clip(*RISK_RANGE), risk, np.nan)))
+
+    sets = [names for size in range(3) for names in itertools.combinations(ranked[:LEADING], size)]
+    found = dict(zip(sets, workers.each(level, sets, "Pairing features"), strict=True))
+    pairs = [(names[0], names[1]) for names in sets if len(names) == 2]
+    gaps = [found[a, b] - found[(a,)] - found[(b,)] + found[()] for a, b in pairs]
+    # A gap is the difference of four independent joint effects.
+    importance = np.array([_size(gap) / 2 for gap in gaps]).round(7)
+    order = np.argsort(-importance, kind="stable")
+    return [pairs[at] for at in order], importance[order]
+
+
+def _size(gap: Array) -> float:
+    """The root mean square, over the rows, of a row's mean over its usable horizons."""
+    usable = np.isfinite(gap).sum(1)
+    means = np.nansum(gap, 1) / usable.clip(1)
+    return float(np.sqrt(np.square(means).sum() / max(np.count_nonzero(usable), 1)))

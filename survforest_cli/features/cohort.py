@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from survforest_cli.errors import log
 from survforest_cli.features.encoding import SCORE, Encoding
 from survforest_cli.features.fingerprints import (
     Fingerprint,
@@ -93,3 +94,11 @@ class Cohort:
         when, order = 2 * placed.time + (placed.status == CENSORED), self.by_content[0]
         narrow = when.astype(np.min_scalar_type(when.max()))  # NumPy then sorts by radix
         return order[np.argsort(narrow[order], kind="stable")]
+
+
+def sample_rows(count: int, most: int, rng: np.random.Generator) -> Array:
+    """All the rows, or a random `most` of them, in order."""
+    if count <= most:
+        return np.arange(count)
+    log.info(f"Using a random {most:,} of the {count:,} rows. --rows changes this.")
+    return np.sort(rng.choice(count, most, replace=False))
