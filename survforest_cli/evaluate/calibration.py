@@ -10,7 +10,7 @@ import numpy as np
 from survforest_cli.kernels.types import Array
 from survforest_cli.survival.censoring import CensoringWeights, KnownStatus
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.partial_likelihood import EXACT, RiskSets, fit_cox, hazard_ratio
+from survforest_cli.survival.partial_likelihood import EXACT, CoxRiskSets, fit_cox, hazard_ratio
 from survforest_cli.survival.splines import curved_terms, place_knots
 
 MOST_ITERATIONS = 50
@@ -91,7 +91,7 @@ class Risks:
             self._line = np.nan_to_num(line, nan=1)
         return float(line[1])
 
-    def smooth(self, sets: RiskSets) -> Smooth:
+    def smooth(self, sets: CoxRiskSets) -> Smooth:
         """Regress the outcome on a spline of cloglog(risk), by Cox's or Fine and Gray's model.
 
         This follows Austin, Harrell and van Klaveren (2020). Follow-up ends at the horizon, so

@@ -16,7 +16,7 @@ from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.survival.censoring import StratifiedWeights
-from survforest_cli.survival.partial_likelihood import RiskSets
+from survforest_cli.survival.partial_likelihood import CoxRiskSets
 
 
 class AtHorizon:
@@ -29,8 +29,8 @@ class AtHorizon:
         self.completed = weights.completed(self.known)
 
     @cached_property
-    def risk_sets(self) -> RiskSets:
-        return RiskSets(self.completed, EVENT, self.horizon, subdistribution=True)
+    def risk_sets(self) -> CoxRiskSets:
+        return CoxRiskSets(self.completed, EVENT, self.horizon, subdistribution=True)
 
 
 class Observed:

@@ -27,7 +27,7 @@ from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.partial_likelihood import RiskSets, fit_cox, score_residuals
+from survforest_cli.survival.partial_likelihood import CoxRiskSets, fit_cox, score_residuals
 from survforest_cli.survival.time_grid import TimeGrid, event_time_grid
 
 ALPHA = 0.1  # mostly ridge, which predicts better than the lasso
@@ -133,7 +133,7 @@ def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> l
     slopes: list[Array] = []
     for left_out in range(FOLDS + 1):
         kept = dataclasses.replace(outcome, weight=outcome.weight * (fold != left_out))
-        sets = RiskSets(CensoringWeights(kept if kept.weight.any() else outcome), cause)
+        sets = CoxRiskSets(CensoringWeights(kept if kept.weight.any() else outcome), cause)
         slopes.append(fit_cox(sets, z.take(sets.rows, axis=1)).slope)
     if np.ptp(slopes[-1] @ z) > SEPARATED:
         log.warning("A hazard ratio may be infinite, as when a level has no events. Merge it.")
@@ -159,7 +159,7 @@ def _on_complete_rows(
     changes = [to_units[:, c.terms] @ c.change for c in contrasts(data.encoding, splines)]
     change, slopes, errors = np.reshape(changes, (-1, len(z))), [], []
     for cause in range(1, causes + 1):
-        sets = RiskSets(CensoringWeights(outcome), cause)
+        sets = CoxRiskSets(CensoringWeights(outcome), cause)
         x, subject = z.take(rows[sets.rows], axis=1), outcome.subject[sets.rows]
         slope, information = fit_cox(sets, x)
         # What the rows cannot tell must get a huge variance, where a pseudo-inverse would give 0.
@@ -243,7 +243,7 @@ def _baselines(sample: Sample, design: Array, slope: Array) -> Array:
     """
     failed, weight = np.sign(sample.status), sample.weight.astype(float)
     outcome = Outcome(sample.step, failed, weight, sample.subject, sample.entry)
-    sets = RiskSets(CensoringWeights(outcome))
+    sets = CoxRiskSets(CensoringWeights(outcome))
     events = sets.rows[sets.events]
     step, hazard = sample.step[events] - 1, np.empty((*slope.shape[:2], sample.steps))
     failing = np.bincount(step, weight[events], sample.steps).clip(1e-300)

@@ -12,7 +12,7 @@ from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs
 from survforest_cli.survival.forecast import DECIMALS
 
-MOST_ROWS, RISK_ROWS = 10_000, 1000  # of each population: that are counted, and that are predicted
+COUNTED_ROWS, RISK_ROWS = 10_000, 1000  # of each population; fewer are predicted than counted
 FEWEST_ROWS = 150  # a smaller population allows so much for chance that it would hide any drift
 
 
@@ -24,7 +24,7 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
     encoding = model.encoding
     outputs = Outputs(model, PredictOptions(type="score"), Workers(1), with_level=True)
     order, subject = study.cohort.by_content
-    rows = order[:MOST_ROWS]
+    rows = order[:COUNTED_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]
     censored = study.cohort.outcome.status[rows] == CENSORED
     everyone = count_features(encoding, values, codes)

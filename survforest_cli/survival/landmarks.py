@@ -25,7 +25,7 @@ SINCE, EARLIER, SINCE_EVENT = "(time since visit)", "(earlier events)", "(time s
 ADDED = SINCE, EARLIER, SINCE_EVENT, *CLOCKS
 YEAR = 365.2425  # days
 PER_LIFETIME = 6  # landmarks that a model is judged at, on average
-MOST_ROWS = 60_000  # a larger study has fewer for each lifetime
+LANDMARK_ROWS = 60_000  # a larger study has fewer for each lifetime
 MOST_FIRST_ROWS = 20_000  # further landmarks, on entry
 VISIT_SHARE = 1 / 3  # of that number of landmarks, that fall on visits besides
 MOST_LAST_ROWS = 100_000  # shortly before failures
@@ -74,7 +74,7 @@ class Landmarking:
         about the day ahead. So they crowd toward each failure, with less weight to match.
         """
         outcome, draws = history.outcome, Draws(history)
-        spacing = min(self.spacing, max(_time_at_risk(history) / MOST_ROWS, self.finest))
+        spacing = min(self.spacing, max(_time_at_risk(history) / LANDMARK_ROWS, self.finest))
         doublings = max(int(np.ceil(np.log2(spacing / self.finest))), 0)
         edges = self.finest * np.r_[0, 2 ** np.arange(doublings + 1)]  # back from the end
         lifetimes, moments = self._spaced(history, draws, spacing)
@@ -202,7 +202,7 @@ def plan_landmarks(history: History) -> Landmarking:
     whole = not (np.r_[outcome.time, outcome.start] % 1).any()
     grain = history.calendar.grain if history.calendar else float(whole)
     count = max(int((outcome.time > outcome.start).sum()), 1)
-    rows = min(PER_LIFETIME * count, MOST_ROWS)
+    rows = min(PER_LIFETIME * count, LANDMARK_ROWS)
     spacing = max(_time_at_risk(history) / rows, grain, 1e-300)
     # Each kind of visit has an equal part of the landmarks, so that a rare one is well seen.
     kinds = sorted(visits.kinds) if visits and visits.ids else []

@@ -12,7 +12,7 @@ EXACT = 1e-9  # a gain in chi-square at which the slopes are settled to all usef
 EXTREME = 200  # a log hazard ratio, short of overflow
 
 
-class RiskSets:
+class CoxRiskSets:
     """Who is at risk at each event, up to a horizon. Rows of no weight are left out.
 
     In the `subdistribution` form (Fine and Gray 1999), a row stays at risk after a competing
@@ -101,7 +101,7 @@ def hazard_ratio(log_ratio: Array) -> Array:
 
 
 def fit_cox(
-    sets: RiskSets, x: Array, start: Array | None = None, tolerance: float = EXACT
+    sets: CoxRiskSets, x: Array, start: Array | None = None, tolerance: float = EXACT
 ) -> CoxFit:
     """`x` is (columns, `sets.rows`), centred and scaled. Columns may depend on each other."""
     slope = np.zeros(len(x)) if start is None else start
@@ -131,7 +131,7 @@ def fit_cox(
     return CoxFit(slope, information)
 
 
-def score_residuals(sets: RiskSets, x: Array, slope: Array) -> Array:
+def score_residuals(sets: CoxRiskSets, x: Array, slope: Array) -> Array:
     """(columns, `sets.rows`): each row's part of the score, for Lin and Wei's (1989) variance."""
     mass, jumps = sets.weight * hazard_ratio(slope @ x), sets.jumps(slope @ x)
     residuals, tied = -x * (mass * sets.exposure(jumps)), np.bincount(sets.at)

@@ -17,9 +17,9 @@ import numpy as np
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.survival.censoring import CensoringWeights
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.partial_likelihood import RiskSets, fit_cox, hazard_ratio
+from survforest_cli.survival.partial_likelihood import CoxRiskSets, fit_cox, hazard_ratio
 
-MOST_ROWS = 10_000  # that are fitted; a dependence that matters shows in so many
+FITTED_ROWS = 10_000  # at most; a dependence that matters shows in so many
 MOST_COLUMNS, MOST_LEVELS, MOST_TERMS = 32, 32, 10  # which bound the time
 FALSE_ALARMS = 0.05  # at most this share of tables with independent censoring get strata
 FOLDS = 5
@@ -88,7 +88,7 @@ def _sample(outcome: Outcome, tie_break: Array) -> tuple[Array, Array, Outcome]:
     first = np.full(outcome.subject.max() + 1, len(outcome))
     np.minimum.at(first, outcome.subject[order], np.arange(len(outcome)))
     turn = np.unique(first, return_inverse=True)[1][outcome.subject]
-    number, skipped = np.divmod(turn, math.ceil(len(outcome) / MOST_ROWS))
+    number, skipped = np.divmod(turn, math.ceil(len(outcome) / FITTED_ROWS))
     sample = order[((skipped == 0) & (outcome.weight > 0))[order]]
     return sample, number % FOLDS, outcome.take(sample)
 
@@ -99,7 +99,7 @@ def _differ(outcome: Outcome, stratum: Array, scores: Sequence[Array]) -> bool:
     bar = 2 * sizes.size + 2  # a chi-square that chance passes about once in a hundred
     weights = CensoringWeights(outcome)
     for cause in np.unique(outcome.status[weights.failed]):
-        sets = RiskSets(weights, cause)
+        sets = CoxRiskSets(weights, cause)
         expected = np.bincount(stratum, _expected(sets, np.zeros(len(outcome))))
         seen = np.bincount(stratum, sets.weight * (outcome.status == cause))
         if (np.square(seen - expected) / expected.clip(1)).sum() > bar:  # the log-rank test
@@ -131,7 +131,7 @@ def _choose_terms(ends: Outcome, columns: Sequence[Column], sample: Array) -> li
     """Add the term with the best score test, for as long as chance cannot explain it."""
     if not ends.status.any():
         return []
-    sets = RiskSets(CensoringWeights(ends))
+    sets = CoxRiskSets(CensoringWeights(ends))
     expected = _expected(sets, np.zeros(len(ends)))
     residual = sets.weight * ends.status - expected
     terms = [t for own in _screened(columns, sample, residual) for t in _terms(own, sample)]
@@ -154,7 +154,7 @@ def _choose_terms(ends: Outcome, columns: Sequence[Column], sample: Array) -> li
     return [terms[at] for at in chosen]
 
 
-def _expected(sets: RiskSets, log_ratio: Array) -> Array:
+def _expected(sets: CoxRiskSets, log_ratio: Array) -> Array:
     """By row: the weight of events that a Cox model expects of it."""
     mass = sets.weight * hazard_ratio(log_ratio)
     return mass * sets.exposure(sets.mean_weight / sets.sums(mass).clip(1e-300))
@@ -214,7 +214,7 @@ def _out_of_fold(ends: Outcome, terms: list[_Term], sample: Array, fold: Array) 
     slopes = np.zeros((FOLDS, len(terms)))
     for number in np.unique(fold):
         if (kept := fold[sample] != number).any():
-            sets = RiskSets(CensoringWeights(ends.take(kept)))
+            sets = CoxRiskSets(CensoringWeights(ends.take(kept)))
             slopes[number] = fit_cox(sets, x[:, kept], tolerance=ROUGH_GAIN).slope
     score = np.zeros(fold.size)
     for at, term in enumerate(terms):

@@ -26,8 +26,8 @@ from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TIME_POINTS, TimeGrid, event_time_grid
 
 SUBSAMPLE = 0.632  # the share of distinct rows that a bootstrap sample has
-# In one tree's bag. Rows set the time that a tree takes, and events its size.
-MOST_ROWS, MOST_EVENTS = 400_000, 160_000
+# The most in one tree's bag. Rows set the time that a tree takes, and events its size.
+BAG_ROWS, BAG_EVENTS = 400_000, 160_000
 MOST_LEAVES = 2_500  # roughly, in one tree
 SMALLEST_LEAF = 5  # rows
 POOLED_TIME_POINTS = 250  # pooled counts are summed at every point, whatever the horizons
@@ -104,11 +104,11 @@ def time_grid(outcome: Outcome, asked: Settings, pools: bool = False) -> TimeGri
 
 
 def bag_defaults(
-    asked: Settings, sample: Sample, sampling: str, most_rows: int = MOST_ROWS
+    asked: Settings, sample: Sample, sampling: str, most_rows: int = BAG_ROWS
 ) -> dict[str, Any]:
     """How each tree's bag is drawn. On large data it is a smaller share of the rows."""
     sampling = asked.sampling or sampling
-    largest = min(most_rows / sample.step.size, MOST_EVENTS / int(np.count_nonzero(sample.status)))
+    largest = min(most_rows / sample.step.size, BAG_EVENTS / int(np.count_nonzero(sample.status)))
     fraction = min(1.0 if sampling == "bootstrap" else SUBSAMPLE, round(largest, 6))
     return {"sampling": sampling, "sample_fraction": asked.sample_fraction or fraction}
 
