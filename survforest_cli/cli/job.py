@@ -15,7 +15,7 @@ import typer
 
 from survforest_cli.cli import messages
 from survforest_cli.errors import InputError
-from survforest_cli.io.atomic import refuse_overwriting, replacing
+from survforest_cli.io.atomic import refuse_overwriting, replacing, replacing_folder
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
 from survforest_cli.parallel import Workers, available_cores, connect
@@ -23,7 +23,7 @@ from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 if TYPE_CHECKING:
     from survforest_cli.io.table import Source, Table
-    from survforest_cli.io.writing import Format
+    from survforest_cli.io.writing import Format, Sink
     from survforest_cli.model.model import Model
     from survforest_cli.survival.reading import Tables
 
@@ -97,10 +97,17 @@ class Destination(NamedTuple):
     terminal: bool
     plot: IO[bytes] | None
     plot_format: str
+    parts: tuple[Path, Path] | None = None  # in place of the file: a folder, and the input's
+
+    def sink(self) -> "contextlib.AbstractContextManager[Sink]":
+        """Start a table, to be written piece by piece."""
+        from survforest_cli.io.writing import folder_sink, open_sink
+
+        return folder_sink(*self.parts) if self.parts else open_sink(self.file, self.form)
 
     def deliver(self, table: Any, document: Any, show: Callable[[], None]) -> None:
         """Give a result in the form that is wanted. With no document, JSON has the rows."""
-        from survforest_cli.io.writing import defused, open_sink, put, to_json
+        from survforest_cli.io.writing import defused, put, to_json
 
         messages.stop_progress()
         if self.terminal:
@@ -108,7 +115,7 @@ class Destination(NamedTuple):
         elif self.form.name == "json" and document is not None:
             put(self.file, self.form, f"{to_json(document, 2)}\n".encode())
         else:
-            with open_sink(self.file, self.form) as sink:
+            with self.sink() as sink:
                 for start in range(0, max(len(table), 1), ROWS_AT_ONCE):
                     part = table.slice(start, ROWS_AT_ONCE)
                     sink.write(sink.encode(defused(part) if self.form.delimited else part))
@@ -197,6 +204,19 @@ class Job:
             terminal = not (file or output.json) and sys.stdout.isatty()
             plot_format = Path(plot or "").suffix[1:].lower()
             yield Destination(file or sys.stdout.buffer, form, terminal, picture, plot_format)
+
+    @contextlib.contextmanager
+    def folder_destination(self, source: str) -> Iterator[Destination]:
+        """As `destination`, where -o is a folder, with a part for each of the folder `source`."""
+        from survforest_cli.io.writing import FORMATS
+
+        path, as_json = self.given(Output).output or "-", self.given(Output).json
+        if as_json or path == "-" or {*Path(path).suffixes} & {".csv", *FORMATS}:
+            raise InputError("--scheduler writes a folder of parts. Name it, as in: -o scores")
+        self.outputs.append(path)
+        refuse_overwriting(self.inputs, self.outputs)
+        with replacing_folder(path) as folder, self.destination(Output()) as out:
+            yield out._replace(terminal=False, parts=(folder, Path(source)))
 
 
 @contextlib.contextmanager

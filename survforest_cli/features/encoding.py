@@ -14,6 +14,7 @@ from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Bins, encode, 
 from survforest_cli.kernels.runtime.lanes import padded
 from survforest_cli.kernels.types import PRESENT, Array, Float64, UInt8, are_offsets, within
 from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.hazards import translated
 from survforest_cli.survival.life_table import poisson_deviance
 from survforest_cli.survival.residuals import Residuals
 
@@ -57,6 +58,7 @@ class Encoding:
         """(features + 1): where each feature's run of columns begins."""
         return np.searchsorted(self.bins.source, np.arange(len(self.features) + 1))
 
+    @translated
     def codes(self, values: Array) -> Array:
         """Encode values (features, rows) as int8 (rows, columns padded to whole lanes)."""
         x = np.zeros((values.shape[1], padded(self.columns)), np.int8)
@@ -65,6 +67,7 @@ class Encoding:
             x[:, columns] = np.ascontiguousarray(values[at, :, None], "<f8").view(np.int8)
         return x
 
+    @translated
     def exact_values(self, x: Array, name: str) -> Array:
         """An exact feature's values, from the codes; NaN if there is no such feature.
 
@@ -92,6 +95,7 @@ class Encoding:
         position = {name: at for at, name in enumerate(self.reported)}
         return np.array([position[own.reported] for own in self.features])[self.bins.source]
 
+    @translated
     def linear(self, values: Array, codes: Array) -> Array:
         """(rows, columns) for regression: numbers in their own units, dummies as 0 or 1."""
         design, is_number = np.empty((len(codes), self.columns)), self.kind == NUMBER

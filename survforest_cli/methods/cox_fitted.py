@@ -132,7 +132,7 @@ class _Predictor:
         """(causes, rows, terms). A matrix product's rounding would depend on the batch."""
         if x.shape[1] < self.cox.centre.size:  # negated rows come with their curved terms
             x = with_splines(x, self.cox.splines)
-        return np.ascontiguousarray((x - self.cox.centre) * self.cox.slope[:, fold])
+        return np.multiply(x - self.cox.centre, self.cox.slope[:, fold], order="C")
 
     def _from_log_risk(self, log_risk: Array, fold: Array) -> Hazards:
         ratio = np.exp(np.clip(log_risk, -EXTREME, EXTREME))[..., None]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -99,6 +99,7 @@ class TableScorer:
         self.shapley: Shapley | None = None  # with --reasons
         header = source.header
         known_id = header.lookup(model.roles.id) if model.roles.id else None
+        self.owner = known_id if visits else None  # the column that the visits are joined by
         subject = header.find(options.id, "--id") if options.id else known_id
         self.copied = _distinct(subject, *header.find_all(options.keep, "--keep"))
         self.numbered = options.long and not subject  # rows then get a number in place of an ID
@@ -155,10 +156,32 @@ class TableScorer:
             batch = self.score(piece())
             return batch, finish(batch)
 
-        for batch, finished in stream(work, self._pieces(), self.workers.jobs):
+        pieces = self._pieces()  # which also settles the order of dates, for every part
+        done = stream(work, pieces, self.workers.jobs)
+        if self.workers.cluster:
+            done = ((batch, finish(batch)) for batch in self._from_cluster())
+        for batch, finished in done:
             self.counts.add(batch.counts)
             yield batch, finished
         self.moments.finish()
+
+    def _from_cluster(self) -> Iterator[Batch]:
+        """Each worker reads whole parts for itself, and sends their results back."""
+        done, visits = 0, self.moments.visits
+        for batches in self.workers.map(_score_part, self, self.source.parts):
+            before = done
+            for source, result, counts in batches:
+                if self.numbered:  # a worker cannot know how many rows came before its part
+                    result = result.set_column(0, "row", pa.array(np.add(result["row"], before)))
+                if visits and visits.ids and self.owner:  # so that unclaimed visits are counted
+                    visits.ids.owners(source.with_na(self.model.schema.na), self.owner)
+                done += len(source)
+                yield Batch(source, result, counts)
+        self.source.check_unchanged()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As a cluster's workers get it."""
+        return vars(self) | {"source": None, "workers": Workers(1), "counts": RunCounts()}
 
     def _outputs(self, options: PredictOptions, model: Model | None = None) -> Outputs:
         conditional, with_level = self.moments.conditional, bool(self.normal)
@@ -172,6 +195,11 @@ class TableScorer:
     def _pieces(self) -> Iterator[Piece]:
         if not (self.options.oob or self.moments.reads_whole):
             return self.moments.settle(self.source.pieces(self.request))
+        if self.workers.cluster:
+            raise InputError(
+                "--scheduler scores each part by itself, so it cannot take --oob, or a table that "
+                "holds its subjects' past in other rows. Leave it out."
+            )
         table = read_whole(self.source, self.workers.jobs)
         if self.options.oob:
             self.bags = find_bags(self.model, Tables(table, visits=self.visits), self.workers, True)
@@ -262,6 +290,18 @@ class TableScorer:
             risks = count_risks(self.normal.edges, found.level)
             counts.groups = np.vstack([count_features(encoding, values, codes), risks])
         return Scored(now, inputs, found.values, counts)
+
+
+def _score_part(scorer: TableScorer, part: Callable[[Request], Iterator[Piece]]) -> list[Batch]:
+    """Only the first batch, which may be plotted, needs all of its columns."""
+    batches: list[Batch] = []
+    for piece in part(scorer.request):
+        source, result, counts = scorer.score(piece())
+        kept = _distinct(*scorer.copied, scorer.owner) if batches else source.cells.column_names
+        # These may be slices of the whole part, and would each take all of it along.
+        own, result = (x.take(np.arange(len(x))) for x in (source.cells.select(kept), result))
+        batches.append(Batch(dataclasses.replace(source, cells=own), result, counts))
+    return batches
 
 
 def _distinct(*names: str | None) -> list[str]:

@@ -190,10 +190,10 @@ class Outputs:
         if self.output.points == "at":
             ahead = np.tile(self.horizons.times, len(self.stems))
         reach = plan.reach if plan else grid.follow_up
-        beyond = np.broadcast_to(start + ahead > reach * (1 + ROUNDING), values.shape)
+        beyond = start + ahead > reach * (1 + ROUNDING)
         if plan:
-            values[np.broadcast_to(~(start >= plan.earliest), values.shape)] = np.nan
-            values[beyond & (not options.extrapolate)] = np.nan
+            known = (start >= plan.earliest) & (~beyond | options.extrapolate)
+            values = np.where(known, values, np.nan)
         if not self.output.is_time or given is not None:  # else the user's own, to every digit
             values = values.round(DECIMALS) + 0.0  # adding 0 turns -0 into 0
         return Predicted(values, beyond & ~np.isnan(values), results[:, -1])
