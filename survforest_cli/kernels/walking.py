@@ -13,7 +13,7 @@ from survforest_cli.kernels.runtime.lanes import LANES, clear
 from survforest_cli.kernels.runtime.random import chance_left_out, derive, tree_key, uniform
 from survforest_cli.kernels.types import Array, Bagging, Trees
 
-DENSE_ADVANTAGE = 8  # a vector of columns costs about as much as LANES / this many terms
+DENSE_ADVANTAGE = 16  # a vector of columns costs about as much as LANES / this many terms
 THRESHOLD, LEFT = 0, 1  # places in a route
 NEVER = 2**31 - 1  # a threshold that no projection is above
 SPLIT, LEAF, FORK = 0, 1, 2  # kinds of node; a fork divides the periods, so a row goes both ways

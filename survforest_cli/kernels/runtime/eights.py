@@ -1,4 +1,4 @@
-"""The two innermost loops of prediction, each written for eight things at once.
+"""The innermost loops of prediction, each written for several things at once.
 
 LLVM does not find these forms by itself. It maps them onto whatever vectors the processor has, and
 as they use only integers, the results are the same everywhere.
@@ -141,3 +141,21 @@ def add_eight(typing: Any, totals: Any, row: Any, amounts: Any, reached: Any) ->
             builder.store(total, address, align=8)
 
     return types.void(totals, types.intp, amounts, reached), generate
+
+
+@intrinsic
+def add_difference(typing: Any, totals: Any, row: Any, amounts: Any, one: Any, other: Any) -> Any:
+    """totals[row] += amounts[one] - amounts[other]"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        shape = context.make_array(signature.args[0])(context, builder, arguments[0]).shape
+        _, width = cgutils.unpack_tuple(builder, shape)
+        totals, row, amounts, one, other = _addresses(context, builder, signature, arguments)
+        pairs = (totals, row), (amounts, one), (amounts, other)
+        starts = [builder.gep(array, [builder.mul(at, width)]) for array, at in pairs]
+        with cgutils.for_range_slice(builder, INT64(0), width, INT64(SLOTS_AT_ONCE)) as (slot, _):
+            places = [_vector_at(builder, start, slot, SLOTS_AT_ONCE) for start in starts]
+            total, more, less = (builder.load(place, align=8) for place in places)
+            builder.store(builder.add(total, builder.sub(more, less)), places[0], align=8)
+
+    return types.void(totals, types.intp, amounts, types.intp, types.intp), generate

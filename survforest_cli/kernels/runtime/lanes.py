@@ -80,6 +80,17 @@ def clear(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def copy(typing: Any, target: Any, target_offset: Any, source: Any, source_offset: Any) -> Any:
+    """Copy 32 items between two arrays of one type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        items = builder.load(_address(context, builder, source, *arguments[2:]), align=1)
+        builder.store(items, _address(context, builder, target, *arguments[:2]), align=1)
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
+@intrinsic
 def repeat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
 
@@ -114,23 +125,40 @@ def total(typing: Any, values: Any) -> Any:
     return types.float32(lanes), generate
 
 
+def _products(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+    """Code for the int32 products of 32 items from each of two arrays of small integers."""
+    places = (_address(context, builder, kinds[at], *arguments[at : at + 2]) for at in (0, 2))
+    wide = ir.VectorType(INT32, LANES)
+    return builder.mul(*(builder.sext(builder.load(place, align=1), wide) for place in places))
+
+
 @intrinsic
 def dot(typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any) -> Any:
     """The exact dot product of 32 items from each of two int8 arrays."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        wide = ir.VectorType(INT32, LANES)
-        factors = [
-            builder.sext(builder.load(_address(context, builder, *place), align=1), wide)
-            for place in ((left, *arguments[:2]), (right, *arguments[2:]))
-        ]
+        products = _products(context, builder, signature.args, arguments)
         name = f"llvm.vector.reduce.add.v{LANES}i32"
         add_up = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(INT32, [wide]), name
+            builder.module, ir.FunctionType(INT32, [products.type]), name
         )
-        return builder.call(add_up, [builder.mul(*factors)])
+        return builder.call(add_up, [products])
 
     return types.int32(left, types.intp, right, types.intp), generate
+
+
+@intrinsic
+def products_above(
+    typing: Any, left: Any, left_offset: Any, right: Any, right_offset: Any, limit: Any
+) -> Any:
+    """A bit for each of the 32 products that `dot` would add up: whether it is above the limit."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        products = _products(context, builder, signature.args, arguments)
+        above = builder.icmp_signed(">", products, _repeated(builder, arguments[4]))
+        return builder.bitcast(above, INT32)
+
+    return types.uint32(left, types.intp, right, types.intp, types.int32), generate
 
 
 @intrinsic

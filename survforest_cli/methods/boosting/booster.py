@@ -14,7 +14,7 @@ from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels import summing, walking
 from survforest_cli.kernels.boosting.sweeping import can_sweep, sweep
-from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
+from survforest_cli.kernels.rewalking import altered_totals
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Bagging, Int64, Trees, are_offsets, within
 from survforest_cli.methods.trees import check_trees, count_of, join_groups, shape_of, some_trees
@@ -84,17 +84,15 @@ class TreeSums:
 
     def altered(self, inputs: Inputs, other: Array, encoding: Encoding) -> Array:
         """The same for the rows as they are, and then again for each feature taken from `other`."""
-        features, columns = len(encoding.features), (encoding.bins.source, encoding.column_start)
-        totals = np.empty((self.causes, 1 + features, len(inputs.x), self.periods))
+        start = encoding.column_start
+        totals = np.empty((self.causes, start.size, len(inputs.x), self.periods))
         for cause, rows, trees in self._usable_trees(inputs):
-            own, counts = np.zeros((rows.size, self.periods), "i8"), np.zeros(rows.size, "i4")
+            own, counts = summing.new_totals(rows.size, self.periods), np.zeros(rows.size, "i4")
             block = walking.Block(inputs.x[rows], NEW_SUBJECTS, own, counts)
-            walker = walking.new_walker(self.shape, *block.x.shape)
-            alteration = new_alteration(block.x, other[rows], *columns, self.periods)
-            trail = new_trail(rows.size, features, fan=1)
-            sum_changes(trees, self.increments, NO_BAGS, block, walker, alteration, trail)
-            totals[cause, 0, rows] = own
-            totals[cause][1:, rows] = alteration.changes + own
+            found = altered_totals(
+                trees, self.increments, NO_BAGS, self.shape, block, other[rows], start
+            )
+            totals[cause][:, rows] = found[..., : self.periods]
         return self._mean(totals.reshape(self.causes, -1, self.periods), inputs)
 
     def _usable_trees(self, inputs: Inputs) -> Iterator[tuple[int, Array, Trees]]:

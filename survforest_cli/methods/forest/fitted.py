@@ -12,7 +12,7 @@ from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels import aggregation, summing, walking
 from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
-from survforest_cli.kernels.rewalking import new_alteration, new_trail, sum_changes
+from survforest_cli.kernels.rewalking import altered_totals
 from survforest_cli.kernels.runtime.random import left_out_by_tree
 from survforest_cli.kernels.types import Array, Bagging, Trees, within
 from survforest_cli.methods.interface import BLOCK_ROWS, SKETCHES
@@ -101,17 +101,10 @@ class ForestPredictor:
         return self.finish(block.totals, block.trees)
 
     def altered(self, inputs: Inputs, other: Array) -> Hazards:
-        x, encoding, trees = inputs.x, self.encoding, self.forest.trees
-        features = len(encoding.features)
-        block = self._new_block(Inputs(x.copy(), inputs.subject), len(x))
-        source, start = encoding.bins.source, encoding.column_start
-        alteration = new_alteration(x, other, source, start, self.row_cells)
-        walker = walking.new_walker(self.shape, *x.shape)
-        trail = new_trail(len(x), features, self.shape.fan)
-        sum_changes(trees, self.increments, self.forest.bagging, block, walker, alteration, trail)
-        totals = np.concatenate([np.zeros_like(alteration.changes[:1]), alteration.changes])
-        totals += block.totals[:, : self.row_cells]
-        return self.finish(totals.reshape(-1, self.row_cells), np.tile(block.trees, 1 + features))
+        block, start = self._new_block(inputs, len(inputs.x)), self.encoding.column_start
+        trees, bagging = self.forest.trees, self.forest.bagging
+        totals = altered_totals(trees, self.increments, bagging, self.shape, block, other, start)
+        return self.finish(totals.reshape(-1, totals.shape[2]), np.tile(block.trees, len(totals)))
 
     def sum_leaves(self, inputs: Inputs, total_rows: int) -> walking.Block:
         """Walk the rows. `total_rows` is their number, or times the trees to keep those apart."""
