@@ -27,7 +27,7 @@ class Fingerprint:
     timeless: str  # a digest of the rows' codes and statuses, without times
     outcomes: str  # a digest of their times and statuses alone
     chances: tuple[float, ...]  # by view: the chance that a new subject matches a training row
-    sketch: UInt32  # for each view in turn, the training rows' smallest hashes
+    sketch: UInt32  # for each view in turn, the training rows' smallest hashes: a MinHash sketch
     sketch_sizes: tuple[int, ...]  # by view
 
     def matches(self, hashes: Array) -> bool:

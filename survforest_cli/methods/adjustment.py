@@ -35,10 +35,11 @@ class Slope(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Adjustment:
-    """With a `power`, the learner's hazard is first pooled over each period.
+    """The terms of the multiplier.
 
-    It then becomes the whole sample's, times its ratio to that raised to the power. This smooths a
-    forest's noisy curve, and leaves room for the booster to take over a part of its work.
+    With a `power`, a row's hazard in each period first becomes W * (own / W) ^ power, where W is
+    the whole sample's. This smooths a forest's noisy curve, and leaves room for the booster to take
+    over a part of its work.
     """
 
     knots: Int64  # step 0, and the steps at which periods end
@@ -91,7 +92,7 @@ class Adjuster:
         self.steps_read = np.union1d(own, reference)
 
     def apply(self, hazards: Hazards, boosts: Array | None) -> Hazards:
-        """`boosts` are (causes, rows, periods) of the trees' sums, and are used up."""
+        """`boosts` are (causes, rows, periods) of the trees' sums, and are overwritten."""
         adjustment, periods = self.adjustment, self.periods
         logs = adjustment.shift[:, None, : periods.count]
         if boosts is not None:
@@ -138,7 +139,7 @@ def period_levels(hazards: Hazards, periods: Periods) -> Array:
 
 
 def log_ratios(hazards: Hazards, periods: Periods) -> Array:
-    """(causes, rows, periods): the same for a forest's hazards, which may be 0 or infinite."""
+    """As `period_levels`, but bounded, since a forest's hazards may be 0 or infinite."""
     ratios = hazard_ratios(hazards.at(periods.knots), periods.hazard)
     return np.log(ratios, out=ratios)
 

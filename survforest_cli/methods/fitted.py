@@ -46,7 +46,7 @@ class Fitted:
         return Inputs(x, subject)
 
     def predictor(self, steps: Array, workers: Workers) -> Predictor:
-        """Made ready to be read at these steps."""
+        """The model, made ready to give hazards at these steps."""
         if self.grid.causes > 1 and self.adjustments:
             # Multiplying one cause changes how many are left to fail of the others. That must not
             # depend on which steps are asked for.
@@ -64,13 +64,13 @@ class Fitted:
         return Hazards(steps, np.array(np.hsplit(found, causes), order="C"))
 
     def negated(self, x: Array) -> Array:
-        """Mirrored about their means, which is the same as reversing the columns' coefficients."""
+        """The columns mirrored about their means, as if their coefficients were reversed."""
         if own := getattr(self.learner, "negated", None):
             return own(x)
         return np.clip(np.rint(2 * x.mean(0)).astype(np.int16) - x, -127, 127).astype(np.int8)
 
     def risks_by_tree(self, steps: Array, inputs: Inputs) -> Array | None:
-        """The learner's, which rank the rows nearly as the model does, unless it is boosted."""
+        """Each tree's risks, unless boosting has made the model rank the rows otherwise."""
         if not self.learner or any(adjustment.booster for adjustment in self.adjustments):
             return None
         return self.learner.risks_by_tree(self.encoding, self.grid, steps, inputs)
@@ -102,7 +102,7 @@ class Fitted:
 
 
 class _Predictor:
-    """Each adjustment says which steps it needs of what comes before it."""
+    """The learner, and then each adjustment, which says what steps it needs of the one before."""
 
     def __init__(self, fitted: Fitted, steps: Array, workers: Workers) -> None:
         self.encoding, self.grid = fitted.encoding, fitted.grid

@@ -32,10 +32,12 @@ class Forecast:
     ) -> None:
         self.grid, self.hazards, self.conditional = grid, hazards, start is not None
         self._at_knots = hazards.curves() if grid.causes > 1 else None
+        # `start` is NaN where nothing can be said. `_from` is the same, made safe to look up.
         self.start = np.zeros(1) if start is None else np.where(start < grid.start, np.nan, start)
         self._from = np.nan_to_num(self.start).clip(max=grid.follow_up)
         self._alive = self._survival(self._from) if self.conditional else np.ones(1)
-        # The tail takes over at the end of follow-up, or at once where the curve has run out.
+        # A row is spent if its curve has nothing left by its start. The tail takes over at `_turn`:
+        # at once for such a row, and otherwise at the end of follow-up.
         self._tail = tail_hazard(grid, self.at_steps, self._hazard) if extrapolate else None
         self._spent = ~(self._alive > NO_ONE) | (self.start >= grid.follow_up)
         self._turn = np.where(self._spent, self.start, grid.follow_up)
@@ -99,6 +101,7 @@ class Forecast:
         areas = areas_ahead(survival, np.column_stack(_weights(np.diff(edges), rate, grid.binned)))
 
         def from_then_on(times: Array) -> Array:
+            """The area from these times to the end, discounted back to them."""
             following = grid.steps_at(times) + 1
             near, far, kept = _weights((edges[following] - times).clip(0), rate, grid.binned)
             at_edge = pick(survival, following.clip(max=steps[-1]))
@@ -131,7 +134,7 @@ class Forecast:
         return np.where(np.isnan(level), np.nan, total)
 
     def _ends(self, horizons: Array) -> tuple[Array, Array]:
-        """When each horizon comes, or NaN if that cannot be answered; and that within follow-up."""
+        """The time of each horizon, NaN if it has no answer; and the same, cut off at follow-up."""
         end, last = self.start + horizons, self.grid.follow_up
         if self._tail is None:
             end = np.where(end > last * (1 + ROUNDING), np.nan, end)
@@ -147,7 +150,10 @@ class Forecast:
         return earlier.then(hazards.at(steps) - pick(hazards.cumulative, knot))
 
     def _hazard(self, after: Array, through: Array) -> Array:
-        """(causes, rows, steps): between steps. With no shape, only curves hold between knots."""
+        """(causes, rows, steps): each cause's hazard from one step to another.
+
+        Hazards with no shape, as a forest's, go through their curves, which may have run out.
+        """
         if self.hazards.shape is None:
             return self.at_steps(after).hazard_until(self.at_steps(through))
         return self.hazards.at(through) - self.hazards.at(after)
@@ -206,7 +212,11 @@ def areas_ahead(survival: Array, weights: Array) -> Array:
 
 
 def _weights(width: Array, rate: Array | float, sloped: bool) -> tuple[Array, Array, Array]:
-    """For stretches of a curve: what its two ends add to the discounted area, and the discount."""
+    """For stretches of a curve: (near, far, kept).
+
+    A stretch's discounted area is near * the survival at its start + far * that at its end. Any
+    area after it is multiplied by `kept`.
+    """
     decay = rate * width
     slight = decay < 1e-4  # the exact forms are then all rounding, so their series stand in
     safe = np.where(slight, 1, decay)

@@ -84,7 +84,7 @@ class Hazards(NamedTuple):
 
     @classmethod
     def of_curves(cls, knots: Array, risk: Array, survival: Array) -> "Hazards":
-        """The reverse of `curves`. One cause needs no `risk`, and uses the survival up."""
+        """The reverse of `curves`. With one cause, `risk` is empty. May overwrite `survival`."""
         if len(risk) > 1:
             before, after = (
                 Curves(risk[..., s], survival[:, s]) for s in (slice(-1), slice(1, None))

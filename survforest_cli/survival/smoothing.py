@@ -16,7 +16,7 @@ from survforest_cli.survival.hazards import TINY, Curves
 from survforest_cli.survival.life_table import LifeTable, poisson_deviance
 
 # A window holds this many times the square root of the events, and at most this share of them.
-# A row's leaves see only a small part of those.
+# It must be that wide because a row's leaves hold only a small part of the events.
 WINDOW_SCALE, WINDOW_SHARE = 3.0, 0.1
 WINDOW_STEPS = 8  # at least, where each step stands for many event times
 LEAST_RATIO = 0.001  # to the whole sample's hazard; no events in a row's leaves is no proof of none
@@ -75,7 +75,9 @@ class Smoother:
         steps: tuple[Array, Array],
         times: tuple[Array, Array],
     ) -> Curves:
-        """The curves from a start to an end, on these steps, from the hazard between any two.
+        """The smoothed curves between two `times`, which fall on these `steps`.
+
+        `hazard` gives the rows' own hazard from one step to another.
 
         Jumps come in their turn, since whoever fails before one is not there to meet it.
         """
@@ -95,7 +97,10 @@ class Smoother:
         return curves.then(rate * (self._clock(end) - passed))
 
     def _jumps_within(self, first: Array, last: Array) -> Iterator[tuple[Array, Array]]:
-        """Each stretch's jumps in turn, as the step before and the step; `last` after those."""
+        """The first jump of every stretch, then the second, and so on: (the step before, its step).
+
+        A stretch that has no more gets (last, last), over which there is no hazard.
+        """
         low, high = (np.searchsorted(self.jumps, step, "right") for step in (first, last))
         for number in range(self.most_jumps):
             if not (there := low + number < high).any():
@@ -117,7 +122,7 @@ class Smoother:
 
 
 def unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
-    """By step from 1: those with far more failures than their neighbours, and far fewer."""
+    """By step from 1: the jumps, with far more failures than their neighbours, and the lulls."""
 
     def typical(values: Array) -> Array:
         padded = np.pad(values, NEIGHBOURS, "symmetric")
@@ -136,7 +141,10 @@ def unusual_steps(failures: Array, exposure: Array) -> tuple[Array, Array]:
 def _pieces(
     edges: Array, follow_up: float, failures: Array, exposure: Array, lull: Array, enough: float
 ) -> tuple[Array, Array]:
-    """Times and cumulative hazards, between which the hazard is constant."""
+    """The whole sample's smoothed cumulative hazard, as the corners of a line: times and values.
+
+    A piece ends once it holds enough failures, and at each side of a lull.
+    """
     size = min(PIECE_EVENTS, enough / 2)
     held = 0.0
     ends = [0]

@@ -15,9 +15,10 @@ from survforest_cli.survival.hazards import TINY, Curves
 from survforest_cli.survival.smoothing import unusual_steps
 from survforest_cli.survival.time_grid import TimeGrid
 
-# Shares of all the failures, from the end: for the trend, for a row's ratio, and too noisy for that
+# Shares of all the failures, counted from the end. The late ones give the trend. The last ones give
+# a row's ratio to the sample, apart from the very last, which are too noisy.
 LATE_SHARE, LAST_SHARE, NOISY_SHARE = 0.25, 0.1, 0.005
-FEWEST_EVENTS = 50
+FEWEST_EVENTS = 50  # among the late or the last, however small their share
 RATIO_RANGE = (0.02, 50.0)  # of a row's hazard to the sample's
 SLOPES = np.arange(-600, 41) / 20  # that are tried: the rise in log hazard across the late time
 NOISE = 2.0  # a trend with no more than this chi-square is ignored, and a stronger one shrunk

@@ -25,7 +25,7 @@ TIME_POINTS = 1000  # event times that are kept by default
 EVEN_STEPS = 400  # of one grain each, so that every day of the next year has its own
 REFERENCE_QUANTILES = (0.25, 0.5, 0.75, 0.95)  # of the event times
 PRIOR_SHARE = 0.02  # of the largest risk set
-ENTRY_SLACK = 0.01  # of follow-up; the first to enter is a little later than entry could be
+ENTRY_SLACK = 0.01  # of follow-up; curves begin so much before the first entry that was seen
 REACHED = 0.9  # the share of the last interval that follow-up must cover
 
 
@@ -79,7 +79,7 @@ class TimeGrid:
 
     @functools.cached_property
     def reference_steps(self) -> Array:
-        """Four steps across follow-up. A row's risk at these sums up its whole curve."""
+        """Four steps across follow-up. A row's mean risk at these stands for its whole curve."""
         return self.steps_reaching(REFERENCE_QUANTILES)
 
     @functools.cached_property
@@ -207,7 +207,7 @@ def period_grid(outcome: Outcome, intervals: str | None) -> TimeGrid:
 
 
 def _edges(outcome: Outcome, intervals: str, last: float) -> Array:
-    """The right edges of the closed intervals."""
+    """The time at which each of the user's intervals ends."""
     text = intervals.strip()
     try:
         if re.fullmatch(r"\d+", text):
