@@ -6,8 +6,9 @@ import numpy as np
 
 from survforest_cli.evaluate.permutation import leaned_on
 from survforest_cli.evaluate.predictions import predict
+from survforest_cli.evaluate.replicates import with_replicates
 from survforest_cli.evaluate.results import Results, as_columns, measure
-from survforest_cli.evaluate.selection import SUMMARY_METRICS, select
+from survforest_cli.evaluate.selection import SUMMARY_METRICS, choices, select
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import Array
@@ -23,6 +24,7 @@ MOST_ROWS = 50_000  # that are scored for the summary
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     """The model, with its accuracy recorded for the summary."""
     reports: dict[int, Results] = {}
+    candidates = study
     if asked.select:
         study, _, reports = select(study, asked, True, workers)
     model, codes = fit(study, asked, workers)
@@ -34,8 +36,9 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     shares = leaned_on(model, study.cohort, codes, workers)
     training = replace(model.training, accuracy=accuracy, leans_on=shares)
     if reports:
-        training = _after_selection(training, reports, len(study.features))
-    return replace(model, training=training, normal=normal)
+        training = _after_selection(training, reports, len(choices(study.features)))
+    model = replace(model, training=training, normal=normal)
+    return with_replicates(model, candidates, workers) if asked.replicates else model
 
 
 def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:

@@ -15,6 +15,7 @@ from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.io import dates
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.calibration import LEAST_SLOPE, fit_update
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.model.model import Model, Recalibration
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.options import PredictOptions
@@ -57,10 +58,23 @@ def recalibrate_model(
     update = fit_update(original.fitted, test_set.inputs, cohort.outcome, workers)
     if update.slope and update.slope.stretch[0] <= LEAST_SLOPE - 1:
         log.warning("The model does not rank these rows, so all now get nearly the same risk.")
-    new = original.recalibrated(update, _record(model, data, cohort, workers))
+    new = dataclasses.replace(
+        original,
+        fitted=original.fitted.adjusted(update),
+        replicates=tuple(_updated(own, model, cohort, workers) for own in original.replicates),
+        recalibration=_record(model, data, cohort, workers),
+    )
     new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers))
     before, after = (_report(judged, test_set, horizons, workers) for judged in (model, new))
     return Change(new, before, after)
+
+
+def _updated(replicate: Fitted, model: Model, cohort: Cohort, workers: Workers) -> Fitted:
+    """A replicate is recalibrated for itself. It may never have seen a rare cause."""
+    inputs = replicate.inputs(replicate.encoding.pick(model.encoding.features, cohort.values))
+    status = cohort.outcome.status * (cohort.outcome.status <= replicate.grid.causes)
+    outcome = dataclasses.replace(cohort.outcome, status=status)
+    return replicate.adjusted(fit_update(replicate, inputs, outcome, workers))
 
 
 def _record(model: Model, data: Tables, cohort: Cohort, workers: Workers) -> Recalibration:

@@ -6,7 +6,7 @@ each fold of the subjects, and judged on that fold.
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.kinds import select_features
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.study import Study
+from survforest_cli.features.values import Feature
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
@@ -51,7 +52,7 @@ class Selection(NamedTuple):
 def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> Selection:
     """Keep as many features as --select asks. If `measured`, also cross-validate every size."""
     cohort = study.cohort
-    count = len(study.features)
+    count = len(choices(study.features))
     wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
     rows = cohort.some_subjects(MOST_ROWS)
     subject = cohort.by_content[1]
@@ -74,6 +75,11 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     return Selection(chosen, kept, reports)
 
 
+def choices(features: Sequence[Feature]) -> list[str]:
+    """The user's columns, each of which stays or goes with its summaries. Clocks always stay."""
+    return [*dict.fromkeys(own.reported for own in features if not own.exact)]
+
+
 def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
     """The model as if it had every feature that it chose from, so that it can choose again."""
     table = feature_table(model, rows)
@@ -86,10 +92,10 @@ def with_candidates(model: Model, rows: Rows, workers: Workers) -> Model:
 
 
 def _quick(asked: Settings) -> Settings:
-    """Small and untuned, as it is fitted dozens of times."""
-    changes = {"trees": min(asked.trees or TREES, TREES), "tune": False, "mtry": None}
+    """Small, as it is fitted dozens of times. It keeps any booster, which sees curved effects."""
+    changes = {"trees": min(asked.trees or TREES, TREES), "mtry": None}
     changes = {name: value for name, value in changes.items() if asked.applies(name)}
-    return dataclasses.replace(asked, select=None, replicates=None, **changes)  # type: ignore[arg-type]
+    return dataclasses.replace(asked, select=None, **changes)  # type: ignore[arg-type]
 
 
 def _weights(study: Study, cohort: Cohort) -> StratifiedWeights:
@@ -115,9 +121,10 @@ def _eliminate(
     kept, weights = np.arange(len(study.features)), _weights(study, cohort)
     while True:
         own = _narrowed(study, cohort, kept)
-        model, codes = fit(own, quick, workers)
+        model, codes = fit(own, quick, workers, quick=True)
         yield kept, model
-        if kept.size <= fewest:
+        names = choices(own.features)
+        if len(names) <= fewest:
             return
         if reason := model.training.why_none_held_out:
             raise InputError(f"--select needs rows out of bag, and {reason}.")
@@ -125,8 +132,12 @@ def _eliminate(
         times = np.array(model.grid.default_horizons())
         rng = np.random.default_rng(quick.seed)
         lost, _ = lost_accuracy(model, inputs, weights, rng.permutation, times, workers)
-        most_important = np.argsort(-lost, kind="stable")[: max(_next_size(kept.size), fewest)]
-        kept = np.sort(kept[most_important])
+        worth = dict.fromkeys(names, 0.0)
+        for feature, loss in zip(own.features, lost.tolist(), strict=True):
+            worth[feature.reported] = worth.get(feature.reported, 0) + loss
+        size = max(_next_size(len(names)), fewest)
+        best = set(sorted(names, key=lambda name: -worth[name])[:size])
+        kept = kept[[feature.exact or feature.reported in best for feature in own.features]]
 
 
 def _next_size(features: int) -> int:
@@ -151,7 +162,8 @@ def _cross_validate(
     for held in (fold == number for number in range(FOLDS)):
         for kept, model in _eliminate(study, cohort.take(~held), quick, fewest, workers):
             inputs = model.inputs(cohort.values[np.ix_(kept, held)])
-            own = risks.setdefault(kept.size, np.empty((len(cohort), horizons.size)))
+            size = len(choices([study.features[at] for at in kept]))
+            own = risks.setdefault(size, np.empty((len(cohort), horizons.size)))
             own[held] = score_and_risks(model, inputs, horizons, workers)[:, 1:]
     reports, weights = {}, _weights(study, cohort)
     for size, risk in risks.items():

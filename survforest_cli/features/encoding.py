@@ -68,6 +68,12 @@ class Encoding:
         return x
 
     @translated
+    def pick(self, features: Sequence[Feature], values: Array) -> Array:
+        """Its own features' values, from those of some `features`. Any other is missing."""
+        by_name = {feature.name: own for feature, own in zip(features, values, strict=True)}
+        missing = np.full(values.shape[1], np.nan)
+        return np.array([by_name.get(feature.name, missing) for feature in self.features])
+
     def exact_values(self, x: Array, name: str) -> Array:
         """An exact feature's values, from the codes; NaN if there is no such feature.
 

@@ -1,20 +1,17 @@
 """Fit a model to a study: make the time grid, encode the rows, and call the method."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.features.cohort import Cohort, Inputs
-from survforest_cli.features.encoding import fit_encoding
+from survforest_cli.features.encoding import MOST_DUMMIES, MOST_EXACT_DUMMIES, fit_encoding
 from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
 from survforest_cli.io.table import Header
-from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.methods.clocks.fitting import Course, Rows, fit_clocks
-from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Method, Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
@@ -26,11 +23,11 @@ from survforest_cli.survival.residuals import Residuals, null_residuals
 from survforest_cli.survival.time_grid import even_grid
 
 METHOD_ROWS = 20_000  # of the landmarks; where there are more, the boosters do most of the work
-# A replicate has this share of the forest's trees, within a range. Fewer could not be corrected.
-TREE_SHARE, FEWEST_TREES, MOST_TREES = 1 / 7, 30, 50
 
 
-def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
+def fit(
+    study: Study, asked: Settings, workers: Workers, quick: bool = False
+) -> tuple[Model, Array]:
     """The model, and the codes of the training rows as it saw them, in the file's order."""
     if not (study.timeline and any(own.name == SO_FAR for own in study.features)):
         study = _without_clocks(study)
@@ -45,7 +42,8 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     )
     placed = grid.place(outcome)
     residuals = null_residuals(grid, placed)
-    encoding = fit_encoding(study.features, cohort.values, residuals, workers)
+    dummies = MOST_EXACT_DUMMIES if asked.penalty == 0 else MOST_DUMMIES
+    encoding = fit_encoding(study.features, cohort.values, residuals, workers, dummies)
     codes = cohort.codes(encoding, workers)
     fingerprint, order = workers.together(
         lambda: cohort.fingerprint(encoding, codes), lambda: cohort.time_order(placed)
@@ -53,7 +51,7 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
     cohort.hold_out_level_scores(encoding, residuals, cohort.values, Inputs(codes, subject))
     rows = dataclasses.replace(placed, weight=residuals.weight, subject=subject).take(order)
     sample = grid.sample(codes.take(order, axis=0), rows)._replace(columns=encoding.columns)
-    data = TrainingData(sample, grid, encoding, cohort, order, direction)
+    data = TrainingData(sample, grid, encoding, cohort, order, direction, quick)
     if study.timeline:
         result = _with_clocks(study, method, data, residuals, asked, workers)
     else:
@@ -68,7 +66,6 @@ def fit(study: Study, asked: Settings, workers: Workers) -> tuple[Model, Array]:
         on_spans=bool(
             outcome.entry is not None and study.lifetimes and len(study.lifetimes) < len(outcome)
         ),
-        replicates=_replicates(method, data, asked, result, workers) if asked.replicates else (),
     )
     return model, codes
 
@@ -173,34 +170,3 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         remarks=remarks,
         profile=profile(study.features, study.cohort.values),
     )
-
-
-def _replicates(
-    method: Method, data: TrainingData, asked: Settings, result: Result, workers: Workers
-) -> tuple[Fitted, ...]:
-    """Small refits on both halves of several random divisions, with the settings that were chosen.
-
-    An estimate from half of a sample strays from the whole sample's about as far as that one strays
-    from other whole samples. That is stability, and not a confidence interval: it knows no bias.
-    """
-    chosen = {k: v for k, v in result.chosen.items() if k in vars(asked) and asked.applies(k)}
-    if asked.method == "discrete" and not asked.min_split:
-        chosen.pop("min_split")  # giving it would turn the correction off
-    if "trees" in chosen:
-        few = np.clip(TREE_SHARE * chosen["trees"], FEWEST_TREES, MOST_TREES)
-        chosen["trees"] = min(chosen["trees"], int(few))
-    shared = method.fit, data, dataclasses.replace(asked, **chosen)
-    return tuple(workers.map(_refit, shared, range(asked.replicates or 0), "Replicating"))
-
-
-def _refit(shared: tuple[Any, TrainingData, Settings], number: int) -> Fitted:
-    fit, data, settings = shared
-    division, side = divmod(number, 2)
-    fold = fold_of(data.sample.subject, settings.seed ^ (division + 1) << 20, 2)
-    rows = np.flatnonzero(fold == side)
-    sample, cohort = data.sample.take(rows), data.cohort.take(data.order[rows])
-    if not (sample.status == EVENT).any():
-        raise InputError("There are too few events for --replicates: half of the rows have none.")
-    half = data._replace(sample=sample, cohort=cohort, order=np.arange(rows.size))
-    own = dataclasses.replace(settings, seed=settings.seed ^ (number + 1))
-    return fit(half, own, Workers(1)).fitted

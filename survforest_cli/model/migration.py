@@ -78,7 +78,8 @@ def from_version_2(old: Record, flat_arrays: Arrays) -> Record:
         "schema": _schema(old),
         "asked": old["options"],
         "fitted": fitted,
-        "replicates": replicates,
+        "replicates": replicates[: len(replicates) // 2 * 2],
+        "replicate_scales": [0.5] * (len(replicates) // 2),  # each pair was of two halves
         "fingerprint": old["fingerprint"] | arrays["fingerprint"],
         "training": old["training"],
         "landmarking": old["landmarking"],

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from survforest_cli import limits
 from survforest_cli.errors import require
 from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
@@ -13,8 +15,8 @@ from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
 from survforest_cli.features.profile import MOST_FEATURES
 from survforest_cli.features.schema import Schema
-from survforest_cli.kernels.types import Array
-from survforest_cli.methods.adjustment import Adjustment
+from survforest_cli.features.values import Feature
+from survforest_cli.kernels.types import Array, within
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.settings import Settings
 from survforest_cli.survival.landmarks import Landmarking
@@ -78,7 +80,8 @@ class Model:
     on_spans: bool = False  # whether it learned from start-stop rows, each with its own values
     normal: Normal | None = None  # what drift is measured from
     recalibration: Recalibration | None = None  # if so, it made the last adjustment
-    replicates: tuple[Fitted, ...] = ()  # refits on half of the subjects
+    replicates: tuple[Fitted, ...] = ()  # pairs of refits, on parts of the subjects
+    replicate_scales: tuple[float, ...] = ()  # by pair: from its squared gap to the whole sample's
     cause: int = 0  # whose risk is meant where none is named, from 0 for the event
 
     @property
@@ -94,6 +97,12 @@ class Model:
         """The outcome's options, as `fit` settled them."""
         return self.schema.roles
 
+    @property
+    def replicated_features(self) -> tuple[Feature, ...]:
+        """Its own features, and any others that --select kept in a replicate."""
+        fits = self.fitted, *self.replicates
+        return (*{own.name: own for fitted in fits for own in fitted.encoding.features}.values(),)
+
     def inputs(
         self, values: Array, codes: Array | None = None, subject: Array = NEW_SUBJECTS
     ) -> Inputs:
@@ -103,12 +112,6 @@ class Model:
     def about(self, cause: str | None) -> Self:
         """The model as it is evaluated or explained for the cause that --cause names."""
         return replace(self, cause=self.schema.cause_number(cause) - 1) if cause else self
-
-    def recalibrated(self, update: Adjustment, record: Recalibration) -> Self:
-        """With a new baseline and slope, which its replicates share."""
-        replicates = tuple(own.adjusted(update) for own in self.replicates)
-        fitted = self.fitted.adjusted(update)
-        return replace(self, fitted=fitted, replicates=replicates, recalibration=record)
 
     def as_fitted(self) -> Self:
         """Without any recalibration."""
@@ -124,8 +127,9 @@ class Model:
         features, causes = self.encoding.features, len(self.schema.causes)
         for fitted in (self.fitted, *self.replicates):
             fitted.check()
-            require(fitted.encoding.features == features and fitted.grid.causes <= causes, "parts")
-            require(fitted.reads_codes == self.fitted.reads_codes, "replicates")
+            require(fitted.grid.causes <= causes, "parts")
+        scales = np.array(self.replicate_scales)
+        require(len(self.replicates) == 2 * scales.size and within(scales, 0), "replicates")
         timed = roles.time and (roles.event or roles.no_censoring)
         require(timed or (roles.start and roles.end), "outcome")
         statuses = {*self.schema.events.statuses.values(), self.cause + 1}

@@ -23,9 +23,10 @@ from survforest_cli.parallel import Workers, stream
 from survforest_cli.predict.moments import Moments, Now
 from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
-from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, Stability, label
+from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
 from survforest_cli.predict.recognition import Bags, find_bags
 from survforest_cli.predict.shapley import Shapley
+from survforest_cli.predict.stability import Stability
 from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.reading import Tables
 
@@ -94,7 +95,7 @@ class TableScorer:
         self.moments = Moments(model, source.header, options, visits)
         self.normal = model.normal if watch_drift else None
         self.outputs = self._outputs(options)
-        self.stability = self._stability(options)
+        self.stability = self._stability(self.outputs)
         self.bags: Bags | None = None  # with --oob
         self.shapley: Shapley | None = None  # with --reasons
         header = source.header
@@ -187,10 +188,9 @@ class TableScorer:
         conditional, with_level = self.moments.conditional, bool(self.normal)
         return Outputs(model or self.model, options, self.workers, conditional, with_level)
 
-    def _stability(self, options: PredictOptions) -> Stability | None:
-        if not options.stability:
-            return None
-        return Stability(self.model, options.type, functools.partial(self._outputs, options))
+    def _stability(self, outputs: Outputs) -> Stability | None:
+        wanted, conditional = self.options.stability, self.moments.conditional
+        return Stability(outputs, conditional, self.workers) if wanted else None
 
     def _pieces(self) -> Iterator[Piece]:
         if not (self.options.oob or self.moments.reads_whole):
@@ -213,7 +213,7 @@ class TableScorer:
         scored, long = self.predict(table, self.outputs), self.options.long
         results = {"": scored.results}
         if self.stability:
-            ends = self.stability.ranges(scored.inputs, scored.now.so_far, scored.results)
+            ends = self.stability.ranges(scored.now, scored.results)
             results |= {"_low": ends[0], "_high": ends[1]}
         results = {suffix: scored.spread(numbers) for suffix, numbers in results.items()}
         columns = {"row": pa.array(table.positions)} if self.numbered else {}
@@ -254,8 +254,8 @@ class TableScorer:
         names = [*map(str, table.column(key).to_pylist() if self.copied else table.positions)]
         scored = self.predict(table, outputs)
         ranges = None
-        if stability := self._stability(drawn):
-            ends = stability.ranges(scored.inputs, scored.now.so_far, scored.results)
+        if stability := self._stability(outputs):
+            ends = stability.ranges(scored.now, scored.results)
             ranges = np.array([*map(scored.spread, ends)])
         return RowCurves(
             kind=kind,

@@ -14,7 +14,7 @@ from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Piece, Table
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.model.model import Model
-from survforest_cli.predict.options import MomentOptions
+from survforest_cli.predict.options import MomentOptions, PredictOptions
 from survforest_cli.survival.calendar import (
     Calendar,
     as_of_day,
@@ -70,6 +70,8 @@ class Moments:
         self, model: Model, header: Header, options: MomentOptions, visits: Table | None
     ) -> None:
         self.model, self.header = model, header
+        stability = isinstance(options, PredictOptions) and options.stability
+        self.wanted = model.replicated_features if stability else model.encoding.features
         self.roles = roles = _roles(model, options)
         self.given: str | None = None  # the column of the times already survived
         if options.given:
@@ -113,7 +115,7 @@ class Moments:
         """The table's own. The visits and the landmarks give the other features."""
         header, plan, visits = self.header, self.model.landmarking, self.visits
         series = plan.series if plan else ()
-        wanted = [feature for feature in self.model.encoding.features if not feature.origin]
+        wanted = [feature for feature in self.wanted if not feature.origin]
         joined = [*visits.measured] if visits else []
         if visits or self.clock:
             joined += [own.name for own in series if own.kind]

@@ -1,6 +1,5 @@
-"""The horizons, and the columns that `predict` gives for each --type, with their ranges."""
+"""The horizons, and the columns that `predict` gives for each --type."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,10 +18,6 @@ from survforest_cli.survival.forecast import DECIMALS, Forecast, ratio
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.tail import tail_steps
 from survforest_cli.survival.time_grid import ROUNDING, TimeGrid
-
-# 1.96 standard deviations hold 95%. A model of half the rows is smoother than the whole one, and in
-# simulations it moves less by about the second factor.
-HALF_RANGE = 1.96 * 1.17
 
 
 class Horizons(NamedTuple):
@@ -236,27 +231,3 @@ def score_and_risks(
     steps = np.r_[grid.steps_for(times), _score_steps(grid, times)]
     predictor = model.fitted.predictor(steps if given is None else grid.every_step(), workers)
     return read_in_blocks(predictor, inputs, read, 1 + times.size, workers)
-
-
-class Stability:
-    """How far a prediction would move with another training sample, as the replicates show."""
-
-    def __init__(self, model: Model, kind: str, outputs_of: Callable[[Model], Outputs]) -> None:
-        if not model.replicates:
-            raise InputError("--stability needs a model fitted with --replicates.")
-        if kind not in ("risk", "survival"):
-            raise InputError("--stability applies to --type risk and survival.")
-        models = (dataclasses.replace(model, fitted=own) for own in model.replicates)
-        self.outputs = [*map(outputs_of, models)]
-
-    def ranges(self, inputs: Inputs, given: Array | None, centre: Array) -> Array:
-        """(2, rows, horizons): the low and high ends about the model's own predictions.
-
-        The arcsine of a probability's root is about equally steady at any level.
-        """
-        predicted = (outputs.predict(Inputs(inputs.x), given) for outputs in self.outputs)
-        own = [np.arcsin(np.sqrt(one.values)) for one in predicted]
-        mean = sum(own) / len(own)
-        spread = np.sqrt(sum(np.square(one - mean) for one in own) / (len(own) - 1))
-        ends = np.arcsin(np.sqrt(centre)) + np.multiply.outer([-HALF_RANGE, HALF_RANGE], spread)
-        return np.square(np.sin(ends.clip(0, np.pi / 2))).round(DECIMALS)

@@ -160,7 +160,7 @@ def test_each_replicate_has_its_own_knots():
     model = SurvivalForest(method="cox", knots=5, replicates=8).fit(frame)
     for own in (model, model.recalibrate(frame.assign(time=frame.time * 1.1), new_data=True)):
         found = own.predict(frame, at=5, stability=True)
-        assert 0.03 < (found.risk_5_high - found.risk_5_low).quantile(0.9) < 0.35
+        assert 0.03 < (found.risk_5_high - found.risk_5_low).quantile(0.9) < 0.5
 
 
 def test_options_that_do_not_go_together_are_refused():

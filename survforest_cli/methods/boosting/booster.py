@@ -18,6 +18,7 @@ from survforest_cli.kernels.rewalking import altered_totals
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Bagging, Int64, Trees, are_offsets, within
 from survforest_cli.methods.trees import check_trees, count_of, join_groups, shape_of, some_trees
+from survforest_cli.survival.hazards import translated
 
 FOLDS = 4
 SCALE = 2.0**30  # leaves are added in fixed point, as a forest's are
@@ -71,6 +72,7 @@ class TreeSums:
             amount=np.rint(trees.events[wanted, 0] * SCALE).astype("i8"),
         )
 
+    @translated
     def logs(self, inputs: Inputs) -> Array:
         """(causes, rows, periods)"""
         totals = np.empty((self.causes, len(inputs.x), self.periods))

@@ -19,7 +19,7 @@ from survforest_cli.methods.interface import BLOCK_ROWS, SKETCHES
 from survforest_cli.methods.trees import check_trees, count_of, shape_of, some_trees
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.forecast import Forecast
-from survforest_cli.survival.hazards import Hazards
+from survforest_cli.survival.hazards import Hazards, translated
 from survforest_cli.survival.time_grid import TimeGrid
 
 NODES_PER_TASK = 1 << 16
@@ -96,6 +96,7 @@ class ForestPredictor:
         # Laying a tree out for walking costs about as much as walking two rows for each node.
         self.block_rows = int(np.clip(24 * self.shape.nodes, BLOCK_ROWS, 8 * BLOCK_ROWS))
 
+    @translated
     def hazards(self, inputs: Inputs) -> Hazards:
         block = self.sum_leaves(inputs, len(inputs.x))
         return self.finish(block.totals, block.trees)

@@ -52,6 +52,7 @@ def tune(
     if np.unique(trial.inputs.subject[trial.case[:, -1]]).size < tuning.fewest_events:
         return defaults, None
     trees = int(np.clip(PILOT_EFFORT // tree_effort(trial.sample, best), FEWEST_TREES, MOST_TREES))
+    trees = FEWEST_TREES if data.quick else trees
     losses: dict[ForestParameters, Array] = {}
     for changes_of in tuning.rounds:
         changes = changes_of(best, trial.sample.columns)
