@@ -104,7 +104,7 @@ class Risks:
         if first:
             self._slopes = slopes
         log_ratio = slopes @ x
-        baseline = sets.baseline(log_ratio)
+        baseline = min(sets.baseline(log_ratio), 1e200)  # so that no product overflows
         gap = abs(1 - np.exp(-baseline * hazard_ratio(log_ratio)) - self.risk[sets.rows])
         curve = 1 - np.exp(-baseline * hazard_ratio(slopes @ at_points))
         mean = float(gap @ sets.weight / sets.weight.sum())

@@ -145,6 +145,9 @@ def _subsamples(
         cut = not (named or by == options.folds_by)
         for name, rows in subgroups(whole.table, whole.outcome, column, cut).items():
             yield ("group", name), whole.take(rows)
+    for name, flags in whole.moments.items():
+        if whole.outcome.weight[flags].any():
+            yield ("moment", name), whole.take(np.flatnonzero(flags))
     if len(parts) > 1:
         yield from ((("landmark", part.landmarks[0]), part) for part in parts)
 

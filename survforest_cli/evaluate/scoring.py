@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,10 +37,12 @@ from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, locate
 from survforest_cli.survival.strata import Column
 from survforest_cli.survival.time_grid import TimeGrid
+from survforest_cli.survival.visits import JUST_NOW
 
 MOST_TIMES = 100  # over which the Brier score is integrated
 MOST_CELLS = 25_000_000  # rows times those times; a large table gets fewer, to bound memory
 FEWEST_TIMES = 20
+MOST_KINDS = 4  # of visit, that are reported apart
 
 
 class Scored(NamedTuple):
@@ -54,6 +56,7 @@ class Scored(NamedTuple):
     from_the_start: bool  # and not from a later moment
     landmarks: Sequence[str] = ()  # each as a time, or as YYYY-MM-DD
     landmark: Array | None = None  # by row: its place among them, if there are several
+    moments: Mapping[str, Array] = {}  # which rows fall on a visit, and on each rare kind
 
     @property
     def columns(self) -> list[Column]:
@@ -66,6 +69,7 @@ class Scored(NamedTuple):
             outcome=self.outcome.take(rows),
             models={name: predicted.take(rows) for name, predicted in self.models.items()},
             values=self.values[:, rows],
+            moments={name: own[rows] for name, own in self.moments.items()},
             landmark=None if self.landmark is None else self.landmark[rows],
         )
 
@@ -163,6 +167,8 @@ def score_model(
     models = _with_rivals(task, task.predict(model, inputs), against, model)
     features, from_the_start = model.encoding.features, rows.so_far is None
     scored = Scored(rows.table, outcome, models, features, values, from_the_start)
+    if not (landmark or options.given):
+        scored = scored._replace(moments=_moments(model, rows))
     why = "never out of bag" if from_the_start else "that the model cannot follow so far"
     return _predicted_by_all(scored._replace(landmarks=_spelled(rows, landmark)), why)
 
@@ -180,6 +186,21 @@ def score_table(
     return _predicted_by_all(
         scored._replace(landmarks=_spelled(rows, landmark)), "with no prediction"
     )
+
+
+def _moments(model: Model, rows: Rows) -> dict[str, Array]:
+    """A visit may be a sign of danger, and errors just after one would be lost among the rest."""
+    plan, history = model.landmarking, rows.history
+    if not (plan and history and history.visits and rows.since is not None):
+        return {}
+    assert rows.so_far is not None
+    since = {"at a visit": rows.since}
+    # The rarer a kind, the more of its visits have a landmark.
+    kinds = sorted(filter(None, plan.visit_shares), key=lambda kind: -plan.visit_shares[kind])
+    for kind in kinds[:MOST_KINDS]:
+        past = history.visits.past(kind, history.owner, rows.so_far, history.calendar)
+        since[f"at {kind}"] = past.since
+    return {name: own < JUST_NOW for name, own in since.items()}
 
 
 def _spelled(rows: Rows, landmark: str | None) -> list[str]:

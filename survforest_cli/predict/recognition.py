@@ -97,13 +97,14 @@ def read_test_set(
     """
     history = model.schema.read(data)
     asked = rows or history.at_moment(landmark, given)
-    view = view_of(model, asked or usual_rows(model, history), workers)
     day = history.landmark_day(landmark) if landmark else None
-    if day is not None and model.roles.as_of and dates.iso(day) >= model.roles.as_of:
-        bags = None  # what follows the model's last day is new to it, even in subjects it knows
-    elif asked or history.spans or history.roles != model.roles:
-        bags = find_bags(model, data, workers, new_data)
-    else:  # the rows were made just as in training, so they need not be read again
+    # What follows the model's last day is new to it, even in subjects that it knows.
+    later = day is not None and model.roles.as_of and dates.iso(day) >= model.roles.as_of
+    # Rows that are made just as in training need not be read twice.
+    as_trained = not (asked or history.spans or history.roles != model.roles)
+    bags = None if later or as_trained else find_bags(model, data, workers, new_data)
+    view = view_of(model, asked or usual_rows(model, history), workers)
+    if as_trained:
         bags = _bags_of(model, data, view, workers, new_data)
     values, codes = view.cohort.values, view.cohort.codes(model.encoding, workers)
     if bags:

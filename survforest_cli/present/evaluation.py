@@ -97,12 +97,13 @@ def evaluation_table(evaluation: Evaluation) -> pa.Table:
     """
     which = evaluation.options.table
     curve = which.replace("-", "_") if which != "metrics" else None
-    keys = {part[0]: "(all)" for part in evaluation.results.split("part") if part}
+    # Only an option adds rows that a script might take for the whole sample's.
+    keys = {p[0]: "(all)" for p in evaluation.results.split("part") if p and p[0] != "moment"}
     records = []
     for (part, rival, difference), own in evaluation.results.split(
         "part", "rival", "difference"
     ).items():
-        if rival and not difference:
+        if (rival and not difference) or (part and part[0] not in keys):
             continue
         whose = (
             keys | dict([part] if part else []) | ({"against": rival} if evaluation.rivals else {})

@@ -86,7 +86,11 @@ class CensoringWeights:
     @functools.cached_property
     def jump(self) -> Array:
         """By step: the probability that one unit of failing weight stands for."""
-        return self.table.survival[:-1] * self.table.share
+        table = self.table
+        # Where no one is at risk, as at the end of some bootstrap rounds, the last step stands in.
+        followed = table.at_risk > NO_ONE * self.outcome.weight.max()
+        step = np.maximum.accumulate(np.arange(followed.size) * followed)
+        return np.where(followed, table.survival[:-1] * table.share, 0)[step]
 
     @functools.cached_property
     def failure_weight(self) -> Array:

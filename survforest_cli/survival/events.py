@@ -190,6 +190,6 @@ def _values_of(table: Table, name: str, found: cells.Levels, filled: Array) -> s
     shown = ", ".join(f"{quoted(level)} ({count:,})" for level, count in tally[:10])
     about = f"{table.header.source}: column {quoted(name)} has the values {shown}"
     about += ", ..." if len(tally) > 10 else "."
-    if counts[found.code[-1]] == 1 and len(table) > 20:
+    if len(table) > 20 and counts[found.code[-1]] == 1:
         about += f"\nIf row {table.rows[-1]} is a totals row, delete it."
     return about

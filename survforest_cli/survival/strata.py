@@ -29,6 +29,7 @@ MOST_STRATA = 12  # these leave about 2% of a normal score's variance unaccounte
 INNER_STRATA = 3  # strata of censoring that each stratum of entry may have in any case
 FEWEST_ROWS = 40  # in a stratum, for its own curve
 DISTINCT = 4.0  # the chi-square at which two strata are worth telling apart
+SLIGHT = 0.12  # a spread of log hazard ratios that hardly matters; rounding the times can give it
 NEGLIGIBLE = 0.01  # a share of a score's variance; a forest uses every feature a little
 
 
@@ -68,6 +69,8 @@ def find_strata(outcome: Outcome, scores: Sequence[Column], features: Sequence[C
     for ends in (_entries(own), _censorings(own)):
         if terms := _choose_terms(ends, columns, sample):
             log_ratio = _out_of_fold(ends, terms, sample, fold)
+            if log_ratio.std() < SLIGHT:
+                continue
             count, inner = stratum.max() + 1, np.zeros_like(stratum)
             most = max(MOST_STRATA // count, INNER_STRATA)
             for rows in (stratum == number for number in range(count)):

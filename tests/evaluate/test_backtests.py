@@ -127,3 +127,24 @@ def test_any_cause_is_judged_as_the_event_would_be(sf, refused):
     assert sf("importance d.sforest new.csv --at 0.5").table.feature[0] == "a"
     refused("evaluate d.sforest new.csv --cause open", "censoring")
     refused(f"evaluate s.csv {roles} --cause sold", "risk_sold_")
+
+
+def test_the_moments_of_visits_are_reported_apart():
+    """A third of the subjects leave within three days of an alarm, and few at any other time."""
+    rng, ids = np.random.default_rng(0), np.arange(600)
+    alarm, other = rng.integers(5, 200, 600), rng.integers(5, 400, 600)
+    end = np.minimum(np.where(rng.random(600) < 1 / 3, alarm + rng.integers(1, 4, 600), 999), other)
+    table = pd.DataFrame({"id": ids, "time": end, "event": (end < other) * 1, "x": rng.random(600)})
+    days = {"login": np.repeat([0, 30, 60, 90], 600), "alarm": alarm}
+    visits = pd.concat(
+        pd.DataFrame({"id": np.resize(ids, day.size), "day": day, "kind": kind})
+        for kind, day in days.items()
+    )
+    visits = visits[visits.day < end[visits.id]]
+    model = SurvivalForest(id="id", visit_time="day", visit_kind="kind", method="boosted")
+    model.fit(table, visits=visits)
+    found = model.evaluate(table, visits=visits, at=5, json=True)
+    risks = {own["moment"]: own["horizons"][0]["observed_risk"] for own in found["moments"]}
+    assert risks["at alarm"] == pytest.approx(1 / 3, abs=0.06)
+    assert risks["at login"] < risks["at a visit"] < risks["at alarm"]
+    assert (model.evaluate(table, visits=visits, at=5).metric == "auc").sum() == 1
