@@ -34,6 +34,7 @@ from survforest_cli.parallel import Workers, available_cores, connect
 from survforest_cli.predict.batches import TableScorer
 from survforest_cli.predict.monitoring import limits_drift
 from survforest_cli.predict.options import Checks, PredictOptions
+from survforest_cli.predict.totals import TotalsScorer
 from survforest_cli.present.dependence import dependence_figure, dependence_table
 from survforest_cli.present.importance import importance_figure, importance_table
 from survforest_cli.present.summary import summary_document
@@ -86,7 +87,7 @@ class SurvivalForest:
     def predict(self, X: Any, visits: Any = None, *, plot: bool = False, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect.
 
-        The plot has the curves of the first rows.
+        With `totals`, it has a row for each horizon. The plot has those, or the first rows' curves.
 
         >>> list(forest.predict(test, at=[3, 8]))
         ['risk_3', 'risk_8']
@@ -340,7 +341,8 @@ class SurvivalForest:
     ) -> TableScorer:
         source = source_of(data)
         asked = gather(PredictOptions, options)
-        return TableScorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
+        scorer = TotalsScorer if asked.totals else TableScorer
+        return scorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
 
 
 def load(path: str | Path) -> SurvivalForest:

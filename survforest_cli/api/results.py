@@ -18,10 +18,11 @@ from survforest_cli.io.frames import as_table
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.batches import Batch, TableScorer
+from survforest_cli.predict.totals import TotalsScorer
 from survforest_cli.present import plots
 from survforest_cli.present.accuracy import accuracy_figure
 from survforest_cli.present.contributions import contributions_figure
-from survforest_cli.present.curves import curves_figure
+from survforest_cli.present.curves import curves_figure, totals_figure
 from survforest_cli.present.evaluation import evaluation_document, evaluation_table
 from survforest_cli.present.page import heard_warnings, validation_page
 from survforest_cli.survival.options import OutcomeRoles
@@ -45,6 +46,9 @@ def score_all(scorer: TableScorer) -> list[Batch]:
 def predictions(scorer: TableScorer, index: pd.Index, plot: bool) -> Any:
     """A DataFrame on the `index` of the rows that were scored, or the first rows' curves."""
     batches = score_all(scorer)
+    if isinstance(scorer, TotalsScorer):
+        table = scorer.table()
+        return figure_of(lambda: totals_figure(table, scorer)) if plot else table.to_pandas()
     if plot:
         unit = scorer.model.roles.time_unit
         return figure_of(lambda: curves_figure(scorer.curves(batches[0].source), unit))

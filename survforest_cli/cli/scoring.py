@@ -57,21 +57,26 @@ def predict(
       survforest predict data.sforest new.csv --at 365,730
       survforest predict data.sforest new.csv --type median --keep site
       survforest predict churn.sforest customers.csv --as-of today --at 30 --extrapolate
+      survforest predict churn.sforest customers.csv --as-of today --at 30,365 --totals --by plan
       zcat today.csv.gz | survforest predict churn.sforest --given tenure --at 3
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
     CSV and Parquet stream through in constant memory. Other formats, a table of visits, and the
-    data of --oob are held whole. --plot draws the curves of the first rows.
+    data of --oob are held whole. --plot draws the curves of the first rows, or the totals.
     """
-    from survforest_cli.cli.streaming import stream_predictions
+    from survforest_cli.cli.streaming import stream_predictions, stream_totals
     from survforest_cli.predict.batches import TableScorer
     from survforest_cli.predict.monitoring import limits_drift
+    from survforest_cli.predict.totals import TotalsScorer
 
     fitted, monitoring = job.load(model), job.given(Monitoring)
     with job.open(data) as source, job.destination() as out:
         watch = limits_drift(fitted, monitoring) or bool(monitoring.summary)
-        scorer = TableScorer(fitted, source, options, job.workers, job.visits(), watch)
-        stream_predictions(scorer, out, monitoring, job.create(monitoring.summary))
+        run = fitted, source, options, job.workers, job.visits(), watch
+        if options.totals:
+            stream_totals(TotalsScorer(*run), out, monitoring, job.create(monitoring.summary))
+        else:
+            stream_predictions(TableScorer(*run), out, monitoring, job.create(monitoring.summary))
 
 
 @option_group

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +16,9 @@ from survforest_cli.io.table import Table
 from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.predict.options import Checks
+from survforest_cli.predict.totals import TotalsScorer
 from survforest_cli.present.contributions import contributions_figure, show_contributions
-from survforest_cli.present.curves import curves_figure
+from survforest_cli.present.curves import curves_figure, totals_figure
 from survforest_cli.present.terminal import MOST_ROWS, show_table
 
 KEPT_CONTRIBUTIONS = 100_000
@@ -33,7 +34,6 @@ def stream_predictions(
     if out.plot and scorer.options.type == "score":
         raise InputError("--plot draws curves over time, and --type score has none.")
     counts = scorer.counts
-    progress = scorer.workers.progress
     # Copied cells must stay as they are, so formulas in them are only counted.
     for_spreadsheet = out.form.delimited and not out.terminal
     watched = scorer.copied if for_spreadsheet else []
@@ -46,18 +46,12 @@ def stream_predictions(
                 result = _with_reasons_defused(result, scorer.copied)
             return sink.encode(result), _count_formulas(batch.source, watched)
 
-        with summary_file as summary:
-            for batch, (encoded, found) in scorer.batches(encode):
-                if counts.rows == len(batch.source):
-                    first = batch.source
-                formulas += found
-                if not (checks.strict and counts.surprises):
-                    sink.write(encoded)
-                if progress:
-                    progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
-            if summary:
-                summary.write(f"{to_json(counts.document(scorer.model), 2)}\n".encode())
-        counts.enforce(scorer.model, checks)
+        for batch, (encoded, found) in _checked_batches(scorer, encode, checks, summary_file):
+            if counts.rows == len(batch.source):
+                first = batch.source
+            formulas += found
+            if not (checks.strict and counts.surprises):
+                sink.write(encoded)
         out.draw(lambda: curves_figure(scorer.curves(first), scorer.model.roles.time_unit))
     messages.stop_progress()
     counts.announce(scorer.model, scorer.moments.conditional)
@@ -66,6 +60,39 @@ def stream_predictions(
             f"{counted(formulas, 'copied cell')} would run as a formula in a spreadsheet. "
             "Import the column as text, or write Parquet."
         )
+
+
+def stream_totals(
+    scorer: TotalsScorer,
+    out: Destination,
+    checks: Checks,
+    summary_file: contextlib.AbstractContextManager[Any],
+) -> None:
+    """Add up the whole table. Nothing is written until every check has passed."""
+    for _ in _checked_batches(scorer, lambda _: None, checks, summary_file):
+        pass
+    table = scorer.table()
+    out.draw(lambda: totals_figure(table, scorer))
+    out.deliver(table, None, lambda: show_table(table, ["time"]))
+    scorer.counts.announce(scorer.model, scorer.moments.conditional)
+
+
+def _checked_batches(
+    scorer: TableScorer,
+    finish: Callable[[Batch], Any],
+    checks: Checks,
+    summary_file: contextlib.AbstractContextManager[Any],
+) -> Iterator[tuple[Batch, Any]]:
+    """After the last batch, the summary is saved, and then the checks are made."""
+    counts, progress = scorer.counts, scorer.workers.progress
+    with summary_file as summary:
+        for done in scorer.batches(finish):
+            yield done
+            if progress:
+                progress(f"Scored {counts.rows:,} rows", counts.rows, 0)
+        if summary:
+            summary.write(f"{to_json(counts.document(scorer.model), 2)}\n".encode())
+    counts.enforce(scorer.model, checks)
 
 
 def stream_explanations(explainer: RowExplainer, out: Destination) -> None:

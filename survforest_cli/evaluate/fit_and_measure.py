@@ -9,12 +9,12 @@ from survforest_cli.evaluate.predictions import predict
 from survforest_cli.evaluate.replicates import with_replicates
 from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.evaluate.selection import SUMMARY_METRICS, choices, select
-from survforest_cli.features.cohort import Cohort
+from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.study import Study
-from survforest_cli.kernels.types import Array
 from survforest_cli.methods.settings import Settings
 from survforest_cli.model.fitting import fit
 from survforest_cli.model.model import Accuracy, Model, Training
+from survforest_cli.model.uncertainty import measure_uncertainty
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.normal import find_normal
 
@@ -29,22 +29,25 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
         study, _, reports = select(study, asked, True, workers)
     model, codes = fit(study, asked, workers)
     held_out = not (reports or model.training.why_none_held_out)
+    cohort = study.cohort
+    inputs = model.inputs(cohort.values, codes, cohort.by_content[1])
+    judged = Inputs(inputs.x) if model.training.why_none_held_out else inputs
+    uncertainty = measure_uncertainty(model.fitted, cohort, judged, study.calendar, workers)
     normal, accuracy = workers.together(
         lambda: find_normal(model, study, codes),
-        lambda: _accuracy(model, study.cohort, codes, workers) if held_out else None,
+        lambda: _accuracy(model, cohort, inputs, workers) if held_out else None,
     )
     shares = leaned_on(model, study.cohort, codes, workers)
     training = replace(model.training, accuracy=accuracy, leans_on=shares)
     if reports:
         training = _after_selection(training, reports, len(choices(study.features)))
-    model = replace(model, training=training, normal=normal)
+    model = replace(model, training=training, normal=normal, uncertainty=uncertainty)
     return with_replicates(model, candidates, workers) if asked.replicates else model
 
 
-def _accuracy(model: Model, cohort: Cohort, codes: Array, workers: Workers) -> Accuracy | None:
+def _accuracy(model: Model, cohort: Cohort, inputs: Inputs, workers: Workers) -> Accuracy | None:
     rows = cohort.some_subjects(MOST_ROWS)
-    subject = cohort.by_content[1]
-    inputs = model.inputs(cohort.values, codes, subject).take(rows)
+    inputs = inputs.take(rows)
     horizons = np.array(model.grid.default_horizons())
     predicted = predict(
         model, inputs, horizons, np.empty(0), workers, outcome=cohort.outcome.take(rows)

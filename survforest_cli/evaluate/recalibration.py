@@ -17,6 +17,7 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.methods.calibration import LEAST_SLOPE, fit_update
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.model.model import Model, Recalibration
+from survforest_cli.model.uncertainty import measure_uncertainty
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import Outputs, horizons_for, score_and_risks
@@ -64,7 +65,10 @@ def recalibrate_model(
         replicates=tuple(_updated(own, model, cohort, workers) for own in original.replicates),
         recalibration=_record(model, data, cohort, workers),
     )
-    new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers))
+    error = measure_uncertainty(
+        new.fitted, cohort, test_set.inputs, test_set.rows.calendar, workers
+    )
+    new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers), uncertainty=error)
     before, after = (_report(judged, test_set, horizons, workers) for judged in (model, new))
     return Change(new, before, after)
 

@@ -38,8 +38,7 @@ SWITCHING, SWITCHING_AT_ONCE = 0.25, 0.1
 class Chosen(NamedTuple):
     """The rows to learn from, and their features."""
 
-    table: Table
-    outcome: Outcome
+    rows: Rows
     found: Selection
     landmarking: Landmarking | None = None  # if features change, and the rows are landmarks
     also_normal: tuple[Array, ...] = ()  # as in a Study
@@ -100,7 +99,7 @@ def follow_visits(
     if linear and history.spans:
         rows = _followed_spans(history)
         found = _read_again(rows.table, rows.outcome, _candidates(last), choice, workers)
-        return Chosen(rows.table, rows.outcome, found.without(ruled_out))
+        return Chosen(rows, found.without(ruled_out))
     if leaky := ends_on_visits(history):
         log.warning(
             "Survivors are censored at their last visit, so a long gap would give the event away. "
@@ -125,7 +124,7 @@ def follow_visits(
     used = {feature.name for feature in found.features}
     series = tuple(own for own in series if used & {own.name, *own.names(plan.unit)})
     plan = dataclasses.replace(plan, series=series)
-    return Chosen(table, rows.outcome, found, plan, _usual_moments(history, plan, found))
+    return Chosen(rows._replace(table=table), found, plan, _usual_moments(history, plan, found))
 
 
 def _read_again(
@@ -143,11 +142,12 @@ def _followed_spans(history: History) -> Rows:
     """The start-stop rows, cut to the time in which their lifetimes are followed."""
     assert history.spans and history.visits
     (table, spans, *_), run = history.spans, history.visits.owner
-    start, end = np.zeros((2, run.max() + 1))
-    start[history.owner], end[history.owner] = history.outcome.start, history.outcome.time
-    spans = spans.until(end[run]).entering(np.maximum(spans.start, start[run]))
-    kept = np.flatnonzero(spans.time > spans.start)
-    return Rows(table.take(kept), spans.take(kept))
+    lifetime = np.full(run.max() + 1, -1)
+    lifetime[history.owner] = np.arange(len(history.outcome))
+    own = history.take(lifetime[run])
+    spans = spans.until(own.outcome.time).entering(np.maximum(spans.start, own.outcome.start))
+    kept = np.flatnonzero((spans.time > spans.start) & (lifetime[run] >= 0))
+    return Rows(table.take(kept), spans.take(kept), history=own.take(kept))
 
 
 def _ask_about_kinds(visits: Visits, last: Selection) -> None:

@@ -14,6 +14,7 @@ from survforest_cli.features.values import Feature
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.calendar import Calendar
 from survforest_cli.survival.history import History
 from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.outcome import Outcome
@@ -37,6 +38,7 @@ class Study:
     # (features, rows) of values that are also normal for new data, beside the training rows'
     also_normal: tuple[Array, ...] = ()
     timeline: Timeline | None = None  # what the clocks are learned from, beside the landmarks
+    calendar: Calendar | None = None  # the days from which the cohort's times count
 
 
 def read_study(data: Tables, choice: FeatureRoles, workers: Workers, linear: bool = False) -> Study:
@@ -57,7 +59,7 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers, linear: boo
         data = data._replace(roles=dataclasses.replace(roles, id=key))
         return read_study(data, choice, workers, linear)
     found, last = screened(history, entry, found, choice, workers)
-    chosen = Chosen(table, outcome, found)
+    chosen = Chosen(entry, found)
     if history.visits or (history.earlier and not linear):
         chosen = follow_visits(history, chosen, last, choice, linear, workers)
     return _checked_study(history, chosen, choice)
@@ -65,7 +67,7 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers, linear: boo
 
 def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> Study:
     """Refuse rows that cannot be learned from, and group those that are copies."""
-    roles, table, outcome, found = history.roles, chosen.table, chosen.outcome, chosen.found
+    roles, (table, outcome, *_), found = history.roles, chosen.rows, chosen.found
     if not found.features:
         reasons = (f"\n{quoted(name)}: {why}" for name, why in list(found.left_out.items())[:10])
         raise InputError(f"{table.header.source} has no usable feature.{''.join(reasons)}")
@@ -87,6 +89,7 @@ def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> St
         lifetimes=history.outcome,
         also_normal=chosen.also_normal,
         timeline=timeline,
+        calendar=chosen.rows.calendar,
     )
 
 

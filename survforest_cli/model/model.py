@@ -19,6 +19,7 @@ from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import Array, within
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.settings import Settings
+from survforest_cli.model.uncertainty import Uncertainty
 from survforest_cli.survival.landmarks import Landmarking
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.time_grid import TimeGrid
@@ -79,6 +80,7 @@ class Model:
     landmarking: Landmarking | None = None  # if so, its curves start at the moment of prediction
     on_spans: bool = False  # whether it learned from start-stop rows, each with its own values
     normal: Normal | None = None  # what drift is measured from
+    uncertainty: Uncertainty | None = None  # for the ranges of totals
     recalibration: Recalibration | None = None  # if so, it made the last adjustment
     replicates: tuple[Fitted, ...] = ()  # pairs of refits, on parts of the subjects
     replicate_scales: tuple[float, ...] = ()  # by pair: from its squared gap to the whole sample's
@@ -139,6 +141,8 @@ class Model:
         if normal:
             require(normal.features.shape[1:] == (len(features), GROUPS), "drift")
             require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")
+        if self.uncertainty:
+            self.uncertainty.check(len(features), self.grid)
         for known in (self.fingerprint, self.recalibration and self.recalibration.fingerprint):
             require(not known or len(known.sketch_sizes) == len(known.chances), "fingerprint")
         if self.recalibration:

@@ -38,6 +38,7 @@ class RunCounts:
     extrapolated: int = 0  # cells
     surprises: Surprises = dataclasses.field(default_factory=Surprises)
     groups: Any = 0  # (features + 1, groups): the rows in each group; the last is for the risk
+    totals: Any = 0  # with --totals, the `Totals`
 
     def add(self, other: "RunCounts") -> None:
         for name, count in vars(other).items():

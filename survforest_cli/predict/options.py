@@ -82,8 +82,21 @@ class PredictOptions(MomentOptions):
         False, "Add the 95% range of a risk or survival over training samples."
     )
     oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
+    totals: bool = option(
+        False, "One row for each horizon: how many will have the event, with a 95% range."
+    )
+    value: str | None = option(None, "With --totals: add up this column over those who do.", "COL")
+    by: str | None = option(None, "With --totals: give them for each group.", "COL")
 
     def __post_init__(self) -> None:
+        if (self.value or self.by) and not self.totals:
+            raise InputError("--value and --by apply to --totals.")
+        of_rows = self.keep or self.long or self.reasons or self.stability
+        if self.totals and (of_rows or self.type != "risk"):
+            raise InputError(
+                "--totals adds up risks, so it takes no --type, --keep, --long, --reasons or "
+                "--stability."
+            )
         if self.discount and self.type != "rmst":
             raise InputError("--discount applies to --type rmst.")
         if bool(self.quantiles) != (self.type == "quantile"):

@@ -27,6 +27,14 @@ class Rows(NamedTuple):
     since: Array | None = None  # the time since the last visit
     history: "History | None" = None  # each row's lifetime, with its calendar and its visits
 
+    @property
+    def calendar(self) -> Calendar | None:
+        """The days from which their outcomes count, if they have dates."""
+        calendar = self.history and self.history.calendar
+        if calendar and self.so_far is not None:
+            return calendar._replace(origin=calendar.days(self.so_far))
+        return calendar
+
 
 @dataclasses.dataclass(frozen=True)
 class History:

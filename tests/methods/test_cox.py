@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, censored
 from validation_study import STUDY
+
+from survforest_cli import SurvivalForest
 
 FIT = "fit d.csv --method cox --features age,size,stage --json"
 CURVES = ["age", "age'", "age''", "size", "size'", "size''"]
@@ -64,6 +66,7 @@ def test_splines_with_no_penalty_equal_coxph(sf, design, line):
 @pytest.mark.parametrize(
     ("design", "line", "rows"),
     [
+        ("sites", "--features stage,size,site", 600),
         ("missing", "--features stage,patchy,grade", 360),
         ("weights", "--features stage,size --entry entry --weights weight", 600),
     ],
@@ -80,6 +83,30 @@ def test_a_subject_who_fails_twice_makes_the_interval_robust(sf):
     wider_study().to_csv("d.csv", index=False)
     summary = sf("fit d.csv --method cox --penalty 0 --json --features stage,size --id family").json
     assert ratios_of(summary)["stage: III vs I"] == pytest.approx(COXPH["clusters"], rel=1e-6)
+
+
+def confounded(rows=5000):
+    """The sicker, and those at worse sites, are treated more often. The true ratio is 0.7."""
+    rng = np.random.default_rng(0)
+    site, severity = rng.integers(40, size=rows), rng.normal(size=rows)
+    frailty = severity + rng.normal(0, 0.7, 40)[site]
+    treated = rng.random(rows) < 1 / (1 + np.exp(-1.5 * frailty))
+    failure = rng.exponential(10 / np.exp(frailty) / 0.7**treated)
+    features = {
+        "treated": treated,
+        "severity": severity,
+        "site": np.char.add("s", site.astype(str)),
+    }
+    return pd.DataFrame(features | censored(rng, failure, rng.uniform(0, 20, rows)))
+
+
+@pytest.mark.parametrize("blanks", [0, 0.3])
+def test_a_confounded_treatment_gets_its_true_ratio(blanks):
+    frame = confounded()
+    frame.loc[frame.index < blanks * len(frame), "severity"] = np.nan
+    summary = SurvivalForest(method="cox", penalty=0).fit(frame).summary()
+    _, low, high = ratios_of(summary)["treated: yes vs no"]
+    assert low < 0.7 < high < 1.3 * low
 
 
 @pytest.mark.parametrize(
