@@ -245,6 +245,8 @@ class TableScorer:
         start = 0.0 if self.moments.conditional else grid.start
         last = self.outputs.horizons.times.max() if self.options.at else grid.follow_up
         times = grid.times if grid.periods else np.linspace(start, last, CURVE_POINTS)
+        if (so_far := self.moments.now(table).so_far) is not None and not grid.periods:
+            times = np.r_[times, grid.follow_up - so_far[so_far < grid.follow_up]]  # each row's end
         times = np.union1d(times[times < last], [last] if kind == "hazard" else [start, last])
         cause = (self.model.schema.causes[self.outputs.causes[0]],) if self.options.cause else ()
         at = (*map(label, times),)

@@ -22,7 +22,7 @@ def curves_figure(curves: RowCurves, unit: str | None) -> Any:
     figure, (axes,) = panels(1, 1, 7.5, 4.5)
     options = curves.options
     times = curves.times
-    name = NAMES.get(curves.kind, curves.kind)
+    name = "discounted " * bool(options.discount) + NAMES.get(curves.kind, curves.kind)
     name += "".join(f" of {shortened(cause, 24, 1)}" for cause in options.cause)
     shape = "default" if curves.sloped else "steps-post"
     if curves.kind == "hazard":

@@ -7,6 +7,9 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 from helpers import cohort
+from matplotlib.figure import Figure
+
+from survforest_cli import load
 
 NAME, LEVEL = "$a_[b$", "$x^^$"
 
@@ -60,6 +63,16 @@ def test_curves_fill_their_axis_and_have_distinct_names(sf, data):
     assert {"a (row 1)", "a (row 2)", "b"} <= set(texts)
     ticks = texts[texts.index("Time") + 1 : texts.index("Survival")]
     assert min(float(tick) for tick in ticks if tick) > 0.8
+
+
+def test_a_conditional_curve_reaches_the_end_of_follow_up(sf, data, monkeypatch):
+    """That is where a loan matures."""
+    drawn, last = [], load("m.sforest").summary()["follow_up"]
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    data[:1].assign(tenure=last - 1.001).to_csv("new.csv", index=False)
+    sf("predict m.sforest new.csv --type median --given tenure --plot figure.svg")
+    times, survival = drawn[0].axes[0].lines[0].get_data()
+    assert times[survival >= 0].max() == pytest.approx(1.001)
 
 
 @pytest.mark.parametrize("rows", [1, 3])
