@@ -18,7 +18,7 @@ from survforest_cli.model.uncertainty import measure_uncertainty
 from survforest_cli.parallel import Workers
 from survforest_cli.predict.normal import find_normal
 
-MOST_ROWS = 50_000  # that are scored for the summary
+SCORED_ROWS = 50_000  # at most, for the summary
 
 
 def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
@@ -46,7 +46,7 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
 
 
 def _accuracy(model: Model, cohort: Cohort, inputs: Inputs, workers: Workers) -> Accuracy | None:
-    rows = cohort.some_subjects(MOST_ROWS)
+    rows = cohort.some_subjects(SCORED_ROWS)
     inputs = inputs.take(rows)
     horizons = np.array(model.grid.default_horizons())
     predicted = predict(

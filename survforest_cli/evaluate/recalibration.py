@@ -10,8 +10,6 @@ from survforest_cli.evaluate.options import RecalibrateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.features.cohort import Cohort
-from survforest_cli.features.drift import Normal, count_features, count_risks
-from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.io import dates
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.calibration import LEAST_SLOPE, fit_update
@@ -19,14 +17,12 @@ from survforest_cli.methods.fitted import Fitted
 from survforest_cli.model.model import Model, Recalibration
 from survforest_cli.model.uncertainty import measure_uncertainty
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.options import PredictOptions
-from survforest_cli.predict.outputs import Outputs, horizons_for, score_and_risks
+from survforest_cli.predict.normal import widen_normal
+from survforest_cli.predict.outputs import horizons_for, score_and_risks
 from survforest_cli.predict.recognition import MOST_SEEN, TestSet, as_in_training, read_test_set
-from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.history import is_day
 from survforest_cli.survival.reading import Tables
 
-NORMAL_ROWS = 2000  # that stand for the new population when drift is measured
 COMPARED = (  # the metrics that are shown before and after
     "auc",
     "brier",
@@ -68,7 +64,8 @@ def recalibrate_model(
     error = measure_uncertainty(
         new.fitted, cohort, test_set.inputs, test_set.rows.calendar, workers
     )
-    new = dataclasses.replace(new, normal=_normal(model, new, cohort, workers), uncertainty=error)
+    normal = model.normal and widen_normal(model.normal, model, new, cohort.values)
+    new = dataclasses.replace(new, normal=normal, uncertainty=error)
     before, after = (_report(judged, test_set, horizons, workers) for judged in (model, new))
     return Change(new, before, after)
 
@@ -76,7 +73,7 @@ def recalibrate_model(
 def _updated(replicate: Fitted, model: Model, cohort: Cohort, workers: Workers) -> Fitted:
     """A replicate is recalibrated for itself. It may never have seen a rare cause."""
     inputs = replicate.inputs(replicate.encoding.pick(model.encoding.features, cohort.values))
-    status = cohort.outcome.status * (cohort.outcome.status <= replicate.grid.causes)
+    status = cohort.outcome.status * replicate.grid.has_seen(cohort.outcome.status)
     outcome = dataclasses.replace(cohort.outcome, status=status)
     return replicate.adjusted(fit_update(replicate, inputs, outcome, workers))
 
@@ -99,29 +96,6 @@ def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) 
     cohort = test_set.cohort.take(scored)
     columns = as_columns(model.encoding.features, cohort.values)
     return measure(cohort.outcome, columns, predicted, workers, COMPARED)
-
-
-def _normal(old: Model, new: Model, cohort: Cohort, workers: Workers) -> Normal | None:
-    """Drift is measured from the new population too, and on the new scale of risk."""
-    if not old.normal:
-        return None
-    # Ordered by content, so that the file's order does not choose the rows.
-    few = np.argsort(hash_numbers(cohort.values))[:: 1 + len(cohort) // NORMAL_ROWS]
-    values = cohort.values[:, few]
-    codes = cohort.codes(new.encoding, workers)[few]
-    inputs = new.inputs(values, codes)
-    scores = PredictOptions(type="score")
-    before, after = (
-        np.sort(Outputs(model, scores, workers, with_level=True).predict(inputs).level)
-        for model in (old, new)
-    )
-    edges = np.interp(old.normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)
-    features = count_features(new.encoding, values, codes)
-    return Normal(
-        np.concatenate([old.normal.features, [features]]).astype(np.uint16),
-        np.vstack([old.normal.risk, count_risks(edges, after)]).astype(np.uint16),
-        edges,
-    )
 
 
 def was_recalibrated_to(

@@ -36,7 +36,7 @@ from survforest_cli.survival.strata import find_strata
 
 FOLDS = 3
 TREES = 60  # in each of the elimination's fits
-MOST_ROWS = 20_000  # that those are fitted to
+RANKING_ROWS = 20_000  # at most, to which those are fitted
 TOLERANCE = 0.005  # of Harrell's C; a smaller loss does not matter
 SUMMARY_METRICS = ("rows", "harrell_c", "auc", "brier", "scaled_brier")
 
@@ -54,7 +54,7 @@ def select(study: Study, asked: Settings, measured: bool, workers: Workers) -> S
     cohort = study.cohort
     count = len(choices(study.features))
     wanted = 1 if asked.select == "auto" else min(int(asked.select or 0), count)
-    rows = cohort.some_subjects(MOST_ROWS)
+    rows = cohort.some_subjects(RANKING_ROWS)
     subject = cohort.by_content[1]
     cohort = cohort.take(rows)
     quick = _quick(asked)

@@ -8,7 +8,7 @@ import numpy as np
 from survforest_cli.errors import log, quoted
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.features.fingerprints import hash_numbers
-from survforest_cli.features.kinds import EXCLUDED, FEW_VALUES, IDENTIFIERS, NAMED_ID, Selection
+from survforest_cli.features.kinds import EXCLUDED, FEW_VALUES, IDENTIFIERS, NAMED_ID, FoundFeatures
 from survforest_cli.features.leaks import SLIPS, Finding, rank_correlation
 from survforest_cli.io import cells
 from survforest_cli.io.table import Table
@@ -30,13 +30,13 @@ EVIDENCE, EVIDENCE_IN_EVENTS = 25.0, 7.0
 REPEATS = "the rows with one value share their outcome"
 
 
-def find_key(table: Table, found: Selection, outcome: Outcome) -> str | None:
+def find_key(table: Table, found: FoundFeatures, outcome: Outcome) -> str | None:
     """The column whose rows are the periods or spans of one lifetime. Using it discards nothing."""
     return next((name for name, key in _keys(table, found) if _joins_spans(key, outcome)), None)
 
 
 def find_repeats(
-    table: Table, found: Selection, outcome: Outcome, leaks: dict[str, Finding]
+    table: Table, found: FoundFeatures, outcome: Outcome, leaks: dict[str, Finding]
 ) -> dict[str, Finding]:
     """The columns whose rows repeat one outcome. To count each once would discard the rest."""
     for name, key in _keys(table, found):
@@ -66,7 +66,7 @@ def has_copies(cohort: Cohort) -> bool:
     return repeats and _repeats_outcome(hash_numbers(cohort.values), cohort.outcome)
 
 
-def _keys(table: Table, found: Selection) -> Iterator[tuple[str, Array]]:
+def _keys(table: Table, found: FoundFeatures) -> Iterator[tuple[str, Array]]:
     """The columns that could name subjects: labels, large categories, and then whole numbers."""
     labels = (name for name, why in found.left_out.items() if why in IDENTIFIERS)
     for name in [name for name in labels if name not in table.header.repeated][:MOST_KEYS]:

@@ -41,7 +41,7 @@ UNVARYING = ("empty", "constant")
 Verdict = Feature | str  # a feature, or the reason why the column is left out
 
 
-class Selection(NamedTuple):
+class FoundFeatures(NamedTuple):
     """The features that were found in a table, and the columns that were left out."""
 
     features: tuple[Feature, ...]
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
     asked: set[str]  # the columns that the user has named
     trusted: set[str]  # the columns that the user vouches for, in --trust or --features
 
-    def without(self, reasons: dict[str, str]) -> "Selection":
+    def without(self, reasons: dict[str, str]) -> "FoundFeatures":
         """The selection with these features left out too, each for its reason."""
         kept = [feature.name not in reasons for feature in self.features]
         return self._replace(
@@ -62,7 +62,7 @@ class Selection(NamedTuple):
 
 def select_features(
     table: Table, roles: FeatureRoles, reserved: Collection[str], outcome: Outcome, workers: Workers
-) -> Selection:
+) -> FoundFeatures:
     """Read each column as a feature, or leave it out. `reserved` are the outcome's columns."""
     header = table.header
     named = header.find_all(roles.features, "--features")
@@ -88,7 +88,7 @@ def select_features(
     if left_out:
         values = values[[name not in left_out for name in names]]
     left_out |= dict.fromkeys(excluded, EXCLUDED)
-    return Selection(features, values, left_out, asked, {*named, *trusted})
+    return FoundFeatures(features, values, left_out, asked, {*named, *trusted})
 
 
 def _judge_columns(

@@ -9,7 +9,7 @@ import numpy as np
 
 from survforest_cli.errors import InputError, log, printable, quoted
 from survforest_cli.features.cohort import Cohort
-from survforest_cli.features.kinds import UNVARYING, Selection, select_features
+from survforest_cli.features.kinds import UNVARYING, FoundFeatures, select_features
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.values import Feature, read_values
 from survforest_cli.io import cells
@@ -39,7 +39,7 @@ class Chosen(NamedTuple):
     """The rows to learn from, and their features."""
 
     rows: Rows
-    found: Selection
+    found: FoundFeatures
     landmarking: Landmarking | None = None  # if features change, and the rows are landmarks
     also_normal: tuple[Array, ...] = ()  # as in a Study
 
@@ -78,7 +78,7 @@ class Timeline(NamedTuple):
 def follow_visits(
     history: History,
     on_entry: Chosen,
-    last: Selection,
+    last: FoundFeatures,
     choice: FeatureRoles,
     linear: bool,
     workers: Workers,
@@ -129,11 +129,11 @@ def follow_visits(
 
 def _read_again(
     table: Table, outcome: Outcome, names: Collection[str], choice: FeatureRoles, workers: Workers
-) -> Selection:
+) -> FoundFeatures:
     """These columns in other rows. They have been screened already, on entry and at the end."""
     categorical = {*table.header.find_all(choice.categorical, "--categorical")} & {*names}
     if not names:
-        return Selection((), np.empty((0, len(table))), {}, set(), set())
+        return FoundFeatures((), np.empty((0, len(table))), {}, set(), set())
     anew = FeatureRoles(features=(*names,), categorical=(*categorical,))
     return select_features(table, anew, (), outcome, workers)
 
@@ -150,7 +150,7 @@ def _followed_spans(history: History) -> Rows:
     return Rows(table.take(kept), spans.take(kept), history=own.take(kept))
 
 
-def _ask_about_kinds(visits: Visits, last: Selection) -> None:
+def _ask_about_kinds(visits: Visits, last: FoundFeatures) -> None:
     """Raise a question if a column seems to say what each visit is. Its values would be mixed."""
     index = visits.index
     same_owner = (np.diff(index.key // index.times.size) == 0) & (index.key[:-1] >= 0)
@@ -170,13 +170,13 @@ def _ask_about_kinds(visits: Visits, last: Selection) -> None:
             )
 
 
-def _candidates(last: Selection) -> list[str]:
+def _candidates(last: FoundFeatures) -> list[str]:
     """A column that is empty or constant at the end may yet have changed."""
     unvarying = [name for name, why in last.left_out.items() if why in UNVARYING]
     return [*(feature.name for feature in last.features), *unvarying]
 
 
-def _changes(history: History, stacked: Rows, last: Selection) -> bool:
+def _changes(history: History, stacked: Rows, last: FoundFeatures) -> bool:
     """Whether any feature is seen to have two values in one subject."""
     views = history.at_entry(), history.at_end(), stacked
     subject = np.concatenate([rows.outcome.subject for rows in views])
@@ -187,7 +187,11 @@ def _changes(history: History, stacked: Rows, last: Selection) -> bool:
 
 
 def _wanted_series(
-    history: History, last: Selection, choice: FeatureRoles, unwanted: Collection[str], timed: bool
+    history: History,
+    last: FoundFeatures,
+    choice: FeatureRoles,
+    unwanted: Collection[str],
+    timed: bool,
 ) -> tuple[Series, ...]:
     """--features may name a series by its column or by its kind. A category has no mean."""
     names, series = _candidates(last), choose_series(history, unwanted, timed)
@@ -205,7 +209,7 @@ def _origins(plan: Landmarking) -> dict[str, str]:
     return origins | {name: own.name for own in plan.series for name in own.names(plan.unit)}
 
 
-def _by_origin(found: Selection, origins: dict[str, str], linear: bool) -> Selection:
+def _by_origin(found: FoundFeatures, origins: dict[str, str], linear: bool) -> FoundFeatures:
     """With each summary beside the column that it comes from, and the clocks last."""
     origins = {name: name for name in origins} if linear else origins
     features = [
@@ -220,7 +224,7 @@ def _by_origin(found: Selection, origins: dict[str, str], linear: bool) -> Selec
     return found._replace(features=tuple(features[at] for at in order), values=found.values[order])
 
 
-def _usual_moments(history: History, plan: Landmarking, found: Selection) -> tuple[Array, ...]:
+def _usual_moments(history: History, plan: Landmarking, found: FoundFeatures) -> tuple[Array, ...]:
     """The values of those who had just entered, and of those who were still there at the end."""
     outcome = history.outcome
     survivors = history.take(np.flatnonzero(outcome.status == CENSORED))

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from survforest_cli.errors import InputError, listing, log, printable
 from survforest_cli.features.keys import REPEATS, find_repeats
-from survforest_cli.features.kinds import ENOUGH_TO_JUDGE, UNVARYING, Selection, select_features
+from survforest_cli.features.kinds import ENOUGH_TO_JUDGE, UNVARYING, FoundFeatures, select_features
 from survforest_cli.features.leaks import Finding, find_copies, find_leaks
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.parallel import Workers
@@ -20,8 +20,8 @@ MOST_REASONS = 20  # that a question spells out; its remedies still name every c
 
 
 def screened(
-    history: History, entry: Rows, first: Selection, choice: FeatureRoles, workers: Workers
-) -> tuple[Selection, Selection]:
+    history: History, entry: Rows, first: FoundFeatures, choice: FeatureRoles, workers: Workers
+) -> tuple[FoundFeatures, FoundFeatures]:
     """The features on `entry` and as they last stood, without leaks. Raises any question."""
     findings, last = dict[str, Finding](), first
     if _is_open(first, entry):
@@ -45,7 +45,7 @@ def screened(
     return first.without(leaks), last.without(leaks)
 
 
-def _is_open(found: Selection, rows: Rows) -> bool:
+def _is_open(found: FoundFeatures, rows: Rows) -> bool:
     """Whether there is anything to judge. A feature is surely meant if it is the only one."""
     names = {feature.name for feature in found.features}
     enough = (rows.outcome.time > 0).sum() >= ENOUGH_TO_JUDGE

@@ -8,7 +8,7 @@ import numpy as np
 from survforest_cli.errors import InputError, log
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.kernels.boosting.multipliers import Exposure
-from survforest_cli.kernels.types import CENSORED, EVENT, LARGEST_HAZARD, Array, Sample
+from survforest_cli.kernels.types import EVENT, LARGEST_HAZARD, Array, Sample
 from survforest_cli.methods.adjustment import Adjustment, Slope, levels, period_levels
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.poisson import Periods, Prior, choose_knots, fit_multiplier
@@ -49,8 +49,7 @@ def fit_update(fitted: Fitted, inputs: Inputs, outcome: Outcome, workers: Worker
     Follow-up past the model's own is not used.
     """
     grid = fitted.grid
-    learned = EVENT + np.flatnonzero(grid.failures.any(1))
-    if not np.isin(outcome.status, [CENSORED, *learned]).all():
+    if not grid.has_seen(outcome.status).all():
         raise InputError(
             "These rows have competing events, and the model was fitted with none of that kind.\n"
             "Fit again on rows that have some, named in --competing, or count them as censored."

@@ -1,4 +1,4 @@
-"""Record what is normal for a new model's rows and risks, so that drift can be measured."""
+"""Record what is normal for a model's rows and risks, so that drift can be measured."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from survforest_cli.predict.outputs import Outputs
 from survforest_cli.survival.forecast import DECIMALS
 
 COUNTED_ROWS, RISK_ROWS = 10_000, 1000  # of each population; fewer are predicted than counted
+NEW_ROWS = 2000  # that stand for the population of `recalibrate`
 FEWEST_ROWS = 150  # a smaller population allows so much for chance that it would hide any drift
 
 
@@ -22,7 +23,7 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
     Their risks are normal both as the model gives them, and out of bag as new rows would have.
     """
     encoding = model.encoding
-    outputs = Outputs(model, PredictOptions(type="score"), Workers(1), with_level=True)
+    outputs = _levels_of(model)
     order, subject = study.cohort.by_content
     rows = order[:COUNTED_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]
@@ -36,11 +37,32 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
         level = outputs.predict(own).level
         levels += [level, level[censored[:RISK_ROWS]]]
     for other in study.also_normal:
-        other = other[:, np.argsort(hash_numbers(other))[:: 1 + other.shape[1] // RISK_ROWS]]
+        other = _some(other, RISK_ROWS)
         features.append(count_features(encoding, other, encoding.codes(other)))
         levels.append(outputs.predict(model.inputs(other)).level)
     edges = np.unique(np.quantile(levels[0], DECILES, method="lower")).round(DECIMALS)
     return Normal(_large(features), _large([count_risks(edges, own) for own in levels]), edges)
+
+
+def widen_normal(normal: Normal, old: Model, new: Model, values: Array) -> Normal:
+    """After `recalibrate`, its rows are normal too, and risks are grouped on the new scale."""
+    values = _some(values, NEW_ROWS)
+    codes = new.encoding.codes(values)
+    inputs = new.inputs(values, codes)
+    before, after = (np.sort(_levels_of(model).predict(inputs).level) for model in (old, new))
+    edges = np.interp(normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)
+    features = np.concatenate([normal.features, [count_features(new.encoding, values, codes)]])
+    risk = np.vstack([normal.risk, count_risks(edges, after)])
+    return Normal(features.astype(np.uint16), risk.astype(np.uint16), edges)
+
+
+def _levels_of(model: Model) -> Outputs:
+    return Outputs(model, PredictOptions(type="score"), Workers(1), with_level=True)
+
+
+def _some(values: Array, rows: int) -> Array:
+    """At most so many rows, chosen by their content and not by the file's order."""
+    return values[:, np.argsort(hash_numbers(values))[:: 1 + values.shape[1] // rows]]
 
 
 def _large(counts: list[Array]) -> Array:

@@ -99,6 +99,10 @@ class TimeGrid:
         require(0 <= self.prior <= 1, "prior")
         require(self.failures[0].any() and times[-1] <= self.follow_up, "follow-up")
 
+    def has_seen(self, status: Array) -> Array:
+        """Whether each status is censoring, or a cause that had events in training."""
+        return np.isin(status, [CENSORED, *EVENT + np.flatnonzero(self.failures.any(1))])
+
     def place(self, outcome: Outcome) -> Outcome:
         """The outcome with steps for times."""
         return _place(outcome, self.times, self.thinned, self.binned)

@@ -113,3 +113,13 @@ def test_a_named_cause_that_training_lacked_is_refused(sf, refused, competing):
     roles = f"--event-value 1 --competing {competing} --censor-value 0"
     sf(f"fit here.csv --features x --method cox {roles}")
     refused("recalibrate here.sforest there.csv -o new.sforest", "fitted with none")
+
+
+def test_replicates_are_recalibrated_though_some_never_saw_a_cause(sf):
+    here, there = (population(400, seed, competing=0.05) for seed in (0, 1))
+    here.loc[7, "event"] = there.loc[::5, "event"] = 3
+    write(here=here, there=there)
+    sf("fit here.csv --features x --method cox --event-value 1 --competing 3,2 --replicates 4")
+    sf("recalibrate here.sforest there.csv -o new.sforest")
+    ranges = sf("predict new.sforest there.csv --at 4 --stability").table
+    assert (ranges.risk_4_low < ranges.risk_4_high).all()

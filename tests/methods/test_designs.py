@@ -198,6 +198,6 @@ def test_a_gap_in_follow_up_is_not_time_at_risk():
 def test_the_summarys_sample_does_not_favour_subjects_with_many_rows(monkeypatch):
     frame = pd.DataFrame({"id": np.repeat(range(1000), [1, 19] * 500)})
     frame = frame.assign(**noise(len(frame), 2))
-    monkeypatch.setattr("survforest_cli.evaluate.fit_and_measure.MOST_ROWS", 2000)
+    monkeypatch.setattr("survforest_cli.evaluate.fit_and_measure.SCORED_ROWS", 2000)
     summary = SurvivalForest(id="id", trees=20).fit(frame).summary()
     assert summary["out_of_bag"]["rows"] == pytest.approx(2000, rel=0.3)
