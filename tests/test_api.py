@@ -12,7 +12,7 @@ from helpers import cohort, noise
 from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -127,6 +127,7 @@ def test_the_docstrings_examples_are_true(tmp_path, monkeypatch):
     [
         ("fit", SurvivalForest),
         ("predict", SurvivalForest.predict),
+        ("export", SurvivalForest.export),
         ("evaluate", SurvivalForest.evaluate),
         ("importance", SurvivalForest.importance),
         ("pdp", SurvivalForest.partial_dependence),
@@ -209,3 +210,18 @@ def test_the_time_unit_and_the_threads_are_not_forgotten():
     figure = forest.partial_dependence(cohort(50, seed=1), "age", at=5, plot=True)
     assert figure.axes[0].get_title("left") == "At 5 months"
     assert forest.recalibrate(cohort(100, seed=1)).jobs == 1
+
+
+def test_cross_validation_takes_visits_and_gives_risks():
+    frame = cohort(300)
+    visits = pd.DataFrame({"id": frame.id, "day": 0, "age": frame.age})
+    X = frame[["id", "time", "event", "noise"]]
+    forest = SurvivalForest(method="cox", id="id", visit_time="day", visits=visits, at=5)
+    assert cross_val_score(forest, X, cv=2, error_score="raise").min() > 0.6
+    risks = cross_val_predict(forest, X, cv=2)
+    first = clone(forest).set_params(at=(), visits=None).fit(X[150:], visits=visits)
+    assert np.array_equal(risks[:150], first.predict(X[:150], visits, at=5).risk_5)
+    forest.set_params(at=[5, 9]).fit(X)
+    assert list(forest.predict(X)) == ["risk_5", "risk_9"] and len(repr(forest)) < 200
+    assert list(forest.predict(X, type="rmst")) == ["id", "rmst_5", "rmst_9"]
+    assert list(forest.predict(X, type="median")) == ["id", "median"]

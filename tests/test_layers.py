@@ -10,7 +10,8 @@ from survforest_cli.methods.table import METHODS
 PACKAGE = ROOT / "survforest_cli"
 ORDER = [
     *("kernels", "errors", "limits", "options", "parallel", "io", "survival"),
-    *("features", "methods", "model", "predict", "evaluate", "explain", "present", "api", "cli"),
+    *("features", "methods", "model", "predict", "export", "evaluate", "explain", "present"),
+    *("api", "cli"),
 ]
 ONLY_IN = {
     "numba": ("kernels/",),
@@ -20,6 +21,7 @@ ONLY_IN = {
     "pandas": ("api/", "io/frames.py"),
     "pyreadstat": ("io/statistical.py",),
     "python_calamine": ("io/workbooks.py",),
+    "onnx": ("export/",),
     "joblib": ("parallel.py",),
 }
 FILES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
@@ -48,9 +50,10 @@ def test_a_library_stays_in_its_place(library):
 
 
 def test_nothing_outside_the_methods_folder_imports_a_method():
-    """The migration is excused, as it describes a format that knew them."""
+    """The migration describes a format that knew them, and export has their kernels' twins."""
+    excused = ("methods/", "model/migration", "export/kernels")
     own = {entry.file for entry in METHODS.values()} | {"forest", "boosting"}
-    for file in (f for f in FILES if not f.startswith(("methods/", "model/migration"))):
+    for file in (f for f in FILES if not f.startswith(excused)):
         assert not [name for name in imports(file) if name[1:2] == ["methods"] and name[2] in own]
 
 

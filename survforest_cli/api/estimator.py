@@ -9,7 +9,7 @@ import numpy as np
 
 from survforest_cli.api import curves, results
 from survforest_cli.api.inputs import rivals_of, source_of, tables_of
-from survforest_cli.api.keywords import fields_of, gather, refuse_unknown, takes
+from survforest_cli.api.keywords import Values, fields_of, gather, refuse_unknown, takes
 from survforest_cli.api.results import figure_of
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
@@ -33,7 +33,8 @@ from survforest_cli.options import split_list
 from survforest_cli.parallel import Workers, available_cores, connect
 from survforest_cli.predict.batches import TableScorer
 from survforest_cli.predict.monitoring import limits_drift
-from survforest_cli.predict.options import Checks, PredictOptions
+from survforest_cli.predict.options import Checks, ForecastOptions, PredictOptions
+from survforest_cli.predict.outputs import AT_HORIZONS
 from survforest_cli.predict.totals import TotalsScorer
 from survforest_cli.present.dependence import dependence_figure, dependence_table
 from survforest_cli.present.importance import importance_figure, importance_table
@@ -42,7 +43,8 @@ from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.reading import Tables
 
 PARAMETERS = fields_of(Settings, OutcomeRoles, FeatureRoles, fields_of(Reading)["na"])
-DEFAULTS = {name: field.default for name, field in PARAMETERS.items()} | {"jobs": None}
+DEFAULTS = {name: field.default for name, field in PARAMETERS.items()}
+DEFAULTS |= {"visits": None, "at": (), "jobs": None}
 
 
 class SurvivalForest:
@@ -57,12 +59,17 @@ class SurvivalForest:
     """
 
     @takes(*PARAMETERS.values())
-    def __init__(self, *, jobs: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, *, visits: Any = None, at: Values = (), jobs: int | None = None, **options: Any
+    ) -> None:
         """Keep the parameters, which `fit` checks. `jobs` is threads; None is one a core.
+
+        `visits` and `at` serve every method that is not given its own, since scikit-learn's tools
+        pass only X and y.
 
         >>> rsf = SurvivalForest(method="rsf", trees=100, exclude=["noise"])
         """
-        vars(self).update(DEFAULTS | options, jobs=jobs)
+        vars(self).update(DEFAULTS | options, visits=visits, at=at, jobs=jobs)
 
     @takes()
     def fit(
@@ -74,7 +81,7 @@ class SurvivalForest:
         """
         params = self.get_params()
         names = list(columns_of(X))
-        data = tables_of(X, y, visits, gather(OutcomeRoles, params), training=True)
+        data = tables_of(X, y, self._visits(visits), gather(OutcomeRoles, params), training=True)
         data = data._replace(table=data.table.with_na(split_list(params["na"])))
         settings, choice = gather(Settings, params), gather(FeatureRoles, params)
         study = read_study(data, choice, self._workers(), METHODS[settings.method].linear)
@@ -87,18 +94,19 @@ class SurvivalForest:
     def predict(self, X: Any, visits: Any = None, *, plot: bool = False, **options: Any) -> Any:
         """A DataFrame on X's index. With no options, a Series of scores, as scorers expect.
 
-        With `totals`, it has a row for each horizon. The plot has those, or the first rows' curves.
+        If the forest has its own `at`, those are the risks by then. With `totals`, there is a row
+        for each horizon. The plot has those, or the first rows' curves.
 
         >>> list(forest.predict(test, at=[3, 8]))
         ['risk_3', 'risk_8']
         """
         data = self._tables(X, None, visits, {})
         checks = gather(Checks, options)
-        asked = options if options or plot else {"type": "score"}
+        asked = options if options or plot or self._with_at({}) else {"type": "score"}
         scorer = self._scorer(data, asked, watch_drift=limits_drift(self._model(), checks))
         result = results.predictions(scorer, index_of(X, len(data.table)), plot)
         scorer.counts.enforce(scorer.model, checks)
-        return result if options or plot else result["score"]
+        return result if options or plot else result[scorer.outputs.names].squeeze("columns")
 
     @takes(PredictOptions)
     def monitor(self, X: Any, visits: Any = None, **options: Any) -> dict[str, Any]:
@@ -132,7 +140,7 @@ class SurvivalForest:
         >>> metrics = forest.evaluate(test, at=5, against={"cox": cox})
         """
         data = self._tables(X, y, visits, options)
-        asked = results.evaluate_options(options, html)
+        asked = results.evaluate_options(self._with_at(options), html)
         model, rivals = self._model(), rivals_of(against)
         return results.report(
             lambda: evaluate_model(model, data, asked, self._workers(), rivals), plot, json, html
@@ -147,7 +155,8 @@ class SurvivalForest:
         data = self._tables(X, y, visits, options)
         asked = gather(RecalibrateOptions, options)
         change = recalibrate_model(self._model(), data, asked, self._workers())
-        return from_model(change.model).set_params(jobs=self.get_params()["jobs"])
+        kept = {name: getattr(self, name) for name in DEFAULTS.keys() - PARAMETERS}
+        return from_model(change.model).set_params(**kept)
 
     @takes(ExplainOptions)
     def explain(
@@ -164,7 +173,7 @@ class SurvivalForest:
         >>> shares = forest.explain(test[:3], at=5)
         """
         data = self._tables(X, None, visits, {})
-        asked = gather(ExplainOptions, options)
+        asked = gather(ExplainOptions, self._with_at(options))
         return results.explanations(self._model(), data, asked, background, plot, self._workers())
 
     @takes(ImportanceOptions, OutcomeRoles)
@@ -184,7 +193,7 @@ class SurvivalForest:
         'age'
         """
         data = self._tables(X, y, visits, options)
-        asked = gather(ImportanceOptions, options)
+        asked = gather(ImportanceOptions, self._with_at(options))
         with self._cluster(scheduler) as workers:
             found = rank_features(self._model(), data, asked, workers)
         if plot:
@@ -208,7 +217,7 @@ class SurvivalForest:
         """
         options["feature"] = [feature] if isinstance(feature, str) else feature
         data = self._tables(X, None, visits, {})
-        asked = gather(DependenceOptions, options)
+        asked = gather(DependenceOptions, self._with_at(options))
         with self._cluster(scheduler) as workers:
             found = dependence(self._model(), data, asked, workers)
         if plot:
@@ -230,6 +239,18 @@ class SurvivalForest:
         """
         with replacing(path) as file:
             storage.save(self._model(), file, self._workers())
+
+    @takes(ForecastOptions)
+    def export(self, path: str | Path, **options: Any) -> None:
+        """Write the ONNX file of `survforest export`.
+
+        >>> forest.export("trial.onnx", at=[3, 8])
+        """
+        from survforest_cli.export.graph import to_onnx
+
+        asked = gather(ForecastOptions, self._with_at(options))
+        with replacing(path) as file:
+            file.write(to_onnx(self._model(), asked, self._workers()))
 
     # scikit-survival's protocol
 
@@ -295,7 +316,7 @@ class SurvivalForest:
         return Tags("regressor", target, regressor_tags=RegressorTags(), input_tags=inputs)
 
     def __repr__(self) -> str:
-        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v is not DEFAULTS[k])
+        changed = (f"{k}={v!r:.60}" for k, v in self.get_params().items() if v is not DEFAULTS[k])
         return f"SurvivalForest({', '.join(changed)})"
 
     def _remember_columns(self, names: list[str], named: bool) -> None:
@@ -304,6 +325,14 @@ class SurvivalForest:
         vars(self).pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(names, object)
+
+    def _visits(self, given: Any) -> Any:
+        return self.get_params()["visits"] if given is None else given
+
+    def _with_at(self, options: dict[str, Any]) -> dict[str, Any]:
+        own = split_list(self.get_params()["at"])
+        applies = own and options.get("type", "risk") in AT_HORIZONS
+        return {"at": own} | options if applies else options
 
     def _times(self) -> Array:
         return curves.times_of(self._model().grid)
@@ -334,13 +363,13 @@ class SurvivalForest:
         if y is not None:  # its columns are named as the model's were
             no_censoring = own.no_censoring and not has_names(y)
             options = {"time": own.time, "event": own.event, "no_censoring": no_censoring} | options
-        return tables_of(X, y, visits, gather(OutcomeRoles, options))
+        return tables_of(X, y, self._visits(visits), gather(OutcomeRoles, options))
 
     def _scorer(
         self, data: Tables, options: dict[str, Any], watch_drift: bool = False
     ) -> TableScorer:
         source = source_of(data)
-        asked = gather(PredictOptions, options)
+        asked = gather(PredictOptions, self._with_at(options))
         scorer = TotalsScorer if asked.totals else TableScorer
         return scorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "importance": "scoring",
     "pdp": "scoring",
     "explain": "scoring",
+    "export": "scoring",
     "inspect": "fitting",
 }
 FULL_HELP = "--help-all"

@@ -1,4 +1,4 @@
-"""The commands that use a model on a table: predict, evaluate, importance, pdp and explain."""
+"""The commands that use a model: predict, export, evaluate, importance, pdp and explain."""
 
 import hashlib
 import shlex
@@ -29,7 +29,7 @@ from survforest_cli.explain.options import (
 )
 from survforest_cli.io.options import Reading
 from survforest_cli.options import option, option_group
-from survforest_cli.predict.options import Checks, PredictOptions
+from survforest_cli.predict.options import Checks, ForecastOptions, PredictOptions
 from survforest_cli.survival.options import OutcomeRoles, VisitsFile
 
 FIRST_HELP = "A model; or, alone, a table with the outcome and risk_T or survival_T columns."
@@ -49,7 +49,7 @@ def predict(
     data: PipedData = "-",
     *,
     options: PredictOptions,
-    job: Annotated[Job, Output, Plot, Monitoring, VisitsFile, Reading, Running],
+    job: Annotated[Job, Output, Plot, Monitoring, VisitsFile, Reading, Running, Cluster],
 ) -> None:
     """Predict for each row of a table, in order.
 
@@ -62,7 +62,8 @@ def predict(
 
     Columns are matched by name, and the outcome is not needed. DATA defaults to standard input.
     CSV and Parquet stream through in constant memory. Other formats, a table of visits, and the
-    data of --oob are held whole. --plot draws the curves of the first rows, or the totals.
+    data of --oob are held whole. --plot draws the curves of the first rows, or the totals. With
+    --scheduler, DATA and -o are folders, and each part of the one gives a part of the other.
     """
     from survforest_cli.cli.streaming import stream_predictions, stream_totals
     from survforest_cli.predict.batches import TableScorer
@@ -70,13 +71,46 @@ def predict(
     from survforest_cli.predict.totals import TotalsScorer
 
     fitted, monitoring = job.load(model), job.given(Monitoring)
-    with job.open(data) as source, job.destination() as out:
+    if job.workers.cluster and not Path(data).is_dir():
+        raise InputError(f"--scheduler shares out the parts of a folder, which {data} is not.")
+    in_parts = job.workers.cluster and not options.totals
+    destination = job.folder_destination(data) if in_parts else job.destination()
+    with job.open(data) as source, destination as out:
         watch = limits_drift(fitted, monitoring) or bool(monitoring.summary)
         run = fitted, source, options, job.workers, job.visits(), watch
         if options.totals:
             stream_totals(TotalsScorer(*run), out, monitoring, job.create(monitoring.summary))
         else:
             stream_predictions(TableScorer(*run), out, monitoring, job.create(monitoring.summary))
+
+
+@option_group
+class OnnxFile:
+    """Output"""
+
+    output: str | None = output_option("The ONNX file. It must be given.", "FILE")
+
+
+def export(
+    model: ModelPath, *, options: ForecastOptions, output: OnnxFile, job: Annotated[Job, Running]
+) -> None:
+    """Write a model as an ONNX file, which scores without survforest.
+
+    Examples:
+      survforest export loans.sforest --at 12,24 -o loans.onnx
+      survforest export loans.sforest --at 12 --given age --cause all -o book.onnx
+
+    There is one input for each feature, under its name: a float64 vector with NaN for missing, or a
+    string vector for a category. --given adds one for the time so far. There is one output for each
+    result that predict gives with the same options.
+    """
+    from survforest_cli.export.graph import to_onnx
+
+    if Path(output.output or "").suffix.lower() != ".onnx":
+        raise InputError(f"Name a file that ends in .onnx, as in: -o {Path(model).stem}.onnx")
+    with job.create(output.output) as file:
+        file.write(to_onnx(job.load(model), options, job.workers))
+    log.info(f"Saved {output.output}")
 
 
 @option_group

@@ -13,7 +13,7 @@ from survforest_cli.errors import InputError, counted, log
 from survforest_cli.explain.contributions import RowExplainer
 from survforest_cli.io import cells
 from survforest_cli.io.table import Table
-from survforest_cli.io.writing import FORMULA, Sink, defused, open_sink, to_json
+from survforest_cli.io.writing import FORMULA, Sink, defused, to_json
 from survforest_cli.predict.batches import Batch, TableScorer
 from survforest_cli.predict.options import Checks
 from survforest_cli.predict.totals import TotalsScorer
@@ -38,7 +38,7 @@ def stream_predictions(
     for_spreadsheet = out.form.delimited and not out.terminal
     watched = scorer.copied if for_spreadsheet else []
     formulas = sum(bool(re.match(FORMULA, name)) for name in watched)
-    with _terminal_sink(scorer) if out.terminal else open_sink(out.file, out.form) as sink:
+    with _terminal_sink(scorer) if out.terminal else out.sink() as sink:
 
         def encode(batch: Batch) -> tuple[object, int]:
             result = batch.result
@@ -51,6 +51,7 @@ def stream_predictions(
                 first = batch.source
             formulas += found
             if not (checks.strict and counts.surprises):
+                sink.turn_to(batch.source.header.source)
                 sink.write(encoded)
         out.draw(lambda: curves_figure(scorer.curves(first), scorer.model.roles.time_unit))
     messages.stop_progress()
@@ -102,7 +103,7 @@ def stream_explanations(explainer: RowExplainer, out: Destination) -> None:
     unit, after = explainer.model.roles.time_unit, explainer.moments.origin
     progress = explainer.workers.progress
     nowhere = contextlib.nullcontext(Sink(lambda _: None, lambda _: None))
-    with nowhere if out.terminal else open_sink(out.file, out.form) as sink:
+    with nowhere if out.terminal else out.sink() as sink:
 
         def encode(batch: Batch) -> object:
             return sink.encode(defused(batch.result) if out.form.delimited else batch.result)

@@ -28,6 +28,7 @@ from survforest_cli.predict.recognition import Bags, find_bags
 from survforest_cli.predict.shapley import Shapley
 from survforest_cli.predict.stability import Stability
 from survforest_cli.survival.forecast import DECIMALS
+from survforest_cli.survival.landmarks import SO_FAR
 from survforest_cli.survival.reading import Tables
 
 Finished = TypeVar("Finished")
@@ -218,6 +219,8 @@ class TableScorer:
         results = {suffix: scored.spread(numbers) for suffix, numbers in results.items()}
         columns = {"row": pa.array(table.positions)} if self.numbered else {}
         columns |= {name: cells.plain(table, name) for name in self.copied}
+        if self.options.inputs:
+            columns = columns | self._inputs(scored)
         reasons = self._reasons(self.shapley, scored) if self.shapley else {}
         if long:
             times = self.outputs.horizons.times
@@ -231,6 +234,21 @@ class TableScorer:
             for suffix, parts in by_name.items():
                 columns[name + suffix] = numbers_column(parts[at].ravel())
         return Batch(table, pa.table(columns | reasons), scored.counts)
+
+    def _inputs(self, scored: Scored) -> dict[str, pa.Array]:
+        """As the model's ONNX file takes them."""
+        (active, known, so_far), features = scored.now, self.model.encoding.features
+        numbers = dict(zip(features, read_values(known, features)[0], strict=True))
+        place = numbers_column(scored.spread(np.arange(active.size))).cast(pa.int64())
+        columns = {
+            own.name: cells.as_text(known, known.header.find(own.name, "a feature")).fill_null("")
+            if own.kind == "category"
+            else numbers_column(numbers[own])
+            for own in features
+        }
+        if so_far is not None:
+            columns[SO_FAR] = numbers_column(so_far)
+        return {name: column.take(place) for name, column in columns.items()}
 
     def _reasons(self, shapley: Shapley, scored: Scored) -> dict[str, pa.Array]:
         effects = shapley.explain(scored.inputs.x, scored.now.so_far).contribution[:, 0]

@@ -37,6 +37,11 @@ def given_option() -> Any:
     return option(None, "Each row's time already survived. Horizons then count from it.", "COL")
 
 
+def extrapolate_option() -> Any:
+    """--extrapolate"""
+    return option(False, "Past follow-up, go on at a constant hazard.")
+
+
 @option_group
 class MomentOptions:
     """Prediction"""
@@ -46,13 +51,15 @@ class MomentOptions:
         "Horizons count from here, and rows that have ended get no risk."
     )
     date_format: str | None = date_format_option()
-    extrapolate: bool = option(False, "Past follow-up, go on at a constant hazard.")
+    extrapolate: bool = extrapolate_option()
 
 
 @option_group
-class PredictOptions(MomentOptions):
+class ForecastOptions:
     """Prediction"""
 
+    given: str | None = given_option()
+    extrapolate: bool = extrapolate_option()
     at: tuple[str, ...] = horizons_option()
     type: str = option(
         "risk",
@@ -68,35 +75,8 @@ class PredictOptions(MomentOptions):
     discount: float = option(
         0.0, "With --type rmst: discount at this rate for each unit of time.", "RATE", low=0
     )
-    id: str | None = id_option()
-    keep: tuple[str, ...] = option((), "More columns to copy untouched.", "COL,...")
-    long: bool = option(False, "One row for each subject and horizon.")
-    reasons: int = option(
-        0,
-        "Add the N features that raise each row's risk most, at the last horizon.",
-        "N",
-        low=0,
-        high=100,
-    )
-    stability: bool = option(
-        False, "Add the 95% range of a risk or survival over training samples."
-    )
-    oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
-    totals: bool = option(
-        False, "One row for each horizon: how many will have the event, with a 95% range."
-    )
-    value: str | None = option(None, "With --totals: add up this column over those who do.", "COL")
-    by: str | None = option(None, "With --totals: give them for each group.", "COL")
 
     def __post_init__(self) -> None:
-        if (self.value or self.by) and not self.totals:
-            raise InputError("--value and --by apply to --totals.")
-        of_rows = self.keep or self.long or self.reasons or self.stability
-        if self.totals and (of_rows or self.type != "risk"):
-            raise InputError(
-                "--totals adds up risks, so it takes no --type, --keep, --long, --reasons or "
-                "--stability."
-            )
         if self.discount and self.type != "rmst":
             raise InputError("--discount applies to --type rmst.")
         if bool(self.quantiles) != (self.type == "quantile"):
@@ -117,6 +97,45 @@ class PredictOptions(MomentOptions):
             return [*map(float, self.quantiles)]
         except ValueError:
             return []
+
+
+@option_group
+class PredictOptions(ForecastOptions, MomentOptions):
+    """Prediction"""
+
+    id: str | None = id_option()
+    keep: tuple[str, ...] = option((), "More columns to copy untouched.", "COL,...")
+    inputs: bool = option(
+        False, "Add the features as an exported model takes them, with those derived from visits."
+    )
+    long: bool = option(False, "One row for each subject and horizon.")
+    reasons: int = option(
+        0,
+        "Add the N features that raise each row's risk most, at the last horizon.",
+        "N",
+        low=0,
+        high=100,
+    )
+    stability: bool = option(
+        False, "Add the 95% range of a risk or survival over training samples."
+    )
+    oob: bool = option(False, "Out-of-bag predictions, for the training data with its outcome.")
+    totals: bool = option(
+        False, "One row for each horizon: how many will have the event, with a 95% range."
+    )
+    value: str | None = option(None, "With --totals: add up this column over those who do.", "COL")
+    by: str | None = option(None, "With --totals: give them for each group.", "COL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.value or self.by) and not self.totals:
+            raise InputError("--value and --by apply to --totals.")
+        of_rows = self.keep or self.inputs or self.long or self.reasons or self.stability
+        if self.totals and (of_rows or self.type != "risk"):
+            raise InputError(
+                "--totals adds up risks, so it takes no --type, --keep, --inputs, --long, "
+                "--reasons or --stability."
+            )
 
 
 @option_group

@@ -13,7 +13,7 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.methods.interface import read_in_blocks
 from survforest_cli.model.model import Model
 from survforest_cli.parallel import Workers
-from survforest_cli.predict.options import PredictOptions
+from survforest_cli.predict.options import ForecastOptions
 from survforest_cli.survival.forecast import DECIMALS, Forecast, ratio
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.tail import tail_steps
@@ -82,18 +82,18 @@ class Output(NamedTuple):
     """One --type."""
 
     # From the forecast, the points and the options: (rows, points), or that for each cause
-    read: Callable[[Forecast, Array, PredictOptions], Array]
+    read: Callable[[Forecast, Array, ForecastOptions], Array]
     points: str | None = "at"  # the option that lists its columns, if it has several
     steps: Callable[[TimeGrid, Array], Array] = TimeGrid.steps_for  # that it reads, from time 0
     by_cause: bool = False
     is_time: bool = False  # whether it is a time ahead, which may itself be past follow-up
 
 
-def _cumulative_hazard(forecast: Forecast, times: Array, _: PredictOptions) -> Array:
+def _cumulative_hazard(forecast: Forecast, times: Array, _: ForecastOptions) -> Array:
     return np.log(ratio(np.ones(1), forecast.curves(times).survival))
 
 
-def _quantiles(forecast: Forecast, shares: Array, _: PredictOptions) -> Array:
+def _quantiles(forecast: Forecast, shares: Array, _: ForecastOptions) -> Array:
     return forecast.quantiles(shares)
 
 
@@ -126,7 +126,7 @@ class Outputs:
     def __init__(
         self,
         model: Model,
-        options: PredictOptions,
+        options: ForecastOptions,
         workers: Workers,
         conditional: bool = False,
         with_level: bool = False,
@@ -194,7 +194,7 @@ class Outputs:
         return Predicted(values, beyond & ~np.isnan(values), results[:, -1])
 
 
-def _refuse_mismatches(options: PredictOptions, grid: TimeGrid, conditional: bool) -> None:
+def _refuse_mismatches(options: ForecastOptions, grid: TimeGrid, conditional: bool) -> None:
     kind, output = options.type, OUTPUTS[options.type]
     if kind == "hazard" and not grid.periods:
         raise InputError("--type hazard needs a model fitted with --method discrete.")
