@@ -48,6 +48,10 @@ class Smoother:
         met = np.r_[0, np.cumsum(jump)]
         in_windows = met.take(self.window_end, mode="clip") - met
         self.most_jumps = int(max(in_windows.max(), met[-1] - met[self.last_start]))
+        # A competing jump such as maturity may leave no one, so no window reaches past one.
+        for step in self.jumps[(table.competing > table.events)[self.jumps - 1]]:
+            before = self.window_end[: min(step, self.last_start)]
+            before[before > step] = step
         self.pieces = _pieces(edges, follow_up, failures * ~jump, exposure, lull, enough)
         # If times are whole numbers of days, or of 30 days, nothing happens in between.
         whole = edges[-1] < 2**53 and not (edges[1:] % 1).any()

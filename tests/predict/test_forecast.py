@@ -113,7 +113,10 @@ def test_the_jump_at_maturity_goes_to_its_own_cause(method):
         found = model.predict(own, given="age", at=left, cause="all").mean().to_numpy()
         rate = prepayment(own.x)
         truth = (rate / (rate + DEFAULT) * -np.expm1(-left * (rate + DEFAULT))).mean()
-        assert 0.5 < found[0] / truth < 1.6 and found[2] > 0.85
+        # In the last month itself, the two causes tie, and maturity takes a part of the other's.
+        assert found[0] == pytest.approx(truth, abs=0.012) and found[2] > 0.85
+    rising = model.predict(book.assign(term=36, age=32), given="age", at=range(1, 25))
+    assert np.diff(rising).min() >= 0
 
 
 def test_a_rare_event_beside_a_common_one_is_calibrated():
