@@ -17,7 +17,6 @@ from survforest_cli.errors import require
 from survforest_cli.features.cohort import Inputs
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array, Float64, Int64, are_offsets, within
-from survforest_cli.methods.adjustment import levels
 from survforest_cli.methods.boosting.booster import Booster, TreeSums
 from survforest_cli.methods.clocks.seasons import PHASES, Seasons
 from survforest_cli.methods.clocks.tenure import Tenure
@@ -28,6 +27,10 @@ from survforest_cli.parallel import Workers
 from survforest_cli.survival.hazards import Hazards, running_sums
 from survforest_cli.survival.landmarks import DATE, SO_FAR, YEAR
 from survforest_cli.survival.time_grid import TimeGrid
+
+METHOD_SHARES = 0.2, 0.95  # of the failures: the method's first period has, and its last ends at
+RATIO_RANGE = 0.02, 50.0  # of the method's hazard to the sample's; a forest's can be 0
+TINY = 1e-12
 
 
 class Base(NamedTuple):
@@ -43,9 +46,9 @@ class News(NamedTuple):
 
     knots: Int64  # step 0, and the steps at which periods end
     booster: Booster
-    # (causes, 4, periods): a shift, and slopes on the method's level, the base's, and the trees.
-    # The method sees what never changes too, and the base's slope keeps that from counting twice.
+    # (causes, 4, periods): a shift, and the slopes on the trees, the method and a row's newness
     weights: Float64
+    settling: float  # the time so far over which newness fades
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Clocks:
         return (self.method.describe(causes) if self.method else {}) | {"clocks": clocks}
 
     def check(self, encoding: Encoding, grid: TimeGrid) -> None:
-        (tenure, boosters, seasons), (knots, booster, weights) = self.base, self.news
+        (tenure, boosters, seasons), (knots, booster, weights, settling) = self.base, self.news
         require(len(tenure.clocks) == len(boosters) == 1 + len(tenure.cycles), "clocks")
         require(all(own.every is None or own.every > 0 for own in tenure.cycles), "due days")
         for clock, own in zip(tenure.clocks, boosters, strict=True):
@@ -98,7 +101,7 @@ class Clocks:
             own.check(encoding.columns, grid.causes, clock.knots.size)
         require(seasons.shape == (grid.causes, sum(PHASES)) and within(seasons, 0), "seasons")
         require(are_offsets(knots, 1) and (knots[0], knots[-1]) == (0, len(grid)), "periods")
-        require(weights.shape == (grid.causes, 4, knots.size - 1), "the news")
+        require(weights.shape == (grid.causes, 4, knots.size - 1) and settling > 0, "the news")
         booster.check(encoding.columns, grid.causes, knots.size - 1)
         if self.method:
             self.method.check()
@@ -112,11 +115,6 @@ class Subjects(NamedTuple):
     so_far: Array  # (rows, 1)
     day: Array  # (rows, 1): the moment's day number, or NaN
     ratios: list[Array]  # by clock: (causes, rows, periods) to the whole sample's hazard
-
-    @property
-    def level(self) -> Array:
-        """(causes, rows): one log ratio for the steady hazard."""
-        return running_sums(np.log(self.ratios[0]))[..., -1] / self.ratios[0].shape[-1]
 
 
 def moments_of(encoding: Encoding, x: Array) -> tuple[Array, Array]:
@@ -149,26 +147,31 @@ class BaseReader:
         positions = self.tenure.positions(rows.so_far + ahead, origin)
         parts = zip(self.tenure.clocks, rows.ratios, positions, strict=True)
         steady, *due = (clock.hazard(ratio, position) for clock, ratio, position in parts)
-        return steady, sum(due, np.zeros(steady.shape))
+        return steady, sum(due, 0 * steady)
 
     def season(self, rows: Subjects, ahead: Array) -> Array:
         """(causes, rows, stretches): its mean between these times."""
         return self.seasons.mean(rows.day + ahead * self.tenure.unit)
 
 
-class LevelReader:
-    """The chosen method, made ready to give (causes, rows) of log ratios to the whole sample."""
+class Rival:
+    """How far the chosen method differs from the base, in each period: a log ratio of hazards."""
 
-    def __init__(self, method: Fitted, workers: Workers) -> None:
-        self.steps = method.grid.reference_steps
+    def __init__(self, method: Fitted, edges: Array, workers: Workers) -> None:
+        grid, self.widths = method.grid, np.diff(edges)
+        # A short period has too few failures for the method, and takes those of a longer one.
+        soonest, latest = grid.steps_reaching(METHOD_SHARES)
+        ends = grid.steps_at(edges[1:]).clip(soonest, latest)
+        self.steps = np.union1d(0, ends)
+        self.window = np.searchsorted(self.steps, ends) - 1
         self.predictor = method.predictor(self.steps, workers)
-        usual = running_sums(method.grid.step_hazards)[:, None, self.steps]
-        self.centre = levels(usual, of_risk=True)
+        self.usual = np.diff(running_sums(grid.step_hazards)[:, None, self.steps])
 
-    def __call__(self, inputs: Inputs) -> Array:
-        """A row that is in every bag is taken to be usual."""
-        level = levels(self.predictor.hazards(inputs).at(self.steps), of_risk=True)
-        return np.nan_to_num(level - self.centre).clip(-5)
+    def logs(self, inputs: Inputs, steady: Array) -> Array:
+        """`steady` is the base's hazard in each period. A row that is in every bag is usual."""
+        own = np.diff(self.predictor.hazards(inputs).at(self.steps))
+        ratio = np.nan_to_num(own / self.usual.clip(TINY), nan=1).clip(*RATIO_RANGE)
+        return np.log(ratio[..., self.window] * self.widths / steady.clip(TINY))
 
 
 class _Predictor:
@@ -187,20 +190,23 @@ class _Predictor:
             BaseReader(model.base, encoding),
             TreeSums(model.news.booster, self.count),
         )
-        self.level = model.method and LevelReader(model.method, workers)
-        self.block_rows = self.level.predictor.block_rows if self.level else BLOCK_ROWS
+        self.settling = model.news.settling
+        edges = self.ahead[: self.count + 1]
+        self.rival = model.method and Rival(model.method, edges, workers)
+        self.block_rows = self.rival.predictor.block_rows if self.rival else BLOCK_ROWS
         self.row_cells = 4 * grid.causes * self.ahead.size
 
     def hazards(self, inputs: Inputs) -> Hazards:
         rows, weights, knots = self.base.subjects(inputs), self.weights, self.count + 1
-        logs = weights[:, 0] + weights[:, 2] * rows.level[..., None]
-        logs = logs + weights[:, 3] * self.sums.logs(inputs)
-        if self.level:
-            logs = logs + weights[:, 1] * self.level(inputs)[..., None]
+        parts = self.base.cumulative(rows, self.ahead)
+        logs = weights[:, 0] + weights[:, 1] * self.sums.logs(inputs)
+        logs = logs + weights[:, 3] * np.exp(-rows.so_far / self.settling)
+        if self.rival:
+            logs = logs + weights[:, 2] * self.rival.logs(inputs, np.diff(parts[0][..., :knots]))
         news = _exp(logs)
         factors = news * self.base.season(rows, self.ahead[:knots]), news
         total = np.zeros(1)
-        for part, factor in zip(self.base.cumulative(rows, self.ahead), factors, strict=True):
+        for part, factor in zip(parts, factors, strict=True):
             earlier = running_sums(factor * np.diff(part[..., :knots]).clip(0))
             within = (part[..., knots:] - part[..., self.period]).clip(0)
             total = total + earlier[..., self.period] + factor[..., self.period] * within

@@ -16,8 +16,8 @@ from survforest_cli.methods.clocks.fitted import (
     Base,
     BaseReader,
     Clocks,
-    LevelReader,
     News,
+    Rival,
     moments_of,
     origin_of,
 )
@@ -25,22 +25,22 @@ from survforest_cli.methods.clocks.seasons import PHASES, fit_seasons
 from survforest_cli.methods.clocks.tenure import Tenure, fit_tenure
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import BLOCK_ROWS
-from survforest_cli.methods.poisson import LEAST_HAZARD, Prior, fit_multiplier
+from survforest_cli.methods.poisson import LARGEST_LOG, LEAST_HAZARD, Prior, fit_multiplier
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.landmarks import DATE, SO_FAR, Landmarking
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
-GROWTH = 2  # of the periods ahead, each over the one before
 # Every period ahead sees every failure, from another landmark. In all, one counts so many times.
 REPEATS = 2.5
-NEAR = 0.1  # of a typical lifetime; later periods count less, since news has faded by then
-# The blend's slopes on the method's level, the base's level and the trees, whose slope is counted
-# from 1; and then how much each has changed by the far future.
-BLEND = Prior(
-    np.array([2.0, 5, 5, 5, 10, 5]), np.r_[0, -1, -1, -1, -1, -1], np.r_[2, 0, 1, 1, 1, 1]
-)
-STEADYING = 20.0  # failures' worth of belief that a period's shift is that of the one before
+NEAR = 0.1  # of a typical lifetime; the trees heed later periods less, since news fades by then
+SETTLING = 1 / 8  # of a typical lifetime: how long a subject is new
+NEW_ROWS = 30_000  # on which the start is calibrated
+FEW_FAILURES = 1000  # with so many, the trees and the method start from equal weights
+# In failures' worth of belief: that the slopes on the trees and the method are as they start, and
+# stay so with the time ahead; that a period's shift is that of the one before; that the start needs
+# no shift of its own
+FIRMNESS, STEADYING, NEW_FIRMNESS = (150, 150, 50, 50), 20.0, 5.0
 
 
 class Rows(NamedTuple):
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
     inputs: Inputs
     outcome: Outcome
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array | slice) -> "Rows":
         return Rows(self.inputs.take(rows), self.outcome.take(rows))
 
 
@@ -73,7 +73,7 @@ def fit_clocks(course: Course, method: Fitted | None, seed: int, workers: Worker
     changing |= names[course.encoding.bins.source] == SO_FAR
     base = _fit_base(course, np.flatnonzero(usable & ~changing), seed, workers)
     news = _fit_news(course, base, method, np.flatnonzero(usable & changing), seed, workers)
-    method = method if news.weights[:, 1].any() else None
+    method = method if news.weights[:, 2].any() else None
     return Fitted(course.encoding, course.grid, Clocks(base, news, method))
 
 
@@ -142,43 +142,71 @@ def _fit_news(
     course: Course, base: Base, method: Fitted | None, columns: Array, seed: int, workers: Workers
 ) -> News:
     """Boost what the base leaves unexplained, and then blend the trees with the method."""
-    (inputs, outcome), grid, plan = course.moments, course.grid, course.plan
-    outcome = outcome.until(grid.edges[-1])
-    ends = plan.finest * GROWTH ** np.arange(
-        np.log(grid.follow_up / plan.finest) / np.log(GROWTH) - 1
-    )
+    grid, lifetimes, finest = course.grid, course.lifetimes.outcome, course.plan.finest
+    ends = finest * 2 ** np.arange(np.log2(grid.follow_up / finest) - 1)
     knots = np.unique(np.r_[0, grid.steps_at(ends * (1 + 1e-9)), len(grid)])
     edges, periods = grid.edges[knots], knots.size - 1
-    period = (np.searchsorted(edges, outcome.time * (1 - 1e-9)) - 1).clip(0)
-    before = (outcome.time - base.tenure.tick * (outcome.status != CENSORED)).clip(0)
-    reader = BaseReader(base, course.encoding)
-    level_of = method and LevelReader(method, workers)
+    lifetime = float(f"{np.mean(lifetimes.time - lifetimes.start):.3g}")
+    worth = np.minimum(NEAR * lifetime / edges[1:], 1)
 
-    def read(rows: slice) -> Array:
-        """The base's hazard in each period and in the last step, and the two levels."""
-        own = inputs.take(rows)
-        subjects = reader.subjects(own)
-        ahead = np.c_[np.minimum(edges, before[rows, None]), outcome.time[rows]]
-        steady, due = map(np.diff, reader.cumulative(subjects, ahead))
-        level = level_of(own) if level_of else 0 * subjects.level
-        hazards = (steady * reader.season(subjects, ahead) + due).clip(0)
-        return np.dstack([hazards, level, subjects.level]).astype("f4")
-
-    found = np.hstack(workers.each(read, slices(len(outcome), BLOCK_ROWS)))
-    lifetimes = course.lifetimes.outcome
-    worth = np.minimum(NEAR * np.mean(lifetimes.time - lifetimes.start) / edges[1:], 1)
-    exposures = [
-        _in_failures(_exposure(own[:, :periods], own[:, periods], period, outcome, cause), periods)
-        for cause, own in enumerate(found)
-    ]
+    offsets = Offsets(base, method, course.encoding, edges, workers)
+    exposures, rivals = offsets.of(course.moments)
+    exposures = [_in_failures(own, periods) for own in exposures]
     counted = [_reweighted(own, REPEATS * worth / worth.sum()) for own in exposures]
-    booster = boost_exposures(inputs, columns, counted, periods, seed, workers)
-    boosts = TreeSums(booster, periods).logs(inputs).astype("f4")
-    weights = workers.each(
-        lambda cause: _blend(exposures[cause], found[cause], boosts[cause], 1 - np.sqrt(worth)),
+    booster = boost_exposures(course.moments.inputs, columns, counted, periods, seed, workers)
+
+    sums, fading = TreeSums(booster, periods), 1 - np.sqrt(worth)
+    terms = np.stack([sums.logs(course.moments.inputs), rivals], 1, dtype="f4")
+    blends = workers.each(
+        lambda cause: _blend(exposures[cause], terms[cause], fading, bool(method)),
         range(grid.causes),
     )
-    return News(knots, booster, np.array(weights))
+
+    # People predict at the start far more often than at any other one moment, so it is calibrated.
+    new = course.lifetimes.take(np.flatnonzero(lifetimes.start == 0)[:NEW_ROWS])
+    shifts = np.zeros((grid.causes, 1, periods))
+    if len(new.outcome):
+        exposures, rivals = offsets.of(new)
+        terms = np.stack([np.ones_like(rivals), sums.logs(new.inputs), rivals], 1)
+        for cause, blend in enumerate(blends):
+            exposure = _multiplied(exposures[cause], (blend[:, None] * terms[cause]).sum(0))
+            prior = Prior(NEW_FIRMNESS * np.eye(periods))
+            shifts[cause] = fit_multiplier(exposure, terms[cause, :0], prior, decimals=2).shifts
+    return News(knots, booster, np.hstack([blends, shifts]), SETTLING * lifetime)
+
+
+class Offsets:
+    """What the base and the method say of rows to learn from, in the periods between `edges`."""
+
+    def __init__(
+        self, base: Base, method: Fitted | None, encoding: Encoding, edges: Array, workers: Workers
+    ) -> None:
+        self.base, self.edges, self.workers = BaseReader(base, encoding), edges, workers
+        self.rival = method and Rival(method, edges, workers)
+
+    def of(self, rows: Rows) -> tuple[list[Exposure], Array]:
+        """By cause: the exposure to the base, and the method's (rows, periods) of differences."""
+        rows = rows._replace(outcome=rows.outcome.until(self.edges[-1]))
+        blocks = [rows.take(block) for block in slices(len(rows.outcome), BLOCK_ROWS)]
+        hazards, rivals = map(np.hstack, zip(*self.workers.each(self._read, blocks), strict=True))
+        period = (np.searchsorted(self.edges, rows.outcome.time * (1 - 1e-9)) - 1).clip(0)
+        exposures = [
+            _exposure(own[:, :-1], own[:, -1], period, rows.outcome, cause)
+            for cause, own in enumerate(hazards)
+        ]
+        return exposures, rivals
+
+    def _read(self, rows: Rows) -> tuple[Array, Array]:
+        """The hazards are those lived through in each period, and then that of the last step."""
+        (inputs, outcome), base = rows, self.base
+        subjects = base.subjects(inputs)
+        before = (outcome.time - base.tenure.tick * (outcome.status != CENSORED)).clip(0)
+        ahead = np.c_[np.minimum(self.edges, before[:, None]), outcome.time]
+        steady, due = map(np.diff, base.cumulative(subjects, ahead))
+        hazards = (steady * base.season(subjects, ahead) + due).clip(0)
+        whole = np.diff(base.cumulative(subjects, self.edges)[0])
+        rival = self.rival.logs(inputs, whole) if self.rival else 0 * whole
+        return hazards.astype("f4"), rival.astype("f4")
 
 
 def _in_failures(exposure: Exposure, periods: int) -> Exposure:
@@ -196,19 +224,28 @@ def _reweighted(exposure: Exposure, by_period: Array) -> Exposure:
     return exposure._replace(survived=exposure.survived * scale, events=events)
 
 
-def _blend(exposure: Exposure, found: Array, boosts: Array, fading: Array) -> Array:
-    """One cause's weights for the news. `fading` rises from 0 toward 1 with the time ahead."""
-    periods, factor = fading.size, np.exp(boosts)
+def _multiplied(exposure: Exposure, logs: Array) -> Exposure:
+    factor = np.exp(logs.clip(max=LARGEST_LOG))
     fatal = exposure.fatal * factor[np.arange(len(factor)), exposure.period]
-    exposure = exposure._replace(survived=exposure.survived[:, :periods] * factor, fatal=fatal)
+    return exposure._replace(survived=exposure.survived[:, : logs.shape[1]] * factor, fatal=fatal)
+
+
+def _blend(exposure: Exposure, terms: Array, fading: Array, has_method: bool) -> Array:
+    """One cause's shifts, and slopes on its trees and the method, which change with `fading`.
+
+    That rises from 0 toward 1 with the time ahead. A few failures could not tell which of the two
+    is better, and on so few it is the method, so the slopes start from there.
+    """
+    periods, centres = fading.size, terms.mean(1, keepdims=True)
     exposure = _reweighted(exposure, np.full(periods, REPEATS / periods))
-    method, base = found[:, -2, None], found[:, -1, None]
-    terms = np.array(np.broadcast_arrays(method, base, boosts), "f4")
-    terms = np.concatenate([terms, terms * fading.astype("f4")])
-    # The shifts are believed to be alike from one period to the next.
-    steps, free = np.diff(np.eye(periods), axis=0), np.full(periods, np.inf)
-    penalty = np.diag(np.r_[np.full(periods, 0.01), BLEND.penalty])
+    trust = has_method * FEW_FAILURES / (FEW_FAILURES + exposure.events.sum() / REPEATS)
+    start, terms = np.array([1 - trust, trust], "f4"), terms - centres
+    exposure = _multiplied(exposure, np.einsum("t,trp->rp", start, terms))
+    steps, free = np.diff(np.eye(periods), axis=0), np.full(periods, -np.inf)
+    penalty = np.diag(np.r_[np.full(periods, 0.01), FIRMNESS])
     penalty[:periods, :periods] += STEADYING * steps.T @ steps
-    prior = Prior(penalty, np.r_[-free, BLEND.lowest], np.r_[free, BLEND.highest])
+    prior = Prior(penalty, lowest=np.r_[free, -start, -np.inf, -np.inf])
+    terms = np.concatenate([terms, terms * fading.astype("f4")])
     shift, slopes, _ = fit_multiplier(exposure, terms, prior, decimals=2)
-    return np.vstack([shift, np.outer(slopes[3:], fading) + np.c_[slopes[:3] + np.r_[0, 0, 1]]])
+    slopes = (start + slopes[:2])[:, None] + np.outer(slopes[2:], fading)
+    return np.vstack([shift - (centres[:, 0] * slopes).sum(0), slopes]).round(3)
