@@ -150,6 +150,7 @@ def evaluate(
       survforest evaluate data.sforest test.csv --at 365 --plot report.png
       survforest evaluate data.sforest data.csv --bootstrap 500 --by sex
       survforest evaluate churn.sforest customers.csv --landmark 2026-06-30 --as-of today
+      survforest evaluate churn.sforest customers.csv --landmark 2026-01-31,2026-02-28 --refit
       survforest evaluate data.sforest test.csv --against cox.sforest -o report.html
       survforest evaluate scored.csv --json
 
@@ -173,14 +174,13 @@ def evaluate(
         job.create(page) as page_file,
         heard_warnings() as warnings,
     ):
-        tables = job.tables(data or first)
         job.will_read(*rivals.against)
         against = read_against(rivals.against, job.given(Reading), job.workers)
-        if model:
-            result = evaluate_model(model, tables, options, job.workers, against)
+        if model and data:
+            result = evaluate_model(model, job.tables(data), options, job.workers, against)
             result = result._replace(name=Path(first).name)
         else:
-            result = evaluate_scored(tables, options, job.workers, against)
+            result = evaluate_scored(job.tables(first), options, job.workers, against)
         out.draw(lambda: accuracy_figure(result))
         if page_file:
             text = validation_page(result, warnings, _provenance(context, job.inputs))

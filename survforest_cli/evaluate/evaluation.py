@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
 from survforest_cli.evaluate.options import EvaluateOptions
@@ -87,7 +88,10 @@ def evaluate_model(
         score_model(model, data, landmark, horizons, options, workers, against)
         for landmark in options.landmark or [None]
     ]
-    result = _evaluate(parts, options, workers, data.roles.time_unit or model.roles.time_unit)
+    unit = data.roles.time_unit or model.roles.time_unit
+    del data  # its text takes as much memory as all the metrics
+    pa.default_memory_pool().release_unused()
+    result = _evaluate(parts, options, workers, unit)
     if result.sample == "recalibration":
         log.warning("The model was recalibrated to these rows. Use other data, or --folds.")
     return result._replace(model=model)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -66,31 +67,38 @@ def other_columns(
     assert rows.history
     places = np.searchsorted(table.positions, rows.table.positions)
     risks = _scored_columns(table, options.at, options.cause).values()
-    names = set(table.header.names) - {*rows.history.roles.columns, *risks}
-    found = []
-    for name in sorted(names) if options.censoring != "marginal" else ():
-        with contextlib.suppress(InputError):
-            if column := _any_column(table, name):
-                found.append((column[0], column[1][places]))
-    values = np.reshape([own for _, own in found], (len(found), places.size))
-    features = [feature for feature, _ in found]
+    taken = {*rows.history.roles.columns, *risks, *table.header.repeated}
+    names = [] if options.censoring == "marginal" else sorted(set(table.header.names) - taken)
+    values = np.empty((len(names), len(table)))
+    done = cells.fill_plain_numbers(table, dict(enumerate(names)), values)
+    found = {
+        at: Feature(name, "number", 0) if at in done else _read_any(table, name, values[at])
+        for at, name in enumerate(names)
+    }
+    features = {at: feature for at, feature in found.items() if feature}
     if not features or np.count_nonzero(rows.outcome.time) < 2 * FEWEST_ROWS:
-        return [], values[:0]
-    leaks = find_leaks(features, values, rows.outcome)
-    kept = [at for at, feature in enumerate(features) if feature.name not in leaks]
-    return [features[at] for at in kept], values[kept] if leaks else values
+        return [], np.empty((0, places.size))
+    whole = len(features) == len(names) and np.array_equal(places, np.arange(len(table)))
+    values = values if whole else values[np.ix_([*features], places)]
+    leaks = find_leaks([*features.values()], values, rows.outcome)
+    kept = [feature.name not in leaks for feature in features.values()]
+    return [*itertools.compress(features.values(), kept)], values[kept] if leaks else values
 
 
-def _any_column(table: Table, name: str) -> tuple[Feature, Array] | None:
-    kind = cells.plain(table, name).type
-    if cells.is_text(kind) or cells.is_numeric(kind):
-        parsed = cells.parse_numbers(table, name)
-        if not parsed.strays.size:
-            return Feature(name, "number", 0), parsed.numbers
-    found = cells.levels(table, name)
-    if len(found.names) > MOST_LEVELS:
-        return None
-    return Feature(name, "category", 0, levels=tuple(found.names)), found.code.astype(float)
+def _read_any(table: Table, name: str, values: Array) -> Feature | None:
+    """Fill in a column's values, if it has numbers or a few levels."""
+    with contextlib.suppress(InputError):
+        kind = cells.plain(table, name).type
+        if cells.is_text(kind) or cells.is_numeric(kind):
+            parsed = cells.parse_numbers(table, name)
+            if not parsed.strays.size:
+                values[:] = parsed.numbers
+                return Feature(name, "number", 0)
+        found = cells.levels(table, name)
+        if len(found.names) <= MOST_LEVELS:
+            values[:] = found.code
+            return Feature(name, "category", 0, levels=tuple(found.names))
+    return None
 
 
 def read_rival(

@@ -48,7 +48,7 @@ MOST_KINDS = 4  # of visit, that are reported apart
 class Scored(NamedTuple):
     """Rows with their outcome and every model's predictions."""
 
-    table: Table
+    table: Table  # with no column but that of --by, so that the rest can be freed
     outcome: Outcome  # in which the cause that is judged is the event
     models: Models
     features: Sequence[Feature]  # our model's, or a scored table's other columns
@@ -164,9 +164,12 @@ def score_model(
     size = len(data.table) * len(options.landmark) or len(outcome)  # the same at every landmark
     times = _integration_times(model.grid, horizons.max(), size)
     task = _Task(data, roles, rows, landmark, horizons, times, options, workers, folds)
-    models = _with_rivals(task, task.predict(model, inputs), against, model)
+    rivals = _rivals(task, against, model)  # first, as reading their features takes most memory
+    models = _together(task.predict(model, inputs), rivals)
     features, from_the_start = model.encoding.features, rows.so_far is None
-    scored = Scored(rows.table, outcome, models, features, values, from_the_start)
+    scored = Scored(
+        _narrowed(rows.table, options), outcome, models, features, values, from_the_start
+    )
     if not (landmark or options.given):
         scored = scored._replace(moments=_moments(model, rows))
     why = "never out of bag" if from_the_start else "that the model cannot follow so far"
@@ -180,9 +183,11 @@ def score_table(
     rows, ours = read_scored(data, landmark, options)
     roles = locate(data.table.header, data.roles)
     task = _Task(data, roles, rows, landmark, ours.horizons, ours.times, options, workers)
-    models = _with_rivals(task, ours, against, None)
+    models = _together(ours, _rivals(task, against, None))
     others = other_columns(data.table, rows, options)
-    scored = Scored(rows.table, rows.outcome, models, *others, rows.so_far is None)
+    scored = Scored(
+        _narrowed(rows.table, options), rows.outcome, models, *others, rows.so_far is None
+    )
     return _predicted_by_all(
         scored._replace(landmarks=_spelled(rows, landmark)), "with no prediction"
     )
@@ -218,24 +223,35 @@ def _integration_times(grid: TimeGrid, last: float, rows: int) -> Array:
     return np.linspace(0, last, min(room, MOST_TIMES) + 1)
 
 
-def _with_rivals(task: _Task, ours: Predictions, against: Against, model: Model | None) -> Models:
+def _narrowed(table: Table, options: EvaluateOptions) -> Table:
+    names = [table.header.find(options.grouped_by, "--by")] if options.grouped_by else []
+    return dataclasses.replace(table, cells=table.cells.select(names))
+
+
+def _together(ours: Predictions, rivals: dict[str, Predictions]) -> Models:
     models: dict[str | None, Predictions] = {None: ours}
+    for name, theirs in rivals.items():
+        # The discrete metrics need its risks in each of our periods.
+        periods = None if theirs.risk is None else ours.periods
+        models[name] = dataclasses.replace(theirs, periods=periods)
+    return models
+
+
+def _rivals(task: _Task, against: Against, model: Model | None) -> dict[str, Predictions]:
+    rivals = {}
     for name, other in against.items():
         try:
             if isinstance(other, Table):
-                predicted = _scored(task, other)
+                rivals[name] = _scored(task, other)
             else:
                 if model:
                     check_outcome(model.roles, other.roles, name)
                 # Beside a model whose trees stay as they are, a rival must not be grown anew.
                 fixed = model and model.recalibration and not other.recalibration
-                predicted = _modelled(task._replace(folds=None) if fixed else task, other)
+                rivals[name] = _modelled(task._replace(folds=None) if fixed else task, other)
         except InputError as error:
             raise InputError(f"--against {name}: {error}") from None
-        # The discrete metrics need its risks in each of our periods.
-        periods = None if predicted.risk is None else ours.periods
-        models[name] = dataclasses.replace(predicted, periods=periods)
-    return models
+    return rivals
 
 
 def _modelled(task: _Task, model: Model) -> Predictions:
