@@ -27,6 +27,8 @@ DISAGREEMENTS = 0.15  # misses plus false alarms: two records of one event diffe
 # Honest features of public cohorts stay below the first of each pair. The second applies where no
 # one drops out: only the events can speak then, and a strong feature does predict those.
 CORRELATION, PAIR_FIT = (0.6, 0.9), (0.85, 0.97)
+CAPPED = "it is hardly ever after the time (if it holds entry times, name it in --entry)"
+CONVERTED = "it is hardly ever above a multiple of the time, like a time in other units"
 
 
 class Finding(NamedTuple):
@@ -91,12 +93,15 @@ def find_leaks(
             found[feature.name] = max(findings, key=lambda finding: finding.certain)
     for name, column in numbers.items():
         evidence, equal = _other_time(column, ends.outcome) or ("", np.zeros(rows.size, bool))
-        if evidence and not (name in found and found[name].certain):
+        if evidence and not (name in found and (found[name].certain or evidence == CONVERTED)):
             found[name] = Finding(evidence)
         if name in found:  # then so is a flag that says if it is blank, or only repeats our time
             absent = ~(column > 0) if evidence else np.isnan(column)
-            for flag in _flags(features, x, ~absent & ~equal, absent | (equal & ~ends.failed)):
-                found.setdefault(flag, Finding(f"it is a flag that goes with {quoted(name)}"))
+            # It may count our event as one of its own, or not.
+            ways = [(~absent & ~equal, absent | own) for own in (equal & ~ends.failed, equal)]
+            for flag, own in zip(features, np.nan_to_num(x, nan=np.inf), strict=True):
+                if any(_is_flag(own, *way, evidence != CONVERTED) for way in ways):
+                    found.setdefault(flag.name, Finding(f"it is the flag of {quoted(name)}"))
     rest = {name: column for name, column in numbers.items() if name not in found}
     return found | dict(_pairs(rest, ends.outcome.start if origin is None else origin[rows], ends))
 
@@ -211,8 +216,10 @@ def _is_spared(
         seen, expected = ends.causes[:, rows, -1].sum(1)
         if seen <= SLIPS * expected and expected > max(EVIDENCE, MATERIAL * ends.outcome.events):
             yield Finding(f"rows where it is {name} have next to no events")
+        # Those who enrolled first may all have had the event, but at the usual hazard.
+        seen, expected = ends.events[:, rows, -1].sum(1)
+        many = seen > max(MATERIAL * ends.failed.sum(), expected + 2 * math.sqrt(expected))
         seen, expected = (rows & ~ends.failed).sum(), rows.sum() * (~ends.failed).mean()
-        many = rows.sum() > MATERIAL * ends.failed.sum()
         if seen <= SLIPS * expected and expected > EVIDENCE and many:
             yield Finding(f"rows where it is {name} have next to nothing but events")
     if not feature.levels and (known := np.sort(x[~np.isnan(x)])).size:
@@ -282,29 +289,37 @@ def _other_time(x: Array, outcome: Outcome) -> tuple[str, Array] | None:
             fewest = min(np.unique(own).size for own in (x[equal], (ratios / unit).round(2)))
             if fewest > min(FEW_VALUES, 0.75 * np.unique(time).size):
                 return f"it equals the time in {equal.mean():.0%} of rows", equal
-    # By chance, each value would pass the time of this share of the rows.
-    expected = np.searchsorted(np.sort(time), x[known]).sum() / time.size
-    after = (x > time).sum()
-    rare = after <= min(1 + SLIPS * known.sum(), MATERIAL * expected)
-    # Each slip takes about 4 from a Poisson count's evidence.
-    if rare and expected - 4 * after > EVIDENCE and outcome.entry is None:
-        evidence = "it is hardly ever after the time (if it holds entry times, name it in --entry)"
-        return evidence, x > 0.9 * time  # another endpoint may have been rounded down
+    # Or it is capped by our time, or by the multiple of it that all but a few rows keep under.
+    step = np.diff(np.unique(x[x >= 0])).min(initial=np.inf)  # to which it may be rounded
+    cap = np.sort(((x - step) / time)[known])[-2 - int(SLIPS / 2 * known.sum())]
+    converted = cap > 0 and np.unique((ratios / cap).round(2)).size > FEW_VALUES
+    ours, other = [(1.0, 0.0, CAPPED)], [(cap, step, CONVERTED)] if converted else []
+    for unit, rounding, evidence in other + ours if cap < 0.5 else ours + other:
+        own = (x - rounding) / unit
+        # By chance, each value would pass the time of this share of the rows.
+        expected = np.searchsorted(np.sort(time), own[known]).sum() / time.size
+        after = (own > time).sum()
+        rare = after <= min(1 + SLIPS * known.sum(), MATERIAL * expected)
+        # Each slip takes about 4 from a Poisson count's evidence.
+        if rare and expected - 4 * after > EVIDENCE and outcome.entry is None:
+            return evidence, x > 0.9 * unit * time  # it may have been rounded down
     return None
 
 
-def _flags(features: Sequence[Feature], x: Array, happened: Array, did_not: Array) -> Iterator[str]:
-    """The columns that have one value wherever something did not happen, and often another else."""
+def _is_flag(x: Array, happened: Array, did_not: Array, exact: bool) -> bool:
+    """Whether it has one value wherever something did not happen, and often another else.
+
+    If those rows are not known `exact`ly, it must be a yes or no that marks all that did happen.
+    """
     if min(happened.sum(), did_not.sum()) < FEWEST_ROWS:
-        return
-    for feature, column in zip(features, np.nan_to_num(x, nan=np.inf), strict=True):
-        kinds, counts = np.unique(column[did_not], return_counts=True)
-        at_rest, marked = 1 - counts.max() / counts.sum(), column != kinds[counts.argmax()]
-        share = marked[happened | did_not].mean()
-        error = math.sqrt(share * (1 - share) * (1 / happened.sum() + 1 / did_not.sum()))
-        gap = marked[happened].mean() - at_rest
-        if gap > 4 * max(at_rest, error, MATERIAL / 2):  # well beyond slips and chance
-            yield feature.name
+        return False
+    kinds, counts = np.unique(x[did_not], return_counts=True)
+    at_rest, marked = 1 - counts.max() / counts.sum(), x != kinds[counts.argmax()]
+    share, gap = marked[happened | did_not].mean(), marked[happened].mean() - at_rest
+    error = math.sqrt(share * (1 - share) * (1 / happened.sum() + 1 / did_not.sum()))
+    marks_all = marked[happened].mean() > 1 - MATERIAL and np.unique(x).size == 2
+    # The gap must be well beyond slips and chance.
+    return bool(gap > 4 * max(error, MATERIAL / 2) and (marks_all or (exact and gap > 4 * at_rest)))
 
 
 def _pairs(numbers: dict[str, Array], start: Array, ends: Ends) -> Iterator[tuple[str, Finding]]:

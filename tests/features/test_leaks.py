@@ -58,17 +58,22 @@ def earlier_endpoint(d, rng, unit=1.0):
     return {"a": (np.minimum(own, d.time) / unit).round(4), "b": (own < d.time) * 1}
 
 
+def rounded_endpoint(d, rng):
+    own, step = other_time(d, rng), d.time.max() / 20
+    return {"a": np.ceil(np.minimum(own, d.time) / step), "b": (own < d.time) * 1}
+
+
 def later_endpoint(d, rng):
     after = d.event * rng.integers(1, d.time.max(), len(d))
     died = d.event * (after < d.time.max() / 2)
     return {"a": d.time + after, "b": np.where(died, "dead", "alive")}
 
 
-def waiting_time(d, rng, never=np.nan):
+def waiting_time(d, rng, never=np.nan, unit=1):
     wait = np.ceil(other_time(d, rng) / 4)
     treated = wait < d.time
     wait[np.flatnonzero(treated)[0]] = 10 * d.time.max()  # a typing slip
-    return {"a": np.where(treated, wait, never), "b": treated}
+    return {"a": np.where(treated, wait / unit, never), "b": treated}
 
 
 def wider_endpoint(d, rng):
@@ -110,10 +115,13 @@ LEAKS = {
     "the time with noise": lambda d, rng: {"a": 30 * d.time + rng.integers(-40, 41, len(d))},
     "an earlier endpoint": earlier_endpoint,
     "an endpoint in other units": lambda d, rng: earlier_endpoint(d, rng, 12),
+    "a coarsely rounded endpoint": rounded_endpoint,
     "a later endpoint": later_endpoint,
     "a wider endpoint": wider_endpoint,
     "a waiting time": waiting_time,
     "a waiting time or zero": lambda d, rng: waiting_time(d, rng, 0),
+    "a waiting time in longer units": lambda d, rng: waiting_time(d, rng, unit=365),
+    "a waiting time in shorter units": lambda d, rng: waiting_time(d, rng, 0, unit=1 / 24),
     "a running total": lambda d, rng: {"a": d.fee * d.time * rng.lognormal(0, 0.1, len(d))},
     "a total that may be zero": lambda d, rng: {"a": d.time * rng.choice([0, 54, 60], len(d))},
     "a running count": lambda d, rng: {"a": rng.poisson(60 * d.time / d.time.mean())},
@@ -196,6 +204,28 @@ def test_a_date_of_enrolment_is_no_leak_where_events_are_rare(rate, rows=4000):
     frame = pd.DataFrame(censored(rng, rng.exponential(1 / rate, rows), followed, True))
     frame = frame.assign(x=rng.normal(size=rows), enrolled=9000 - followed.round())
     assert verdict(frame.assign(year=frame.enrolled // 365)) == (set(), set())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_to_enrol_may_all_have_had_the_event(seed, rows=800):
+    rng = np.random.default_rng(seed)
+    enrolled = rng.uniform(0, 3000, rows)
+    frame = pd.DataFrame(censored(rng, rng.exponential(600, rows), 3001 - enrolled, True))
+    assert verdict(frame.assign(x=rng.normal(size=rows), year=enrolled // 365)) == (set(), set())
+
+
+def test_what_sets_the_rate_of_a_total_is_not_its_flag():
+    frame, rng = honest(2000), np.random.default_rng(1)
+    dose = rng.choice([0, 10, 20, 40], 2000)
+    given = dose * frame.time * rng.lognormal(0, 0.1, 2000)
+    frame = frame.assign(dose=dose, given=given, dear=frame.fee > 70, paid=frame.fee * frame.time)
+    assert verdict(frame) == (set(), {"given", "paid"})
+
+
+def test_the_flag_of_another_endpoint_is_found_where_no_one_is_censored():
+    frame = honest().assign(event=1)
+    frame = frame.assign(**earlier_endpoint(frame, np.random.default_rng(1)))
+    assert verdict(frame) == (set(), {"a", "b"})
 
 
 def test_entry_times_that_follow_the_time_accuse_no_feature():
