@@ -21,6 +21,7 @@ from survforest_cli.parallel import slices
 ZERO_WORDS = frozenset({"none", "nil"})  # missing, unless they stand among counts
 MISSING_WORDS = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "\\n"}
 MISSING_WORDS |= {"null", "#null!", "missing", *ZERO_WORDS}
+IF_NOT_DATA = " If this is a units or totals row, delete it."
 CORRECT_IT = "Correct it, or name it in --na if it means missing."
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 # Words that go together. F beside N is more likely a category than two ways to say no.
@@ -290,7 +291,7 @@ def checked(
         elif "," in cell:
             advice = "Correct it, or set --decimal , if the whole file has decimal commas."
         if index in (0, len(table) - 1) and parsed.strays.size == 1:
-            advice += " If this is a units or totals row, delete it."
+            advice += IF_NOT_DATA
         cause = f"{quoted(cell.strip())} is not {expected}"
         raise table.error(index, name, cause, f"{advice} {remedy}".strip())
     if (infinite := np.isinf(parsed.numbers)).any():

@@ -14,6 +14,7 @@ from survforest_cli.survival.options import DATED_ROLES, DAYS_IN, OutcomeRoles
 
 # What databases and spreadsheets put where a date is not known.
 PLACEHOLDERS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01")
+LARGEST = 1e100  # time or weight, so that neither rounding nor squaring overflows
 
 
 class Calendar(NamedTuple):
@@ -130,10 +131,10 @@ def read_amounts(table: Table, name: str, noun: str, required: bool = True) -> A
             parsed.strays[0], name, "this is a date or a duration, not a plain number", remedy
         )
     values = cells.checked(table, name, parsed)
-    wrong = ~(values >= 0) if required else values < 0
-    if wrong.any():
-        index = wrong.argmax()
-        cause = "missing" if np.isnan(values[index]) else f"negative ({values[index]:g})"
+    if (wrong := (values < 0) | (values > LARGEST) | (np.isnan(values) & required)).any():
+        value = values[index := wrong.argmax()]
+        cause = "negative" if value < 0 else "too large"
+        cause = "missing" if np.isnan(value) else f"{cause} ({value:g})"
         others = f", as in {counted(int(wrong.sum()) - 1, 'other row')}" if wrong.sum() > 1 else ""
         raise table.error(index, name, f"the {noun} is {cause}{others}", "Correct the table.")
     return values + 0.0  # which also turns -0 into 0

@@ -24,14 +24,16 @@ ENOUGH = 20  # rows that make a share worth judging
 NEARLY_ALL = 0.95  # of the rows, which allows for typing slips
 MOST_STATES = 12  # values in a column that says how a row ended
 STATE_NAME = re.compile(
-    r"(?i)^((vital|final|exit|end)[_. ]?)?(event|status|outcome)$|cens|cnsr"
-    r"|^(is|has)?[_. ]?(died|dead|death|deceased|churn(ed)?|failed|failure|alive|active)$"
+    r"(?i)(?<!pr)event|stat(us)?([^a-z]|$)|outcome|reason|cause|^delta$|(?<!li)cens(?!us)|cnsr|exit"
+    r"|died|dead|death|deceas|alive|surviv|relaps|fail|churn|active|cancel|default|attrit|termin"
 )
-CONTACT_NAME = re.compile(r"(?i)contact|follow|alive|cens|cnsr|last[_. ]?(fu|known|visit)")
+CONTACT_NAME = re.compile(r"(?i)contact|follow|alive|cens|cnsr|seen|observ|last.?(fu|known|visit)")
 MANY = 0.2  # the share of rows that, if misread, would move the first quartile of the times
-# So many ends never go missing by chance. Their estimate is rough, and a hazard may drift over the
-# years, so they must also be a good share of the ends that are there.
-FEWEST_ABSENT, ABSENT_SHARE = 20, 0.4
+# If this share of the ends or of the follow-up is false, risks are off by about as much of
+# themselves. Less is not worth a question.
+MATERIAL = 0.03
+FEWEST_ABSENT = 14  # ends that were due; that none comes is a chance of one in a million
+PILE = 5  # times the ends on any other day; a year's end or a growing business gives less
 STRAY_ENDS = 0.005  # the share of ends that may lie before a window, as typing slips do
 LONG_SILENCE = 3  # times the longest later one, since ends may be recorded only once a year
 
@@ -45,10 +47,9 @@ def other_columns(table: Table, roles: OutcomeRoles, answered: Collection[str]) 
 
 def ask_about_dates(rows: History, unit_given: bool, answered: Collection[str]) -> None:
     """Raise every question about a table with --start and --end at once."""
-    names = other_columns(rows.table, rows.roles, answered)
     questions = [
-        *_states(rows, names),
-        *_last_contacts(rows, names),
+        *_states(rows, answered),
+        *_last_contacts(rows, other_columns(rows.table, rows.roles, answered)),
         *_late_window(rows),
         *([] if unit_given else _short_durations(rows)),
     ]
@@ -56,47 +57,56 @@ def ask_about_dates(rows: History, unit_given: bool, answered: Collection[str]) 
         raise InputError(f"{rows.table.header.source}: " + "\n".join(questions))
 
 
-def _states(rows: History, names: list[str]) -> Iterator[str]:
-    """With no --event every end is one, yet a column may say that only some are."""
-    ended = rows.outcome.status != CENSORED
-    if rows.roles.event or rows.roles.no_censoring or not ended.any():
+def _states(rows: History, answered: Collection[str]) -> Iterator[str]:
+    """With no --event every end is one, yet a column or a pile of ends may say that some aren't."""
+    roles, ended, time = rows.roles, rows.outcome.status != CENSORED, rows.outcome.time
+    if roles.event or roles.no_censoring or not (rows.calendar and ended.any()):
         return
-    going, time = ~ended, rows.outcome.time
-    if rows.calendar and not going.any():  # the open rows may have been given the export's date
-        last_day = rows.calendar.days(time)
-        going = last_day == last_day.max()
-    first = rows.table.take(slice(FIRST_ROWS))
-    for name in names:
-        if not cells.is_plain(first.column(name).type):
-            continue
-        if len(cells.levels(first, name).names) > MOST_STATES:
+    end = rows.calendar.days(time)
+    endless = ~(read_dates(rows.table, roles.end or "", roles) < dates.today() + 1)
+    going = end == end.max() if ended.all() else ~ended  # they may have the export's date
+    # A plan that is new, and whose members have had no time to leave, is no state.
+    others = ~going & (time <= time[going].max(initial=0))
+    first, explained = rows.table.take(slice(FIRST_ROWS)), False
+    for name in other_columns(rows.table, roles, ()):
+        plain = cells.is_plain(first.column(name).type)
+        if not plain or len(cells.levels(first, name).names) > MOST_STATES:
             continue
         found = cells.levels(rows.table, name)
-        at_end = np.bincount(found.code[ended], minlength=len(found.names))
-        named = STATE_NAME.search(name)
-        if np.count_nonzero(at_end) > 1 and (named or _marks_open_rows(found.code, going, time)):
-            values, option = listing(np.array(found.names)[at_end > 0]), shlex.quote(name)
-            yield (
-                f"every end would count as the event, but {quoted(name)} has {values} there.\n"
-                f"If it says which ends are the event, add --event {option}. If they all are, add "
-                f"--no-censoring. In fit, --exclude {option} or --trust {option} says so too."
-            )
-            return
+        code, values = found.code, np.array(found.names)[np.unique(found.code[ended])]
+        if STATE_NAME.search(name):  # only rows with no end can show that it is something else
+            is_state = _differ(code[endless], code[ended], 0)
+        else:
+            is_state = _differ(code[going], code[others], 0.02 + 1 / (1 + going.sum()))
+            is_state &= others.sum() - np.bincount(code[others], minlength=1).max() >= FEWEST
+        if is_state and values.size > 1:
+            explained, option = True, shlex.quote(name)
+            if name.casefold() not in map(str.casefold, answered):
+                yield (
+                    f"every end would count as the event, but {quoted(name)} has {listing(values)} "
+                    f"there.\nIf it says which ends are the event, add --event {option}. If they "
+                    f"all are, add --no-censoring. In fit, --exclude {option} or --trust {option} "
+                    "says so too."
+                )
+                return
+    busiest = np.unique(end[~going], return_counts=True)[1].max(initial=0)
+    if ended.all() and not explained and going.sum() > max(ENOUGH, PILE * busiest):
+        yield (
+            f"every end would count as the event, but {going.mean():.0%} are on the last day, "
+            f"{dates.iso(end.max())}.\nIf that is the date of the export, give --as-of "
+            f"{dates.iso(end.max() - 1)}. If they all are events, add --no-censoring."
+        )
 
 
-def _marks_open_rows(code: Array, going: Array, time: Array) -> bool:
-    """Whether the rows that go on share a value that most others lack, and the others differ."""
-    if going.sum() < ENOUGH or going.all():
-        return False
-    state = np.bincount(code[going]).argmax()
-    # A plan that is new, and whose members have had no time to leave, is no state.
-    others = code[~going & (time <= time[going].max())]
-    return bool(
-        (code[going] == state).mean() > NEARLY_ALL
-        and others.size >= ENOUGH
-        and others.size - np.bincount(others).max() >= FEWEST
-        and (others == state).mean() < 0.5
-    )
+def _differ(going: Array, ended: Array, least: float) -> bool:
+    """Whether values that open rows seldom have are ten times as common in those that ended.
+
+    The open rows' share counts as at least `least`, since chance or a strong feature may lower it.
+    """
+    counts = np.bincount(going, minlength=ended.max(initial=0) + 1)
+    seldom = counts <= (1 - NEARLY_ALL) * going.size
+    share = max(seldom[going].sum() / max(going.size, 1), least)
+    return bool(seldom[ended].sum() >= max(min(FEWEST, going.size), 10 * share * ended.size))
 
 
 def _last_contacts(rows: History, names: list[str]) -> Iterator[str]:
@@ -124,11 +134,14 @@ def last_contact(table: Table, roles: OutcomeRoles, names: list[str]) -> str | N
         except InputError:  # a column that has no role need not be readable
             continue
         as_ends = (np.isnan(seen) | (seen == end))[~going]
+        start, seen, last = start[going], seen[going], min(as_of_day(roles), today)
+        watched = np.nansum(np.fmin(seen, last) - start) / max(np.nansum(last - start), 1)
         if (
-            ((start <= seen) & (seen < today))[going].mean() > NEARLY_ALL
+            ((seen < start) | (seen >= today)).mean() < 1 - NEARLY_ALL
+            and np.isnan(seen).mean() < 0.5
             and (as_ends.sum() > NEARLY_ALL * as_ends.size or CONTACT_NAME.search(name))
-            # Contacts that were nearly all at --as-of, or later, would change little.
-            and (seen < as_of_day(roles))[going].mean() > MANY
+            # A first contact is near the start, and one near --as-of would change little.
+            and MATERIAL < watched < 1 - MATERIAL
         ):
             return name
     return None
@@ -144,8 +157,7 @@ def _late_window(rows: History) -> Iterator[str]:
         return
     end = np.floor(read_dates(rows.table, roles.end or "", roles))
     exported = end.max(where=end <= dates.today(), initial=calendar.origin.max())
-    ended = end < exported  # the open rows may have been given the export's date
-    if ended.sum() < FEWEST_ABSENT:
+    if (ended := end < exported).sum() < ENOUGH:  # open rows may have the export's date
         return
     ends = np.sort(end[ended])
     gaps, first = np.diff(ends), int(STRAY_ENDS * ends.size)
@@ -157,7 +169,7 @@ def _late_window(rows: History) -> Iterator[str]:
         return
     time = calendar.times(np.where(ended, end, exported))
     absent = _expected_before(calendar.times(day - 1), rows.outcome.start, time, ended)
-    if absent >= max(FEWEST_ABSENT, ABSENT_SHARE * ends.size, 10 * first):
+    if absent >= max(FEWEST_ABSENT, MATERIAL * ends.size, 10 * first):
         month = np.datetime64(int(day), "D").astype("M8[M]").astype("M8[D]").astype(int)
         opening = dates.iso(month if day - month <= longest else day)
         yield (
@@ -181,10 +193,8 @@ def _expected_before(moment: Array, entry: Array, time: Array, ended: Array) -> 
 
 def _short_durations(rows: History) -> Iterator[str]:
     """Times of day are dropped by default, which is wrong where much happens within a day."""
-    outcome, roles = rows.outcome, rows.roles
-    ended = outcome.status != CENSORED
-    short = np.flatnonzero(ended & (outcome.time <= 1))
-    if short.size <= MANY * ended.sum():
+    roles, ended = rows.roles, rows.outcome.status != CENSORED
+    if (short := np.flatnonzero(ended & (rows.outcome.time <= 1))).size <= MANY * ended.sum():
         return
     start, end = (
         dates.read_days(rows.table.take(short), name or "", roles.date_format, exact=True)

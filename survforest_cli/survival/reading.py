@@ -237,7 +237,8 @@ def _incomplete(
                 ("time", roles.time or roles.start) if no_time[at] else ("event", roles.event)
             )
         cause = f"the {noun} is missing; in all, {count} without a time or an event"
-        raise table.error(at, name or "", cause, "Fill them in, or add --drop-incomplete.")
+        remedy = "Fill them in, or add --drop-incomplete."
+        raise table.error(at, name or "", cause, remedy + cells.IF_NOT_DATA * bool(at == 0))
     return incomplete
 
 

@@ -128,6 +128,11 @@ def test_ambiguous_input_is_refused_with_its_cause(data, refused, case, command)
     assert Path("out").read_text() == "old" and not list(Path().glob(".*"))
 
 
+def test_a_units_row_of_dashes_is_named_as_one(refused):
+    write("v.csv", HEADER + "\n-,-,-,years,-,-,-\n" + BODY)
+    refused("fit v.csv", "row 2", "units")
+
+
 def test_thousands_are_read_once_their_meaning_is_certain(sf):
     frame = FRAME.assign(age=FRAME.age * 100)
     for text, line in (("{:,.1f}", ""), ("{:,.0f}", "--decimal .")):

@@ -12,9 +12,10 @@ ROLES = "--id id --start joined --end left --as-of 2026-06-30"
 
 
 def dated(rows=300, seed=0):
-    """Censored rows were still there on the last day."""
+    """Censored rows were still there on the last day. All joined in the 600 days before."""
     frame = cohort(rows, seed)
-    days, earlier = 20 * frame.pop("time"), np.random.default_rng(0).integers(0, 400, rows)
+    days = 20 * frame.pop("time")
+    earlier = np.random.default_rng(0).integers(0, 601 - days)
     joined = AS_OF - pd.to_timedelta(days + earlier * frame.event, "D")
     left = (joined + pd.to_timedelta(days, "D")).where(frame.pop("event") == 1)
     return frame.assign(joined=joined, left=left)

@@ -6,6 +6,9 @@ import pytest
 from helpers import ONE_CURVE, options
 
 from survforest_cli import InputError, SurvivalForest
+from survforest_cli.io.frames import as_table
+from survforest_cli.survival.options import OutcomeRoles
+from survforest_cli.survival.reading import Tables, read_history
 
 EXPORT = pd.Timestamp("2025-12-31")
 FIT = f"fit d.csv --start joined --end left {options(ONE_CURVE)} --no-tune"
@@ -47,6 +50,57 @@ def test_a_column_that_says_which_ends_are_events(sf, refused, name, as_of):
     assert sf(f"{FIT} {as_of} --exclude {name} --json").json["events"] == len(frame)
 
 
+def question(frame, **roles):
+    """What is asked about the dates, if anything."""
+    try:
+        read_history(Tables(as_table(frame), OutcomeRoles(start="joined", end="left", **roles)))
+    except InputError as asked:
+        return str(asked)
+    return ""
+
+
+@pytest.mark.parametrize("name", ["OS_STATUS", "event_observed", "Relapsed", "exit reason"])
+def test_a_status_is_known_by_its_name_where_every_row_has_an_end(name):
+    frame, lost = people(rows=500)
+    frame, lost = frame[lost < EXPORT], lost[lost < EXPORT]
+    frame = frame.assign(**{name: frame.left <= lost, "left": frame.left.clip(upper=lost)})
+    assert f"but '{name}' has" in question(frame)
+    assert not question(frame.rename(columns={name: "license"}))
+
+
+def test_open_rows_may_have_several_states_or_share_one_with_most_ends():
+    frame, rng = exported(people(rows=1000)[0]), np.random.default_rng(1)
+    going, draw = frame.left.isna(), rng.random(1000) < 0.3
+    loans = np.where(going, np.where(draw, "late", "current"), np.where(draw, "bad", "paid"))
+    for code in (loans, draw & ~going):
+        assert "--event code" in question(frame.assign(code=code), as_of="2025-12-31")
+
+
+def test_ends_that_pile_up_on_the_last_day_may_be_open_rows(sf, refused):
+    frame = people()[0]
+    frame.assign(left=frame.left.clip(upper=EXPORT)).to_csv("d.csv", index=False)
+    refused(FIT, "--as-of 2025-12-30", "--no-censoring")
+    assert risk(sf, f"{FIT} --as-of 2025-12-30") == pytest.approx(RISK, abs=0.03)
+    assert sf(f"{FIT} --no-censoring --json").json["events"] == len(frame)
+
+
+def test_a_last_contact_may_have_blanks_or_come_before_a_death():
+    frame, lost = people(rows=2000)
+    frame = frame.assign(left=frame.left.where(frame.left <= lost))
+    before = (frame.left - pd.Timedelta(9, "D")).clip(lower=frame.joined).fillna(lost)
+    for seen in (before, before.where(frame.index % 8 > 0)):
+        assert "--last-seen last_seen" in question(frame.assign(last_seen=seen), as_of="2025-12-31")
+
+
+def test_a_window_that_hides_a_tenth_of_the_ends_is_asked_about():
+    """That already puts the early risks about a tenth too low."""
+    frame = exported(people(life=2000, years=10, rows=3000)[0])
+    early = frame.left < "2018-07-01"
+    assert 0.05 < early.sum() / frame.left.count() < 0.12
+    assert "--observed-from 2018-07-01" in question(frame[~early], as_of="2025-12-31")
+    assert not question(frame, as_of="2025-12-31")
+
+
 @pytest.mark.parametrize("with_status", [True, False])
 def test_rows_with_no_end_are_censored_when_last_seen(sf, refused, with_status):
     frame, lost = people()
@@ -84,6 +138,7 @@ def test_honest_tables_get_no_question(sf):
         frame.assign(plan=np.where(frame.joined > "2024-01-01", "new", "old")),
         frame.assign(renews=EXPORT + days, login=frame.left.clip(upper=EXPORT) - days),
         frame.assign(joined=frame.joined + pd.Timedelta(9, "h")),
+        frame.assign(marital_status=days.days % 3, first_contact=frame.joined),
     ]
     for table in tables:
         exported(table).to_csv("d.csv", index=False)

@@ -55,3 +55,7 @@ def test_blanks_that_belong_to_the_censored_are_never_dropped(sf, refused):
     blank = (frame.event == 0) & (frame.index % 2 == 0)
     frame.assign(time=frame.time.mask(blank)).to_csv("times.csv", index=False)
     refused("fit times.csv --drop-incomplete", "would bias")
+
+
+def test_a_time_so_large_that_it_would_overflow_is_refused(sf):
+    assert "too large (" in fit(sf, cohort(50).assign(time=1e300), status=2).err
