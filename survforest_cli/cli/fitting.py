@@ -55,6 +55,7 @@ def fit(
 
     path, workers = output.output or _default_path(data), job.workers
     choice, settings = job.given(FeatureRoles), job.given(Settings)
+    job.thin_by = job.given(OutcomeRoles) if settings.thins else None
     _check_model_path(path)
     with job.create(path) as file:
         # Importing Numba takes one core as long as parsing a large file takes another.

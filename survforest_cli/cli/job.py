@@ -139,6 +139,7 @@ class Job:
     workers: Workers
     inputs: list[str] = dataclasses.field(default_factory=list)
     outputs: list[str] = dataclasses.field(default_factory=list)
+    thin_by: OutcomeRoles | None = None  # the outcome, if a very long table may be read in part
 
     def given(self, group: type[Group]) -> Group:
         """A group of options, which has its defaults if the command does not take it."""
@@ -156,7 +157,10 @@ class Job:
         from survforest_cli.model.storage import load
 
         self.will_read(path)
-        return load(path, self.workers)
+        model = load(path, self.workers)
+        if model.training.table_rows:  # its training rows are found again by the same thinning
+            self.thin_by = model.roles
+        return model
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator["Source"]:
@@ -179,10 +183,15 @@ class Job:
         return self.read(path) if (path := self.given(VisitsFile).visits) else None
 
     def tables(self, path: str) -> "Tables":
-        """Read a table whole, with its outcome's options and its visits."""
+        """Read a table, with its outcome's options and its visits. Thinning must read it twice."""
         from survforest_cli.survival.reading import Tables
+        from survforest_cli.survival.thinning import read_thinned
 
-        return Tables(self.read(path), self.given(OutcomeRoles), self.visits())
+        roles, again = self.given(OutcomeRoles), Path(path).is_file() or Path(path).is_dir()
+        if self.thin_by and again and not (roles.visit_time or self.given(VisitsFile).visits):
+            outcome = roles if roles.event or roles.end else self.thin_by
+            return Tables(read_thinned(lambda: self.open(path), outcome, self.workers.jobs), roles)
+        return Tables(self.read(path), roles, self.visits())
 
     @contextlib.contextmanager
     def create(self, path: str | None) -> Iterator[Any]:

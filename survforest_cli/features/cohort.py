@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survforest_cli.errors import log
-from survforest_cli.features.encoding import SCORE, Encoding
+from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import (
     Fingerprint,
     canonical_order,
     fingerprint,
     row_hashes,
 )
-from survforest_cli.features.level_scores import cell_of, held_out_scores
+from survforest_cli.features.level_columns import LevelScorer
 from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers, slices
@@ -83,11 +83,7 @@ class Cohort:
         self, encoding: Encoding, residuals: Residuals, values: Array, rows: Inputs
     ) -> None:
         """In the codes of training subjects' rows, use level scores that have not seen them."""
-        for column in np.flatnonzero(encoding.kind == SCORE):
-            source, cause = encoding.bins.source[column], int(encoding.detail[column])
-            level, levels = self.values[source], len(encoding.features[source].levels)
-            scores = held_out_scores(level, levels, residuals, cause, self.by_content[1])
-            rows.x[:, column] = scores[cell_of(values[source], levels, rows.subject)]
+        LevelScorer(encoding, self.values, residuals).hold_out(self.by_content[1], values, *rows)
 
     def time_order(self, placed: Outcome) -> Array:
         """The rows by step. Events come before censoring, and other ties go by content."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.errors import InputError, require
-from survforest_cli.features.level_scores import level_scores
+from survforest_cli.features.level_scores import Levels, excess
 from survforest_cli.features.values import Feature, column_parts, count_by_column
 from survforest_cli.kernels.binning import BOUNDARIES, MOST_BINS, Bins, encode, normal_score_bins
 from survforest_cli.kernels.runtime.lanes import padded
@@ -19,8 +19,8 @@ from survforest_cli.survival.life_table import poisson_deviance
 from survforest_cli.survival.residuals import Residuals
 
 # What an encoded column is: a normal score, a yes/no feature, an indicator of missing values, an
-# indicator of one level, a level score, or one byte of an exact value
-NUMBER, FLAG, MISSING, DUMMY, SCORE, BYTE = range(6)
+# indicator of one level, a level score, one byte of an exact value, or a level's slope or label
+NUMBER, FLAG, MISSING, DUMMY, SCORE, BYTE, SLOPE, LABEL = range(8)
 BYTES = 8  # of a float
 MOST_DUMMIES = 16  # a category with more levels gets level scores instead
 MOST_EXACT_DUMMIES = 250  # the same, where the effects of other features must be fully adjusted
@@ -36,7 +36,7 @@ class Column(NamedTuple):
     edges: Array  # by bin: the value at which it starts
     codes: Array  # by bin
     missing: int  # the code of a missing value or an unseen level
-    detail: float = 0.0  # a number's median; a dummy's level; a score's cause
+    detail: float = 0.0  # a number's median; a dummy's level; a score's cause; a slope's partner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Encoding:
 
     features: tuple[Feature, ...]
     bins: Bins
-    kind: UInt8  # by column: NUMBER, FLAG, MISSING, DUMMY, SCORE or BYTE
+    kind: UInt8  # by column: NUMBER, FLAG and so on
     detail: Float64  # by column: as Column.detail
 
     @property
@@ -58,6 +58,13 @@ class Encoding:
         """(features + 1): where each feature's run of columns begins."""
         return np.searchsorted(self.bins.source, np.arange(len(self.features) + 1))
 
+    def column(self, at: int) -> Column:
+        """One column by itself."""
+        bins, own = self.bins, slice(*self.bins.start[at : at + 2])
+        return Column(
+            self.kind[at], bins.edge[own], bins.code[own], bins.missing[at], self.detail[at]
+        )
+
     @translated
     def codes(self, values: Array) -> Array:
         """Encode values (features, rows) as int8 (rows, columns padded to whole lanes)."""
@@ -67,13 +74,13 @@ class Encoding:
             x[:, columns] = np.ascontiguousarray(values[at, :, None], "<f8").view(np.int8)
         return x
 
-    @translated
     def pick(self, features: Sequence[Feature], values: Array) -> Array:
         """Its own features' values, from those of some `features`. Any other is missing."""
         by_name = {feature.name: own for feature, own in zip(features, values, strict=True)}
         missing = np.full(values.shape[1], np.nan)
         return np.array([by_name.get(feature.name, missing) for feature in self.features])
 
+    @translated
     def exact_values(self, x: Array, name: str) -> Array:
         """An exact feature's values, from the codes; NaN if there is no such feature.
 
@@ -128,7 +135,10 @@ class Encoding:
         require(bins.start.size == columns + 1 and are_offsets(bins.start, 1), "bins")
         require(bins.edge.shape == bins.code.shape == (bins.start[-1],), "edges")
         require(within(bins.source, 0, len(features) - 1), "sources")
-        require(are_offsets(bins.source) and within(self.kind, 0, BYTE), "kinds of column")
+        require(are_offsets(bins.source) and within(self.kind, 0, LABEL), "kinds of column")
+        require(
+            within(self.detail[self.kind == SLOPE], -1, (self.kind < SCORE).sum() - 1), "slopes"
+        )
         require({f.kind for f in features} <= {"number", "boolean", "category"}, "kinds of feature")
         require(all(f.low <= f.high and f.missing >= 0 for f in features), "ranges")
         require(
@@ -156,7 +166,11 @@ def fit_encoding(
         return [list(_columns(*triple, residuals, most_dummies)) for triple in triples]
 
     tasks = column_parts(*values.shape)
-    groups = [group for part in workers.each(columns_of, tasks) for group in part]
+    return encoding_of(features, [own for part in workers.each(columns_of, tasks) for own in part])
+
+
+def encoding_of(features: Sequence[Feature], groups: list[list[Column]]) -> Encoding:
+    """From each feature's columns."""
     columns = [column for group in groups for column in group]
     if not columns:
         raise InputError("No feature varies among these rows.")
@@ -196,7 +210,7 @@ def _columns(
     most_dummies: int,
 ) -> Iterator[Column]:
     if feature.kind == "category":
-        yield from _category_columns(feature.levels, values, residuals, most_dummies)
+        yield from _category_columns(feature, values, residuals, most_dummies)
         return
     number, missing = binned
     varies = number.codes.size > 1
@@ -219,20 +233,27 @@ def _tells(rows: Array, residuals: Residuals) -> bool:
 
 
 def _category_columns(
-    levels: tuple[str, ...], values: Array, residuals: Residuals, most_dummies: int
+    feature: Feature, values: Array, residuals: Residuals, most_dummies: int
 ) -> Iterator[Column]:
     """A dummy for each level, or with many levels a level score for each cause.
 
     An unseen level is coded as missing values are. If training had none, it gets no dummy at all,
     or a score of 0. One dummy tells two levels apart, and there no dummy is the commoner level.
     """
-    count = len(levels)
+    count = len(feature.levels)
     edges, every = np.arange(count) - 0.5, np.arange(count)
     if count > most_dummies:
-        causes = range(len(residuals.observed))
-        kind, codes = SCORE, {at: level_scores(values, count, residuals, at) for at in causes}
+        for cause in range(len(residuals.observed)):
+            scores = excess(Levels.of(values, edges), *residuals.weighted(cause))
+            yield level_column(feature, SCORE, edges, scores.codes[:-1, 0], cause)
     else:
-        wanted = [1] if count == 2 else range(count)
-        kind, codes = DUMMY, {at: PRESENT * (every == at) for at in wanted}
-    for detail, own in codes.items():
-        yield Column(kind, edges, own, int(own[levels.index("")]) if "" in levels else 0, detail)
+        for at in [1] if count == 2 else range(count):
+            yield level_column(feature, DUMMY, edges, PRESENT * (every == at), at)
+
+
+def level_column(
+    feature: Feature, kind: int, edges: Array, codes: Array, detail: int = 0, unseen: int = 0
+) -> Column:
+    """A code for each level. An `unseen` one is coded as missing, if that is itself a level."""
+    missing = int(codes[feature.levels.index("")]) if "" in feature.levels else unseen
+    return Column(kind, edges, codes, missing, detail)

@@ -32,6 +32,7 @@ class Study:
     features: tuple[Feature, ...]
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # with the reasons
     table_columns: int | None = None  # how many the table has, apart from the outcome's
+    table_rows: int | None = None  # how many it has, if only some were read
     copies_grouped: bool = False  # whether rows that are copies of each other were made one subject
     landmarking: Landmarking | None = None  # if features change, and the rows are landmarks
     lifetimes: Outcome | None = None  # from which those rows were taken
@@ -51,6 +52,8 @@ def read_study(data: Tables, choice: FeatureRoles, workers: Workers, linear: boo
     table, outcome = entry.table, entry.outcome
     found = select_features(table, choice, roles.columns, outcome, workers)
     if not roles.id and (key := find_key(table, found, outcome)):
+        if table.stands_for is not None:  # thinning has broken its lifetimes up
+            raise InputError(f"Rows that share a {quoted(key)} are one lifetime. Name it in --id.")
         log.warning(
             f"Rows that share a value of {quoted(key)} are one lifetime, so it is used as --id."
         )
@@ -84,6 +87,7 @@ def _checked_study(history: History, chosen: Chosen, choice: FeatureRoles) -> St
         found.features,
         left_out={name: found.left_out[name] for name in names if name in found.left_out},
         table_columns=len({*names} - {*roles.columns}),
+        table_rows=None if table.stands_for is None else round(table.stands_for.sum()),
         copies_grouped=copies,
         landmarking=chosen.landmarking,
         lifetimes=history.outcome,

@@ -109,6 +109,7 @@ class Table:
     rows: Array  # each row's number in its file; in CSV, the line on which it starts
     positions: Array  # each row's place after the header, from 1
     skipped: int = 0  # how many rows of nothing but separators were left out
+    stands_for: Array | None = None  # by row, if the file was thinned: how many of its rows
 
     def __len__(self) -> int:
         return self.rows.size
@@ -149,7 +150,8 @@ class Table:
     def take(self, indices: Array | slice) -> "Table":
         """The rows at these indices."""
         cells = self.cells[indices] if isinstance(indices, slice) else self.cells.take(indices)
-        return Table(self.header, cells, self.rows[indices], self.positions[indices])
+        weight = None if self.stands_for is None else self.stands_for[indices]
+        return Table(self.header, cells, self.rows[indices], self.positions[indices], 0, weight)
 
 
 Piece = Callable[[], Table]  # a run of rows, parsed only when called, on any thread

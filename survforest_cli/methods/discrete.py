@@ -18,7 +18,7 @@ from survforest_cli.methods.forest import parameters
 from survforest_cli.methods.forest.growing import fit_forest
 from survforest_cli.methods.forest.tuning import Changes, Tuning
 from survforest_cli.methods.interface import Result, TrainingData
-from survforest_cli.methods.recipe import fit_tuned
+from survforest_cli.methods.recipe import fit_tuned, thinned
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
@@ -57,17 +57,19 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     """Tuned and corrected, unless --no-tune or a node size asks for the paper's method."""
     # This forest tests nothing, so its weights need only keep the number of person-periods.
     weight = data.sample.weight / data.sample.weight.mean(dtype=float)
-    sample = data.sample._replace(weight=weight.astype(np.float32))
+    data = thinned(data._replace(sample=data.sample._replace(weight=weight.astype("f4"))), asked)
+    sample = data.sample
     sampling = "bootstrap" if asked.resample == "periods" else "subsample"
     bag, alike = parameters.bag_defaults(asked, sample, sampling, MOST_ROWS), first_alike(sample)
-    in_bag = (int(sample.step.sum()) - int(sample.entry.sum())) * bag["sample_fraction"]
+    in_bag = (
+        float((sample.step - sample.entry) @ sample.weight.astype(float)) * bag["sample_fraction"]
+    )
     distinct = np.count_nonzero(alike == np.arange(alike.size))
     defaults = bag | {"mtry": math.isqrt(sample.columns + 1)}
     defaults["min_split"] = max(SMALLEST_SPLIT, round(in_bag / MOST_NODES))
     defaults["first_alike"] = alike if distinct <= MOST_DISTINCT * alike.size else NONE_ALIKE
     chosen = Discrete.chosen(asked, sample.columns + 1, **defaults)  # the period is a column too
-    data = data._replace(sample=sample)
-    if not asked.tune or asked.min_split:
+    if not asked.boosts:
         return fit_forest(data, chosen, workers)
     tuning = Tuning((_columns_and_cuts, _node_size), evidence=1.0, fewest_events=20)
     return fit_tuned(data, asked, chosen, tuning, workers)

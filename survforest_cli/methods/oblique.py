@@ -14,13 +14,14 @@ from survforest_cli.methods.forest import parameters
 from survforest_cli.methods.forest.growing import fit_forest
 from survforest_cli.methods.forest.tuning import Changes, Tuning
 from survforest_cli.methods.interface import Result, TrainingData
-from survforest_cli.methods.recipe import fit_tuned
+from survforest_cli.methods.recipe import fit_tuned, thinned
 from survforest_cli.methods.settings import Settings
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.outcome import Outcome
+from survforest_cli.survival.thinning import rows_worth_keeping
+from survforest_cli.survival.time_grid import TimeGrid
 
 ITERATIONS = {"diagonal": 1, "full": 3}  # of conjugate gradients, for each --step
-
-time_grid = parameters.time_grid
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,9 +42,16 @@ class Oblique(parameters.ForestParameters):
         return cox_score(sample, self.mtry, ITERATIONS[self.step], self.shrinkage, self.early_share)
 
 
+def time_grid(outcome: Outcome, asked: Settings) -> TimeGrid:
+    """Thinning gives the rows unequal weights, and the trees' counts are then pooled."""
+    idle = len(outcome) > parameters.UNEQUAL_WEIGHTS * rows_worth_keeping(outcome.status)
+    return parameters.time_grid(outcome, asked, pools=idle and asked.thins)
+
+
 def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     """The forest, tuned, recalibrated and corrected unless --no-tune was given."""
     parameters.refuse_every_cut(asked)
+    data = thinned(data, asked)
     sample, mtry = data.sample, math.ceil(2 * math.sqrt(data.sample.columns))
     # A direction with many terms fits noise, which only a larger leaf averages away.
     smallest_leaf = min(max(round(math.sqrt(mtry)), 5), 10)

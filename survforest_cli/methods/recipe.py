@@ -13,13 +13,22 @@ from survforest_cli.methods.forest.parameters import ForestParameters
 from survforest_cli.methods.forest.tuning import Tuning, tune
 from survforest_cli.methods.interface import Result, TrainingData
 from survforest_cli.methods.settings import Settings
-from survforest_cli.methods.trial import spread_rows
+from survforest_cli.methods.trial import TRIAL_ROWS
 from survforest_cli.parallel import Workers
+from survforest_cli.survival.thinning import rows_worth_keeping, thin
 
 # With many rows the correction carries much of the prediction, so fewer trees cost little.
 FOREST_EFFORT, SMALLEST_FOREST = 2_000_000, 150  # effort is rows times trees
 # Out-of-bag trees for each row. With fewer, their noise looks like overconfidence.
 TREES_TO_CALIBRATE, TREES_TO_CORRECT = 30, 10
+
+
+def thinned(data: TrainingData, asked: Settings) -> TrainingData:
+    """Without the rows that a rare event leaves idle, if the settings allow it."""
+    if not asked.thins:
+        return data
+    rows, sample = thin(data.sample, rows_worth_keeping(data.sample.status))
+    return data._replace(sample=sample, order=data.order[rows])
 
 
 def fit_tuned(
@@ -45,6 +54,6 @@ def fit_tuned(
     if out_of_bag < TREES_TO_CORRECT or not forest.trees.left.any():
         return result
     if calibrates:
-        fitted = calibrate(result.fitted, sample.take(spread_rows(sample)), workers)
+        fitted = calibrate(result.fitted, thin(sample, TRIAL_ROWS)[1], workers)
         result = result._replace(fitted=fitted)
     return correct(result, sample, asked.seed, workers)

@@ -131,6 +131,17 @@ class Settings:
         """Whether the risk must go one way with some feature."""
         return bool(self.increasing or self.decreasing)
 
+    @property
+    def boosts(self) -> bool:
+        """Whether the model may have a booster, and so is ours and not a paper's."""
+        as_published = not self.tune or (self.method == "discrete" and self.min_split)
+        return self.method == "boosted" or (self.applies("tune") and not as_published)
+
+    @property
+    def thins(self) -> bool:
+        """Whether the rows that a rare event leaves idle may be dropped."""
+        return self.boosts and not self.sample_fraction
+
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         return {k: value for k, value in vars(self).items() if value != getattr(Settings, k)}

@@ -11,6 +11,7 @@ from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.strata import Column, find_strata
+from survforest_cli.survival.thinning import thin
 from survforest_cli.survival.time_grid import TimeGrid
 
 TRIAL_ROWS = 20_000  # enough to tune, calibrate and blend by
@@ -22,7 +23,7 @@ class Trial(NamedTuple):
 
     sample: Sample  # the whole of it
     grid: TimeGrid
-    inputs: Inputs  # of its `spread_rows`
+    inputs: Inputs  # of its TRIAL_ROWS
     steps: Array
     case: Array  # (rows, steps): whether the event had happened
     weight: Array  # (rows, steps): censoring weights; each column adds up to 1
@@ -39,14 +40,9 @@ class Trial(NamedTuple):
         return float(1 - own / max(null, 1e-300))
 
 
-def spread_rows(sample: Sample) -> Array:
-    """The rows of a small sample, or some of a large one's, spread evenly over time."""
-    return np.arange(0, sample.step.size, -(-sample.step.size // TRIAL_ROWS))
-
-
 def new_trial(sample: Sample, grid: TimeGrid) -> Trial:
-    """A trial on the `spread_rows`, at five quantiles of the event times."""
-    rows, steps = sample.take(spread_rows(sample)), np.unique(grid.steps_reaching(QUANTILES))
+    """A trial on at most TRIAL_ROWS, at five quantiles of the event times."""
+    rows, steps = thin(sample, TRIAL_ROWS)[1], np.unique(grid.steps_reaching(QUANTILES))
     # Censoring at a step comes after it, so those rows are known to be event-free there.
     time = rows.step + 0.5 * (rows.status == CENSORED)
     entry = rows.entry.astype(float) if rows.delayed else None

@@ -7,6 +7,7 @@ import numpy as np
 from survforest_cli.errors import InputError, quoted
 from survforest_cli.features.cohort import Cohort, Inputs
 from survforest_cli.features.encoding import MOST_DUMMIES, MOST_EXACT_DUMMIES, fit_encoding
+from survforest_cli.features.level_columns import LevelScorer
 from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
 from survforest_cli.io.table import Header
@@ -44,6 +45,10 @@ def fit(
     residuals = null_residuals(grid, placed)
     dummies = MOST_EXACT_DUMMIES if asked.penalty == 0 else MOST_DUMMIES
     encoding = fit_encoding(study.features, cohort.values, residuals, workers, dummies)
+    if asked.boosts:
+        # At landmarks a subject's rows repeat its numbers, which would then pass for codes.
+        may_be_code = (direction == 0) & (study.landmarking is None)
+        encoding = LevelScorer(encoding, cohort.values, residuals).with_interactions(may_be_code)
     codes = cohort.codes(encoding, workers)
     fingerprint, order = workers.together(
         lambda: cohort.fingerprint(encoding, codes), lambda: cohort.time_order(placed)
@@ -154,6 +159,11 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
     if study.landmarking:
         every = f"{study.landmarking.spacing:.3g} {roles.time_unit or ''}".strip()
         remarks.insert(0, f"Features change, so the rows are landmarks, one every {every}.")
+    if study.table_rows:
+        remarks.append(
+            f"The table has {study.table_rows:,} rows. The counts are of those that were read: "
+            "rare outcomes first, and a weighted sample of the rest."
+        )
     used = {n: result.chosen.get(n, given) for n, given in vars(asked).items() if asked.applies(n)}
     return Training(
         rows=len(study.cohort),
@@ -162,6 +172,7 @@ def _training(study: Study, asked: Settings, result: Result) -> Training:
         competing_events=outcome.competing_events,
         effective_size=round(outcome.effective_size, 1) if roles.weights else None,
         table_columns=study.table_columns,
+        table_rows=study.table_rows,
         left_out=study.left_out,
         copies_grouped=study.copies_grouped,
         settings={name: value for name, value in used.items() if value not in (None, ())},

@@ -52,6 +52,7 @@ class Training:
     tuned: list[str] | None  # the options that tuning changed, if it ran
     why_none_held_out: str | None  # if training rows have no honest predictions
     remarks: list[str]  # plain lines about what happened while fitting
+    table_rows: int | None = None  # if the table was so long that only some were read
     accuracy: Accuracy | None = None
     leans_on: dict[str, float] = dataclasses.field(default_factory=dict)  # shares, largest first
     selection: dict[str, float | None] | None = None  # Harrell's C by number of features

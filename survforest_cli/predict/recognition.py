@@ -131,7 +131,9 @@ def _bags_of(
     if not fingerprint.matches(cohort.hashes):
         codes = cohort.codes(model.encoding, workers)
         seen = fingerprint.share_seen(codes, model.encoding.bins.source, cohort.outcome)
-        if seen > MOST_SEEN and not new_data:
+        # If few rows of a long table were learned from, they still hold most of its events.
+        read = model.training.rows / (model.training.table_rows or model.training.rows)
+        if seen > MOST_SEEN * read and not new_data:
             raise InputError(
                 f"About {seen:.0%} of the rows of {source} seem to have been used to train the "
                 "model, so its accuracy there would be inflated.\nGive new rows only, or the whole "

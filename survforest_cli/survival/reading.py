@@ -165,6 +165,8 @@ def _read_rows(
         roles, events = settle_events(table, roles, known and known.events)
     status = _status(table, roles, events, time)
     weight = read_amounts(table, roles.weights, "weight") if roles.weights else np.ones(len(table))
+    if table.stands_for is not None:
+        weight = weight * table.stands_for
     if not weight.any():
         raise InputError(f"{table.header.source}: every weight is zero.")
     subject = _read_subjects(table, roles.id) if roles.id else np.arange(len(table))

@@ -16,6 +16,10 @@ class Residuals(NamedTuple):
     expected: Array  # (causes, rows): the Nelson-Aalen hazard that it lived through
     weight: Array  # by row
 
+    def weighted(self, cause: int) -> tuple[Array, Array]:
+        """By row: one cause's observed and expected events, times the weight."""
+        return self.weight * self.observed[cause], self.weight * self.expected[cause]
+
 
 def null_residuals(grid: TimeGrid, placed: Outcome) -> Residuals:
     """For an outcome that has been placed on the grid.

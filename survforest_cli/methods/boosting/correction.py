@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from survforest_cli.features.cohort import Inputs
-from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import EVENT, Array, Sample, Trees
 from survforest_cli.methods.adjustment import Adjustment, log_ratios
 from survforest_cli.methods.boosting.booster import Booster, TreeSums
@@ -21,13 +20,13 @@ from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Result
 from survforest_cli.methods.poisson import Periods, Prior, choose_knots, fit_multiplier
 from survforest_cli.methods.trees import count_of, first_trees, join_groups
-from survforest_cli.methods.trial import new_trial, spread_rows
+from survforest_cli.methods.trial import TRIAL_ROWS, new_trial
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.hazards import Hazards
+from survforest_cli.survival.thinning import ENOUGH_ROWS, thin
 from survforest_cli.survival.time_grid import TimeGrid
 
 FEWEST_EVENTS = 100  # with fewer, stopping early flatters a booster too much to judge it
-BOOSTED_ROWS = 250_000  # at most, which bounds its time and memory
 
 # A blend's weights are a shift, the forest's power less 1, and the two boosters' scales. The fresh
 # booster should take its weight from the forest, so that their sum stays near 1.
@@ -49,16 +48,17 @@ class Correction(NamedTuple):
     shift: Array  # by period
     folds: list[Trees]
     helps: bool
-    logs: Array  # (spread rows, periods): the held-out log ratios that result
+    logs: Array  # (trial rows, periods): the held-out log ratios that result
 
 
 def boost_alone(
     sample: Sample, grid: TimeGrid, direction: Array, seed: int, workers: Workers
 ) -> Adjustment:
     """One fresh booster for each cause, monotone in each column that has a `direction`."""
-    job = Boosting(_thinned(sample), Periods(grid, choose_knots(grid)), [], seed, direction)
+    sample = thin(sample, ENOUGH_ROWS)[1]
+    job = Boosting(sample, Periods(grid, choose_knots(grid)), [], seed, direction)
     boosters = grow_boosters(job, [(cause, False) for cause in range(grid.causes)], workers)
-    rows, corrections = spread_rows(job.sample), []
+    rows, corrections = thin(sample, TRIAL_ROWS)[0], []
     for cause, folds in enumerate(boosters):
         correction = Correction(0.0, np.zeros(1), folds, True, _held_out(job, folds, rows))
         corrections.append(_finished(job, cause, correction))
@@ -70,7 +70,7 @@ def correct(result: Result, sample: Sample, seed: int, workers: Workers) -> Resu
     fails, grid = (sample.status == EVENT) & (sample.weight > 0), result.fitted.grid
     if np.unique(sample.subject[fails]).size < FEWEST_EVENTS:
         return result
-    sample, periods = _thinned(sample), Periods(grid, choose_knots(grid))
+    sample, periods = thin(sample, ENOUGH_ROWS)[1], Periods(grid, choose_knots(grid))
     forest = _out_of_bag(result.fitted, sample, periods, workers)
     job = Boosting(sample, periods, forest, seed, np.zeros(sample.columns))
     causes = range(grid.causes)
@@ -82,7 +82,7 @@ def correct(result: Result, sample: Sample, seed: int, workers: Workers) -> Resu
     if not any(correction.helps for correction in corrections):
         return result._replace(remarks=["Boosting added nothing, so the forest stands alone."])
 
-    trial, rows = new_trial(sample, grid), spread_rows(sample)
+    trial, rows = new_trial(sample, grid), thin(sample, TRIAL_ROWS)[0]
 
     def scaled_brier(logs: list[Array]) -> float:
         by_period = periods.hazard[:, None] * np.exp(logs)
@@ -100,12 +100,6 @@ def correct(result: Result, sample: Sample, seed: int, workers: Workers) -> Resu
     return result._replace(fitted=fitted.adjusted(_adjustment(job, corrections)), remarks=[remark])
 
 
-def _thinned(sample: Sample) -> Sample:
-    """About BOOSTED_ROWS rows at most, in whole subjects."""
-    turn = mix(sample.subject.astype("u8")) % np.uint64(sample.step.size)
-    return sample.take(turn < BOOSTED_ROWS)
-
-
 def _out_of_bag(forest: Fitted, sample: Sample, periods: Periods, workers: Workers) -> list[Array]:
     """The forest's log ratios. A row that is in every bag gets the whole sample's hazard."""
     hazards = forest.hazards(Inputs(sample.x, sample.subject), periods.knots, workers)
@@ -120,10 +114,10 @@ def _held_out(job: Boosting, folds: list[Trees], rows: Array) -> Array:
 
 def _blended(job: Boosting, cause: int, fresh: list[Trees], residual: list[Trees]) -> Correction:
     """Both boosters become one list of trees for each fold, with their leaves scaled."""
-    rows = spread_rows(job.sample)
+    rows, sample = thin(job.sample, TRIAL_ROWS)
     forest = job.forest[cause][rows]
     terms = np.array([forest, _held_out(job, fresh, rows), _held_out(job, residual, rows)], "f4")
-    exposure = job.periods.exposure(job.sample.take(rows), cause, np.exp(forest))
+    exposure = job.periods.exposure(sample, cause, np.exp(forest))
     smooth = _smoothed(terms, int(np.count_nonzero(exposure.events)))
     shift, slopes, evidence = fit_multiplier(exposure, terms, BLEND, decimals=2, instruments=smooth)
 
@@ -155,7 +149,7 @@ def _finished(job: Boosting, cause: int, correction: Correction) -> Correction:
     """Balance each period's expected events, and then finish the effects that are half fitted."""
     sample, periods = job.sample, job.periods
     power, shift, folds, helps, logs = correction
-    exposure = periods.exposure(sample.take(spread_rows(sample)), cause, np.exp(logs))
+    exposure = periods.exposure(thin(sample, TRIAL_ROWS)[1], cause, np.exp(logs))
     no_terms, prior = np.empty((0, *logs.shape), "f4"), Prior(STEADYING * np.eye(periods.count))
     extra = fit_multiplier(exposure, no_terms, prior, decimals=3).shifts
     shift, logs = shift + extra, logs + extra
