@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli import limits
-from survforest_cli.errors import InputError, log, quoted
+from survforest_cli.errors import InputError, log
 from survforest_cli.features.level_order import in_natural_order
 from survforest_cli.features.values import read_values
 from survforest_cli.io import cells
@@ -61,21 +61,13 @@ class TotalsScorer(TableScorer):
         lines = len(self.outputs.causes), self.outputs.horizons.times.size
         self.shape = *lines, 1 + bool(self.value), SUMS + self.error.bias.shape[1]
         if self.by in next(self._lines(np.zeros(self.shape))):
-            raise InputError(
-                f"The output would have two columns {quoted(self.by or '')}. Rename one."
-            )
+            raise InputError(f"The output would have two columns {self.by!r}. Rename one.")
 
     def score(self, table: Table) -> Batch:
         """A row with no risk at a horizon is not counted there."""
         scored, (causes, horizons, *_) = self.predict(table, self.outputs), self.shape
         rows = table.with_na(self.model.schema.na).take(scored.now.active)
-        levels = (
-            cells.levels(rows, self.by) if self.by else cells.Levels([""], np.zeros(len(rows), int))
-        )
-        names, merged = np.unique(
-            np.array(levels.names, object), return_inverse=True
-        )  # --na words are one
-        self._refuse_too_many({*names, *(self.counts.totals or ())})
+        names, group = self._groups(rows)
         values = [read_amounts(rows, self.value, "value")] if self.value else []
         risks = scored.results.T.reshape(causes, horizons, len(rows))
         alive = 1 - risks[0]
@@ -85,12 +77,11 @@ class TotalsScorer(TableScorer):
         if scored.now.so_far is not None and not self.model.landmarking:
             start = np.nan_to_num(scored.now.so_far)
 
-        bands = band_of(
-            self.error.bands, read_values(scored.now.table, self.model.encoding.features)[0]
-        )
+        features, _ = read_values(scored.now.table, self.model.encoding.features)
+        bands = band_of(self.error.bands, features)
         dense = SUMS + self.error.knots.size - 1
         place = np.vstack([np.arange(dense)[:, None].repeat(len(rows), 1), dense + bands])
-        place = (place + merged[levels.code] * self.shape[-1]).ravel()
+        place = (place + group * self.shape[-1]).ravel()
         sums = np.zeros((len(names), *self.shape))
         for cause, horizon in np.ndindex(causes, horizons):
             end = start + self.outputs.horizons.times[horizon]
@@ -100,8 +91,17 @@ class TotalsScorer(TableScorer):
                 terms = _terms(amount, risks[cause, horizon], alive[horizon], shares)
                 found = np.bincount(place, terms.ravel(), len(names) * self.shape[-1])
                 sums[:, cause, horizon, at] = found.reshape(-1, self.shape[-1])
-        scored.counts.totals = Totals(zip(names.tolist(), sums, strict=True))
+        scored.counts.totals = Totals(zip(names, sums, strict=True))
         return Batch(table, pa.table({}), scored.counts)
+
+    def _groups(self, rows: Table) -> tuple[list[str], Array]:
+        """Their names, and each row's place among them. All words for missing are one group."""
+        if not self.by:
+            return [""], np.zeros(len(rows), int)
+        levels = cells.levels(rows, self.by)
+        names, place = np.unique(np.array(levels.names, object), return_inverse=True)
+        self._refuse_too_many({*names, *(self.counts.totals or ())})
+        return names.tolist(), place[levels.code]
 
     def table(self) -> pa.Table:
         """The result, once every batch is in the counts."""
@@ -120,14 +120,15 @@ class TotalsScorer(TableScorer):
 
     def _lines(self, sums: Array) -> Iterator[dict[str, Any]]:
         for cause, horizon in np.ndindex(sums.shape[:2]):
-            time, (count, *values) = self.outputs.horizons.times[horizon], sums[cause, horizon]
+            time, (count, *values) = self.outputs.horizons.times.item(horizon), sums[cause, horizon]
             name = self.model.schema.causes[self.outputs.causes[cause]]
             line: dict[str, Any] = {"cause": name} if self.options.cause else {}
             rows, remaining, events = count[:3].round(DECIMALS).tolist()
             low, high = self._range(count, cause, time)
             line |= {"time": time, "rows": int(rows), "events": events}
-            line["events_low"] = int(min(round(low), np.floor(events)))
-            line["events_high"] = int(max(round(high), np.ceil(events)))
+            # The whole numbers inside the range. Rounding outward would overcover a small count.
+            line["events_low"] = int(min(np.ceil(low), np.floor(events)))
+            line["events_high"] = int(max(np.floor(high), np.ceil(events)))
             line["remaining"] = remaining
             for value in values:
                 low, high = self._range(value, cause, time)
@@ -137,15 +138,13 @@ class TotalsScorer(TableScorer):
             yield line
 
     def _range(self, sums: Array, cause: int, horizon: float) -> list[float]:
-        """Round the loss that is expected once the model's known bias is allowed for."""
+        """The ends of the range. Its centre is the expected loss, corrected for any known bias."""
         (whole, _, mean, chance, third), slopes, error = sums[:SUMS], sums[SUMS:], self.error
         if mean <= 0:
             return [0.0, 0.0]
         cause, roles = self._cause(cause), self.moments.roles
-        days, slope = (
-            horizon * DAYS_IN[roles.time_unit or "days"],
-            slopes[: error.knots.size - 1].sum(),
-        )
+        days = horizon * DAYS_IN[roles.time_unit or "days"]
+        slope = slopes[: error.knots.size - 1].sum()
         season, between_dates = error.calendar_error(cause, as_of_day(roles), days)
         centre = np.clip(mean + slopes @ error.bias[cause] + slope * season, 0, whole)
         model = max(slopes @ error.covariance[cause] @ slopes, 0) + slope**2 * between_dates

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     @property
     def calendar(self) -> Calendar | None:
         """The days from which their outcomes count, if they have dates."""
-        calendar = self.history and self.history.calendar
+        calendar = self.history.calendar if self.history else None
         if calendar and self.so_far is not None:
             return calendar._replace(origin=calendar.days(self.so_far))
         return calendar
