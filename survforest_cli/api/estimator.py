@@ -19,6 +19,7 @@ from survforest_cli.evaluate.recalibration import recalibrate_model
 from survforest_cli.explain.dependence import dependence
 from survforest_cli.explain.importance import rank_features
 from survforest_cli.explain.options import DependenceOptions, ExplainOptions, ImportanceOptions
+from survforest_cli.explain.reasons import ReasonScorer
 from survforest_cli.features.options import FeatureRoles
 from survforest_cli.features.study import read_study
 from survforest_cli.io.atomic import replacing
@@ -370,7 +371,7 @@ class SurvivalForest:
     ) -> TableScorer:
         source = source_of(data)
         asked = gather(PredictOptions, self._with_at(options))
-        scorer = TotalsScorer if asked.totals else TableScorer
+        scorer = TotalsScorer if asked.totals else ReasonScorer if asked.reasons else TableScorer
         return scorer(self._model(), source, asked, self._workers(), data.visits, watch_drift)
 
 

@@ -66,6 +66,7 @@ def predict(
     --scheduler, DATA and -o are folders, and each part of the one gives a part of the other.
     """
     from survforest_cli.cli.streaming import stream_predictions, stream_totals
+    from survforest_cli.explain.reasons import ReasonScorer
     from survforest_cli.predict.batches import TableScorer
     from survforest_cli.predict.monitoring import limits_drift
     from survforest_cli.predict.totals import TotalsScorer
@@ -81,7 +82,8 @@ def predict(
         if options.totals:
             stream_totals(TotalsScorer(*run), out, monitoring, job.create(monitoring.summary))
         else:
-            stream_predictions(TableScorer(*run), out, monitoring, job.create(monitoring.summary))
+            scorer = (ReasonScorer if options.reasons else TableScorer)(*run)
+            stream_predictions(scorer, out, monitoring, job.create(monitoring.summary))
 
 
 @option_group

@@ -12,6 +12,7 @@ from survforest_cli.predict.options import (
     horizons_option,
     id_option,
     new_data_option,
+    rounds_option,
 )
 
 
@@ -61,13 +62,7 @@ class ExplainOptions(MomentOptions):
     at: tuple[str, ...] = horizons_option()
     cause: str | None = cause_option()
     id: str | None = id_option()
-    rounds: int = option(
-        1,
-        "Sample N times as many orders and made-up rows. Four rounds halve the error.",
-        "N",
-        low=1,
-        high=100,
-    )
+    rounds: int = rounds_option()
 
 
 @option_group

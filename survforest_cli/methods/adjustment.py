@@ -9,7 +9,7 @@ boosted correction has trees.
 """
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,10 +47,6 @@ class Adjustment:
     slope: Slope | None = None
     booster: Booster | None = None
     power: Float64 | None = None  # by cause
-
-    def sketch(self, number: int) -> Self:
-        """With one fold's trees standing for all."""
-        return dataclasses.replace(self, booster=self.booster and self.booster.sketch(number))
 
     def describe(self) -> dict[str, Any]:
         """Its fields in the summary. What `recalibrate` did is told with the rows that it used."""

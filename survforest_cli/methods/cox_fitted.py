@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -70,9 +70,6 @@ class Cox:
         """Every term mirrored about its mean, those of splines too."""
         terms = with_splines(x, self.splines)
         return 2 * terms.mean(0) - terms
-
-    def sketch(self, number: int) -> Self:
-        return self
 
     def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
         names = [term["name"] for term in definitions(encoding, self.splines)]

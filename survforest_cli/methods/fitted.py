@@ -75,12 +75,6 @@ class Fitted:
             return None
         return self.learner.risks_by_tree(self.encoding, self.grid, steps, inputs)
 
-    def sketch(self, number: int) -> Self:
-        """One of SKETCHES quick, noisy forms of the model, which average to about the whole."""
-        learner = self.learner and self.learner.sketch(number)
-        adjustments = tuple(adjustment.sketch(number) for adjustment in self.adjustments)
-        return dataclasses.replace(self, learner=learner, adjustments=adjustments)
-
     def describe(self, causes: Sequence[str]) -> dict[str, Any]:
         """Its fields in the summary. `causes` are their names."""
         fields = self.learner.describe(self.encoding, causes) if self.learner else {}

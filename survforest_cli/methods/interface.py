@@ -21,7 +21,6 @@ from survforest_cli.survival.time_grid import TimeGrid
 if TYPE_CHECKING:
     from survforest_cli.methods.fitted import Fitted
 
-SKETCHES = 4  # as many as a booster has folds
 # Rows are predicted in blocks that stay near the processor.
 BLOCK_ROWS, FEWEST_BLOCK_ROWS, BLOCK_CELLS = 4096, 64, 1 << 20
 
@@ -88,9 +87,6 @@ class Learner(Protocol):
         self, encoding: Encoding, grid: TimeGrid, steps: Array, inputs: Inputs
     ) -> Array | None:
         """(causes, trees, rows, steps), NaN for a row in the bag; None if trees have no risks."""
-
-    def sketch(self, number: int) -> "Learner":
-        """One of SKETCHES quick, noisy forms of the learner, which average to about the whole."""
 
     def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
         """Its fields in the summary. `causes` are their names."""

@@ -8,7 +8,6 @@ import numpy as np
 from survforest_cli.errors import require
 from survforest_cli.kernels import walking
 from survforest_cli.kernels.types import (
-    TREE_LAYOUT,
     Array,
     Trees,
     are_offsets,
@@ -42,15 +41,6 @@ def first_trees(trees: Trees, count: int) -> Trees:
     """A view of the first `count` trees."""
     sizes = tree_sizes(trees, count)
     return Trees(*(a[: tree_array_length(name, sizes)] for name, a in trees._asdict().items()))
-
-
-def some_trees(trees: Trees, first: int, stop: int) -> Trees:
-    """The trees from number `first` to just before `stop`, as a forest of their own."""
-    skipped, parts = tree_sizes(trees, first), []
-    for name, array in first_trees(trees, stop)._asdict().items():
-        part = array[skipped[TREE_LAYOUT[name]] :]
-        parts.append(part - part[0] if name.endswith("_start") else part)
-    return Trees(*parts)
 
 
 def join(parts: Iterable[Trees], count: int) -> Trees:

@@ -1,7 +1,6 @@
 """Score a table a batch of rows at a time, in order."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,15 +24,13 @@ from survforest_cli.predict.monitoring import RunCounts
 from survforest_cli.predict.options import PredictOptions
 from survforest_cli.predict.outputs import AT_HORIZONS, Outputs, label
 from survforest_cli.predict.recognition import Bags, find_bags
-from survforest_cli.predict.shapley import Shapley
 from survforest_cli.predict.stability import Stability
-from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.landmarks import SO_FAR
 from survforest_cli.survival.reading import Tables
 
 Finished = TypeVar("Finished")
 FEWEST_ROWS = 256  # in a batch, however many horizons there are
-CURVE_POINTS, PLOTTED_ROWS, EXPLAINED_ROWS = 400, 12, 256
+CURVE_POINTS, PLOTTED_ROWS = 400, 12
 
 
 class Batch(NamedTuple):
@@ -98,7 +95,6 @@ class TableScorer:
         self.outputs = self._outputs(options)
         self.stability = self._stability(self.outputs)
         self.bags: Bags | None = None  # with --oob
-        self.shapley: Shapley | None = None  # with --reasons
         header = source.header
         known_id = header.lookup(model.roles.id) if model.roles.id else None
         self.owner = known_id if visits else None  # the column that the visits are joined by
@@ -109,8 +105,6 @@ class TableScorer:
         self.time = "horizon" if "time" in self.copied else "time"
         self._refuse_clashing_names()
         self.request = self._request()
-        if options.reasons:
-            self.explain_with(self._for_reasons())
 
     def _refuse_clashing_names(self) -> None:
         options = self.options
@@ -118,7 +112,7 @@ class TableScorer:
         suffixes = ("", "_low", "_high") if self.stability else ("",)
         made = {name + suffix for name in results for suffix in suffixes}
         for number in range(1, (options.reasons or 0) + 1):
-            made |= {f"reason_{number}", f"reason_{number}_effect"}
+            made |= {f"reason_{number}{part}" for part in ("", "_effect", "_value")}
         if options.long:
             made.add(self.time)
         if self.numbered:
@@ -134,22 +128,6 @@ class TableScorer:
         only_features = len(self.moments.features) == len(self.source.header.names)
         names = _distinct(*self.moments.columns, *self.copied)
         return Request(names, rows, keep_empty_rows=only_features)
-
-    def _for_reasons(self) -> Shapley:
-        if self.options.type not in AT_HORIZONS or self.options.oob:
-            raise InputError("--reasons needs a --type that has horizons, and no --oob.")
-        if len(self.outputs.causes) > 1:
-            raise InputError("--reasons explains the risk of one cause. Name it in --cause.")
-        labels, times = self.outputs.horizons
-        last = dataclasses.replace(
-            self.options, type="risk", discount=0, at=(labels[times.argmax()],)
-        )
-        return Shapley(self.model, functools.partial(self._outputs, last))
-
-    def explain_with(self, shapley: Shapley) -> None:
-        """A row then costs hundreds of predictions, so batches are smaller."""
-        self.shapley = shapley
-        self.request = dataclasses.replace(self.request, rows=EXPLAINED_ROWS)
 
     def batches(self, finish: Callable[[Batch], Finished]) -> Iterator[tuple[Batch, Finished]]:
         """Each batch in turn, with what `finish` made of it on the thread that scored it."""
@@ -221,7 +199,7 @@ class TableScorer:
         columns |= {name: cells.plain(table, name) for name in self.copied}
         if self.options.inputs:
             columns = columns | self._inputs(scored)
-        reasons = self._reasons(self.shapley, scored) if self.shapley else {}
+        reasons = self.reasons(scored)
         if long:
             times = self.outputs.horizons.times
             repeated = np.repeat(np.arange(len(table)), times.size)
@@ -250,10 +228,9 @@ class TableScorer:
             columns[SO_FAR] = numbers_column(so_far)
         return {name: column.take(place) for name, column in columns.items()}
 
-    def _reasons(self, shapley: Shapley, scored: Scored) -> dict[str, pa.Array]:
-        effects = shapley.explain(scored.inputs.x, scored.now.so_far).contribution[:, 0]
-        names = [feature.name for feature in self.model.encoding.features]
-        return _reason_columns(names, scored.spread(effects), self.options.reasons)
+    def reasons(self, scored: Scored) -> dict[str, pa.Array]:
+        """The columns of --reasons, which `explain/reasons.py` gives."""
+        return {}
 
     def curves(self, table: Table) -> RowCurves:
         """Up to the last horizon, for the first cause. A quantile is shown on survival curves."""
@@ -326,14 +303,3 @@ def _score_part(scorer: TableScorer, part: Callable[[Request], Iterator[Piece]])
 
 def _distinct(*names: str | None) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
-
-
-def _reason_columns(names: list[str], effects: Array, count: int) -> dict[str, pa.Array]:
-    """The features that raise each risk most. If fewer raise it at all, the rest are empty."""
-    effects = np.pad(np.nan_to_num(effects).round(DECIMALS), ((0, 0), (0, count)))
-    ranked, columns = np.argsort(-effects, axis=1, kind="stable")[:, :count], {}
-    for number, feature in enumerate(ranked.T, 1):
-        effect = effects[np.arange(len(effects)), feature]
-        columns[f"reason_{number}"] = pa.array(names).take(pa.array(feature, mask=effect <= 0))
-        columns[f"reason_{number}_effect"] = pa.array(effect, mask=effect <= 0)
-    return columns

@@ -25,6 +25,12 @@ def cause_option() -> Any:
     return option(None, "The cause whose risk is meant. Default: the event.", "NAME")
 
 
+def rounds_option() -> Any:
+    """--rounds"""
+    help = "Take N times as many samples for each contribution. Four rounds halve the error."
+    return option(1, help, "N", low=1, high=100)
+
+
 def id_option() -> Any:
     """--id, where it only labels the output"""
     return option(
@@ -111,11 +117,12 @@ class PredictOptions(ForecastOptions, MomentOptions):
     long: bool = option(False, "One row for each subject and horizon.")
     reasons: int = option(
         0,
-        "Add the N features that raise each row's risk most, at the last horizon.",
+        "Add the N features that raise each row's risk most, beyond noise, at the last horizon.",
         "N",
         low=0,
         high=100,
     )
+    rounds: int = rounds_option()
     stability: bool = option(
         False, "Add the 95% range of a risk or survival over training samples."
     )
@@ -130,6 +137,8 @@ class PredictOptions(ForecastOptions, MomentOptions):
         super().__post_init__()
         if (self.value or self.by) and not self.totals:
             raise InputError("--value and --by apply to --totals.")
+        if self.rounds > 1 and not self.reasons:
+            raise InputError("--rounds applies to --reasons.")
         of_rows = self.keep or self.inputs or self.long or self.reasons or self.stability
         if self.totals and (of_rows or self.type != "risk"):
             raise InputError(

@@ -12,7 +12,6 @@ from helpers import METHODS, ROOT, censored, cohort, noise, options, small
 from survforest_cli import InputError, SurvivalForest, load
 from survforest_cli.methods.boosting.booster import Booster
 from survforest_cli.methods.trees import first_trees
-from survforest_cli.predict import shapley
 
 
 def simulated(rows, columns, effect, seed=0):
@@ -57,24 +56,20 @@ def test_contributions_are_near_the_exact_ones_and_know_their_error(sf):
 
 
 @pytest.mark.parametrize("competing", [{}, {"event_value": 1, "competing": 2}])
-def test_sketches_of_many_features_add_up_and_near_the_whole_models(monkeypatch, competing):
-    frame = simulated(900, 14, lambda d: d.x0 + (d.x1 > 0.5))
+def test_with_many_features_the_error_is_under_a_tenth_and_se_covers_it(competing):
+    frame = simulated(900, 20, lambda d: d.x0 + (d.x1 > 0.5) + 0.5 * d.x2 * d.x3)
     if competing:
         frame["event"] *= 1 + (frame.index % 4 == 0)
-    model = SurvivalForest(trees=130, **competing).fit(frame)
-    new, asked = frame[20:26], {"at": 5, "background": frame[1:9]}
+    model, new = SurvivalForest(trees=60, **competing).fit(frame), frame[20:32]
     assert model.summary()["boosting"]["trees"] > 0
-    quick, slow = (model.explain(new, rounds=rounds, **asked) for rounds in (1, 16))
+    quick, slow = (model.explain(new, at=5, rounds=rounds) for rounds in (1, 16))
     totals = quick.groupby("row").contribution.sum() + quick.baseline[0]
     assert totals.tolist() == pytest.approx(model.predict(new, at=5).risk_5.tolist(), abs=2e-7)
-    assert (
-        model.explain(new[5:], **asked).contribution.tolist() == quick.contribution[-14:].tolist()
-    )
-    monkeypatch.setattr(shapley, "FEW_FEATURES", 14)
-    whole = model.explain(new, rounds=4, **asked).contribution
-    error, least = ((found.contribution - whole).abs().mean() for found in (quick, slow))
-    assert least < 0.6 * error < 0.2 * whole.abs().mean()
-    assert 0.5 < error / quick.se.mean() < 1.5
+    alone = model.explain(new[-1:], at=[2, 5]).contribution[20:]
+    assert alone.tolist() == pytest.approx(quick.contribution[-20:].tolist(), abs=2e-12)
+    error = (quick.contribution - slow.contribution).abs()
+    assert error.mean() < 0.1 * slow.contribution.abs().mean()
+    assert 0.5 < error.mean() / quick.se.mean() < 1.5 and slow.se.mean() < 0.3 * quick.se.mean()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -98,7 +93,7 @@ def test_contributions_add_up_to_the_risk_alone_or_in_a_batch(sf, method):
     assert set(alone.query("feature == 'stage'").value) == {frame.stage[2]}
 
 
-def test_an_unused_column_gets_nothing_from_sketches():
+def test_an_unused_column_among_many_gets_nothing():
     frame = simulated(500, 14, lambda d: 2 * d.x0)
     model = SurvivalForest(method="rsf", trees=128, max_depth=1, mtry=7).fit(frame)
     encoding, used = model.model_.encoding, model.model_.fitted.learner.trees.column
@@ -115,8 +110,10 @@ def test_an_unused_column_gets_nothing_and_reasons_are_the_largest_shares(sf, tm
     assert not found.query("feature == 'smoker'").contribution.any()
     reasons = sf("predict d.sforest d.csv --at 9,3 --reasons 2").table
     best = found.loc[found.groupby("id", sort=False).contribution.idxmax()].reset_index()
-    raised = best.contribution > 1e-7
-    assert reasons.reason_1.notna().equals(raised) and (tmp_path / "all.png").stat().st_size
+    raised = reasons.reason_1.notna()
+    assert raised[best.contribution > 0.1].all() and not raised[best.contribution < 0.01].any()
+    assert raised.any() and (tmp_path / "all.png").stat().st_size
+    assert reasons.reason_1_effect[raised].tolist() == best.contribution[raised].round(7).tolist()
     assert reasons.reason_1[raised].tolist() == best.feature[raised].tolist()
     assert found.baseline[0] == pytest.approx(reasons.risk_9.mean(), abs=0.04)
 
@@ -201,14 +198,6 @@ def test_a_splines_curved_terms_move_with_their_feature():
     held = model.partial_dependence(x, feature="x0", values=[1.5], at=5)["mean"][0]
     assert held == pytest.approx(model.predict(x.assign(x0=1.5), at=5).risk_5.mean(), abs=2e-7)
     assert model.importance(frame, kind="interaction").importance.max() < 0.005
-
-
-@pytest.mark.parametrize("rows", [1, 2, 3, 5])
-def test_each_row_of_a_small_background_is_walked_with_every_sketch(rows):
-    model = SurvivalForest(method="cox").fit(noise(100, 14)).model_
-    walks = shapley.Shapley(model, lambda _: None, np.zeros((14, rows)), rounds=4)
-    by_pair = walks.sketch_of[::2][: walks.pairs]
-    assert all(set(by_pair[row::rows]) == {0, 1, 2, 3} for row in range(rows))
 
 
 def test_an_empty_background_or_a_kept_reason_is_refused(data, refused):

@@ -15,7 +15,7 @@ from survforest_cli.kernels.workspace import NONE_ALIKE
 from survforest_cli.methods.discrete import Discrete
 from survforest_cli.methods.forest.growing import Batch, grow_batch
 from survforest_cli.methods.rsf import Rsf
-from survforest_cli.methods.trees import check_trees, join, some_trees
+from survforest_cli.methods.trees import join
 from survforest_cli.parallel import Workers
 
 ALL = np.array([2, 5, 9])  # some steps
@@ -102,16 +102,6 @@ def test_a_table_of_leaves_gives_what_one_row_at_a_time_does(method, columns):
         alone = [risks(predictor.hazards(inputs.take([row])))[0] for row in rows]
         assert np.unique(together[:, -1]).size > 1
         np.testing.assert_array_equal(together, alone)
-
-
-def test_some_trees_are_a_forest_of_their_own():
-    model = SurvivalForest(trees=9, tune=False).fit(noise(200, 4)).model_
-    whole, row = model.fitted.learner.trees, encoded(model, noise(1, 4, seed=1))[0]
-    part = some_trees(whole, 3, 7)
-    check_trees(part, 4, causes=1, most_leaves=1)
-    for tree in range(4):
-        (own,), (same,) = slow_leaves(part, tree, row), slow_leaves(whole, 3 + tree, row)
-        np.testing.assert_array_equal(tallies(part, own), tallies(whole, same))
 
 
 @pytest.mark.parametrize("wide", [False, True])

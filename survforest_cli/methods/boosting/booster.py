@@ -17,7 +17,7 @@ from survforest_cli.kernels.boosting.sweeping import can_sweep, sweep
 from survforest_cli.kernels.rewalking import altered_totals
 from survforest_cli.kernels.runtime.random import fold_of
 from survforest_cli.kernels.types import Array, Bagging, Int64, Trees, are_offsets, within
-from survforest_cli.methods.trees import check_trees, count_of, join_groups, shape_of, some_trees
+from survforest_cli.methods.trees import check_trees, count_of, shape_of
 from survforest_cli.survival.hazards import translated
 
 FOLDS = 4
@@ -31,14 +31,6 @@ class Booster(NamedTuple):
     trees: Trees
     fold_start: Int64  # where each fold's trees begin, for one cause after the other
     seed: int  # of the folds
-
-    def sketch(self, number: int) -> "Booster":
-        """One fold's trees for each cause, which then stand for all of the folds."""
-        start, folds = self.fold_start, range(number, self.fold_start.size - 1, FOLDS)
-        parts = [some_trees(self.trees, start[fold], start[fold + 1]) for fold in folds]
-        trees, cause_start = join_groups(parts)
-        fold_start = cause_start.repeat(FOLDS)[FOLDS - 1 :]  # the other folds are empty
-        return Booster(trees._replace(events=trees.events * FOLDS), fold_start, self.seed)
 
     def scaled(self, scales: Array) -> "Booster":
         """With each cause's leaves multiplied by its scale."""

@@ -9,7 +9,7 @@ well it did on subjects that it had not seen.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -73,14 +73,6 @@ class Clocks:
         self, encoding: Encoding, grid: TimeGrid, steps: Array, inputs: Inputs
     ) -> Array | None:
         return None
-
-    def sketch(self, number: int) -> Self:
-        return dataclasses.replace(
-            self,
-            base=self.base._replace(boosters=tuple(b.sketch(number) for b in self.base.boosters)),
-            news=self.news._replace(booster=self.news.booster.sketch(number)),
-            method=self.method and self.method.sketch(number),
-        )
 
     def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
         months, weekdays = np.split(self.base.seasons[0], np.cumsum(PHASES)[:-1])

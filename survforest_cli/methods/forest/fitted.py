@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,15 +15,14 @@ from survforest_cli.kernels.aggregation import AGGREGATES, POOLING
 from survforest_cli.kernels.rewalking import altered_totals
 from survforest_cli.kernels.runtime.random import left_out_by_tree
 from survforest_cli.kernels.types import Array, Bagging, Trees, within
-from survforest_cli.methods.interface import BLOCK_ROWS, SKETCHES
-from survforest_cli.methods.trees import check_trees, count_of, shape_of, some_trees
+from survforest_cli.methods.interface import BLOCK_ROWS
+from survforest_cli.methods.trees import check_trees, count_of, shape_of
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.hazards import Hazards, translated
 from survforest_cli.survival.time_grid import TimeGrid
 
 NODES_PER_TASK = 1 << 16
-FEWEST_SKETCHED = 32  # trees; with fewer, noise would bias what is built on the sketch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +55,6 @@ class Forest:
         left_out = left_out_by_tree(self.bagging, count, inputs.subject).astype("i4")
         risk = Forecast(grid, predictor.finish(totals, left_out.ravel())).at_steps(steps).risk
         return risk.reshape(grid.causes, count, rows, steps.size)
-
-    def sketch(self, number: int) -> Self:
-        count = count_of(self.trees)
-        if count < SKETCHES * FEWEST_SKETCHED:
-            return self
-        first, stop = (count * end // SKETCHES for end in (number, number + 1))
-        return dataclasses.replace(self, trees=some_trees(self.trees, first, stop))
 
     def describe(self, encoding: Encoding, causes: Sequence[str]) -> dict[str, Any]:
         return {}
