@@ -120,7 +120,7 @@ def recalibrate(
     """
     from survforest_cli.evaluate.recalibration import recalibrate_model
     from survforest_cli.model.storage import save
-    from survforest_cli.present.recalibration import change_document, change_table, show_change
+    from survforest_cli.present.evaluation import change_document, change_table, show_change
 
     if not (path := output.output):
         raise InputError("Name the new model's file, as in: -o local.sforest")

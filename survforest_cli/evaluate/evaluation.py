@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
+from survforest_cli.evaluate.cross_validation import subgroups
 from survforest_cli.evaluate.options import EvaluateOptions
 from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.results import Part, Results, compare, weigh
 from survforest_cli.evaluate.rivals import Against, scored_horizons
 from survforest_cli.evaluate.scoring import Scored, pooled, score_model, score_table
-from survforest_cli.evaluate.subgroups import subgroups
 from survforest_cli.io.table import Table
 from survforest_cli.kernels.types import Array
 from survforest_cli.model.model import Model
