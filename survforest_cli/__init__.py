@@ -1,9 +1,6 @@
 """Oblique and discrete-time survival forests."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from survforest_cli.api import InputError, SurvivalForest, evaluate_scored, load
+from typing import Any
 
 __version__ = "0.2.0"
 __all__ = ["InputError", "SurvivalForest", "evaluate_scored", "load"]

@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, shell
 
 from survforest_cli import __version__, methods
+from survforest_cli.api import stub
 from survforest_cli.cli.app import COMMANDS
 from survforest_cli.cli.manual import pages
 from survforest_cli.methods import table
@@ -86,6 +87,28 @@ def test_the_man_pages_have_not_drifted():
     assert {page.name: page.read_text() for page in ROOT.glob("man/*.1")} == pages()
     shipped = (ROOT / "pyproject.toml").read_text()
     assert all(f'"man/{page.name}"' in shipped for page in ROOT.glob("man/*"))
+
+
+def test_the_stub_has_not_drifted():
+    """Renew it with: python -m survforest_cli.api.stub"""
+    assert stub.PATH.read_text() == stub.stub()
+
+
+def test_mypy_knows_every_keyword(tmp_path):
+    """Against a copy of the stub alone, since the whole package would take mypy a minute."""
+    mypy = pytest.importorskip("mypy.api")
+    shutil.copy(stub.PATH, tmp_path / "forests.pyi")
+    (script := tmp_path / "script.py").write_text(
+        "from forests import SurvivalForest, load\n"
+        "SurvivalForest(min_leaf=5, select=3).fit([]).predict({}, at=[3, 8], long=True)\n"
+        "SurvivalForest(min_leef=5)\n"
+        "load('m').importance([], kinds='negation')\n"
+        "SurvivalForest(trees='many')\n"
+    )
+    alone = ["--follow-imports=skip", "--ignore-missing-imports", "--no-site-packages"]
+    files = [str(script), str(tmp_path / "forests.pyi")]
+    report = mypy.run([*alone, "--config-file=", f"--cache-dir={os.devnull}", *files])[0]
+    assert re.findall(r"(\w+)\.pyi?:(\d+): error", report) == [("script", n) for n in "345"]
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -95,7 +95,8 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Mapping[str, Any]) -
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     rules, kind = field.metadata["option"], value_type(field)
     is_free_text = kind is str and not rules.choices and rules.metavar != "COL"
-    kind = Values if kind is tuple or is_free_text else field.type
+    plain = kind | None if field.default is None else kind
+    kind = Values if kind is tuple or is_free_text else plain
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(field.name, keyword, default=field.default, annotation=kind)
 
