@@ -148,7 +148,19 @@ def test_one_row_may_be_a_dict(data):
     row = {"age": 71, "stage": "III", "noise": None, "smoker": True}
     expected = forest.predict(pd.DataFrame([row | {"noise": np.nan, "smoker": "yes"}]), at=5)
     assert forest.predict(row, at=5).equals(expected) and expected.risk_5[0] > 0.4
-    assert len(forest.predict(row)) == 1
+    assert len(forest.predict(row | {"unused": 1})) == 1
+
+
+def test_a_date_may_be_a_timestamp():
+    frame = cohort(200)
+    frame["joined"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(200) % 9, "D")
+    frame["left"] = (frame.joined + pd.to_timedelta(frame.time, "D")).where(frame.event == 1)
+    roles = {"start": "joined", "end": "left", "features": "age", "method": "cox"}
+    forest = SurvivalForest(**roles, as_of=pd.Timestamp("2024-02-01")).fit(frame)
+    assert forest.summary() == SurvivalForest(**roles, as_of="2024-02-01").fit(frame).summary()
+    row = {"age": 70, "joined": pd.Timestamp("2024-01-05"), "left": None}
+    found = forest.predict(row, at=3, as_of=pd.Timestamp("2024-01-09 14:30"))
+    assert found.equals(forest.predict(row | {"days": 4}, at=3, given="days")) and found.risk_3[0]
 
 
 def test_help_describes_the_keywords():

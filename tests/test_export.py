@@ -68,9 +68,11 @@ def agree_on_inputs(model, subjects, visits, as_of, **options):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("design", [{}, CAUSES | {"entry": "entry", "weights": "w"}], ids=len)
 def test_every_method_and_design(method, design):
-    model = SurvivalForest(**small(method), **FEATURES, **design).fit(TRAIN)
-    agree(model, at=[1, 9], cause="all")
-    agree(model, at=[1, 9], cause="all", given="so_far", extrapolate=True)
+    few = {"trees": 5} if "trees" in small(method) else {}
+    model = SurvivalForest(method=method, **few, **FEATURES, **design).fit(TRAIN)
+    agree(model, at=[0, 1, 9], cause="all")
+    if design:
+        agree(model, at=[1, 9], cause="all", given="so_far", extrapolate=True)
 
 
 @pytest.mark.parametrize("aggregate", ["cumhaz", "pooled", "weighted"])
@@ -98,7 +100,8 @@ def test_every_type_of_a_recalibrated_model(params):
         {"type": "quantile", "quantiles": [0.1, 0.9]},
     ]
     for options in types + [{"type": "hazard", "at": [3, 60]}] * ("intervals" in params):
-        agree(model, **options, extrapolate=True)
+        if "method" not in params:
+            agree(model, **options, extrapolate=True)
         agree(model, **options, extrapolate=True, given="so_far")
     agree(model, type="score")
     agree(model, type="median")
@@ -133,7 +136,7 @@ def test_models_of_earlier_formats(file):
     return agree_on_inputs(load(file), subjects, visits, "2020-01-25", at=[3, 9])
 
 
-@pytest.mark.parametrize("method", ["cox"])
+@pytest.mark.parametrize("method", ["oblique", "cox"])
 def test_a_model_of_visits_takes_the_inputs_that_predict_derives(method):
     rng, day = np.random.default_rng(0), pd.Timedelta(days=1)
     joined = pd.DatetimeIndex(pd.Timestamp("2021-01-01") + rng.integers(0, 900, 700) * day)

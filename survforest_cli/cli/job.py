@@ -217,7 +217,8 @@ class Job:
     @contextlib.contextmanager
     def folder_destination(self, source: str) -> Iterator[Destination]:
         """As `destination`, where -o is a folder, with a part for each of the folder `source`."""
-        from survforest_cli.io.writing import FORMATS
+        from survforest_cli.io.reading import parts_of
+        from survforest_cli.io.writing import FORMATS, Format
 
         path, as_json = self.given(Output).output or "-", self.given(Output).json
         if as_json or path == "-" or {*Path(path).suffixes} & {".csv", *FORMATS}:
@@ -225,7 +226,10 @@ class Job:
         self.outputs.append(path)
         refuse_overwriting(self.inputs, self.outputs)
         with replacing_folder(path) as folder, self.destination(Output()) as out:
-            yield out._replace(terminal=False, parts=(folder, Path(source)))
+            # Formulas matter only if some part will be text.
+            binary = all(FORMATS.get(part.suffix) == "parquet" for part in parts_of(Path(source)))
+            form = Format("parquet" if binary else "csv")
+            yield out._replace(form=form, terminal=False, parts=(folder, Path(source)))
 
 
 @contextlib.contextmanager

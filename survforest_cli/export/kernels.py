@@ -86,15 +86,15 @@ def _boosts(sums: TreeSums, inputs: Inputs) -> Any:
 def _forest_hazards(forest: ForestPredictor, inputs: Inputs) -> Hazards:
     plan, trees = forest.plan, forest.forest.trees
     totals = _sum_leaves(trees, forest.increments, inputs.x, (plan.positions, plan.channels))
-    sums, unit = (
-        totals.apply("Transpose", perm=[2, 0, 1]),
-        1 / (count_of(trees) * aggregation.SCALE),
-    )
+    sums = totals.apply("Transpose", perm=[2, 0, 1])
+    unit = 1 / (count_of(trees) * aggregation.SCALE)
     damping, hazard = plan.damping[: plan.positions], plan.hazard[: plan.positions]
     events = sums[: plan.causes] * unit + plan.prior * hazard.T[:, None]
     failures = events.sum(0)
     if plan.aggregate == aggregation.SURVIVAL:
-        lost, survival = events, 1 - running_sums(failures)
+        # Taken from 1 in the kernel's order, since the rounding shows where few survive.
+        falls = (totals * -unit).reshape(-1, plan.positions * plan.causes)
+        lost, survival = events, falls.apply("Pad", [1, 0], 1.0, [-1]).cumsum(-1)[:, :: plan.causes]
     else:
         if plan.aggregate == aggregation.HAZARDS:
             chances = sums.cumsum(-1) * unit * damping

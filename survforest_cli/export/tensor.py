@@ -176,7 +176,7 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
                 result = result.apply("Compress", index, axis=axis)
             elif not isinstance(index, slice):
                 result = result.take(index, axis)
-                axis += self.graph.tensor(index).ndim - 1
+                axis += getattr(index, "ndim", 0) - 1
             elif index != slice(None):
                 stop = END if index.stop is None else index.stop
                 result = result.apply(
@@ -253,20 +253,19 @@ def _interp(x: Tensor, points: Array, heights: Array) -> Tensor:
     return height[piece] + slope[piece] * (x.clip(points[0], points[-1]) - point[piece])
 
 
-def _alike(*values: Any) -> tuple[Graph, list[Tensor]]:
-    graph = next(x.graph for x in values if isinstance(x, Tensor))
-    kind = np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in values))
-    return graph, [graph.tensor(x, kind) for x in values]
+def _joined(op: str, first: Sequence[Any], parts: Sequence[Any], **attributes: Any) -> Tensor:
+    """An operator whose `parts` must be of one type."""
+    graph = next(x.graph for x in (*first, *parts) if isinstance(x, Tensor))
+    kind = np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in parts))
+    return graph.node(op, *first, *(graph.tensor(x, kind) for x in parts), **attributes)
 
 
 def _where(condition: Any, one: Any, other: Any) -> Tensor:
-    graph, (_, *choices) = _alike(condition, one, other)
-    return graph.node("Where", condition, *choices)
+    return _joined("Where", [condition], [one, other])
 
 
 def _concatenate(parts: Sequence[Any], axis: int = 0) -> Tensor:
-    graph, tensors = _alike(*parts)
-    return graph.node("Concat", *tensors, axis=axis)
+    return _joined("Concat", [], parts, axis=axis)
 
 
 UFUNCS: dict[Any, Any] = {
@@ -304,7 +303,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.searchsorted: _searchsorted,
     np.interp: _interp,
     np.diff: lambda x: x[..., 1:] - x[..., :-1],
-    np.nan_to_num: lambda x: _where(np.isnan(x), 0, x),
+    np.nan_to_num: lambda x, nan=0: _where(np.isnan(x), nan, x),
     np.zeros_like: lambda x, dtype: x.astype(dtype) * 0,
     np.array_equal: lambda *_: False,  # as with `any`, the short cut is not taken
 }

@@ -15,6 +15,8 @@ def has_names(data: Any) -> bool:
     """Whether the data's columns have names of their own, and not only places."""
     if isinstance(data, pd.DataFrame):
         return not isinstance(data.columns, pd.RangeIndex)
+    if isinstance(data, dict):
+        return True
     return _is_arrow_table(data) or bool(getattr(getattr(data, "dtype", None), "names", None))
 
 
