@@ -79,7 +79,7 @@ def other_columns(
     if not features or np.count_nonzero(rows.outcome.time) < 2 * FEWEST_ROWS:
         return [], np.empty((0, places.size))
     whole = len(features) == len(names) and np.array_equal(places, np.arange(len(table)))
-    values = values if whole else values[np.ix_(list(features), places)]
+    values = values if whole else values[np.ix_(np.array([*features]), places)]
     leaks = find_leaks([*features.values()], values, rows.outcome)
     kept = [feature.name not in leaks for feature in features.values()]
     return [*itertools.compress(features.values(), kept)], values[kept] if leaks else values
