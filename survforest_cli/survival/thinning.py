@@ -31,8 +31,9 @@ def choose_rows(group: Array, rare: Array, budget: int) -> tuple[Array, Array]:
     small group cannot use goes to the larger ones.
     """
     pool = np.cumsum(rare) * rare  # by group; 0 for all that are not rare
-    members = [np.flatnonzero(pool[group] == own) for own in range(pool.max() + 1)]
-    counts = np.array([rows.size for rows in members])
+    by_row = pool.astype(np.min_scalar_type(pool.max()))[group]  # NumPy then sorts by radix
+    counts = np.bincount(by_row, minlength=pool.max() + 1)
+    members = np.split(np.argsort(by_row, kind="stable"), np.cumsum(counts)[:-1])
     sizes = np.sort(counts)
     part = ((budget - np.cumsum(sizes) + sizes) / np.arange(sizes.size, 0, -1)).max()
     spacing = np.maximum(counts / part, 1)

@@ -15,7 +15,7 @@ from survforest_cli.kernels.types import EVENT, Array, Sample, Trees
 from survforest_cli.methods.adjustment import Adjustment, log_ratios
 from survforest_cli.methods.boosting.booster import Booster, TreeSums
 from survforest_cli.methods.boosting.folds import Boosting, grow_boosters
-from survforest_cli.methods.boosting.stumps import far_tails, rare_flags, spikes, stumps
+from survforest_cli.methods.boosting.stumps import sharp_blocks, stumps
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Result
 from survforest_cli.methods.poisson import Periods, Prior, choose_knots, fit_multiplier
@@ -153,12 +153,12 @@ def _finished(job: Boosting, cause: int, correction: Correction) -> Correction:
     no_terms, prior = np.empty((0, *logs.shape), "f4"), Prior(STEADYING * np.eye(periods.count))
     extra = fit_multiplier(exposure, no_terms, prior, decimals=3).shifts
     shift, logs = shift + extra, logs + extra
-    searches = rare_flags, far_tails, spikes
-    if effects := [effect for search in searches for effect in search(sample, periods, cause)]:
+    split = np.unique(np.concatenate([trees.column for trees in folds]))
+    if blocks := list(sharp_blocks(sample, split, periods, cause)):
         whole = _held_out(job, folds, np.arange(sample.step.size)) + shift
         whole += power * job.forest[cause] if power else 0
         exposure = periods.exposure(sample, cause, np.exp(whole))
-        added = stumps(effects, exposure, periods.count, job.direction_of(cause))
+        added = stumps(blocks, sample.x, exposure, periods.count, job.direction_of(cause))
         folds, helps = [join_groups([trees, *added])[0] for trees in folds], helps or bool(added)
     return Correction(power, shift, folds, helps, logs)
 
