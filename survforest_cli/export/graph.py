@@ -46,7 +46,7 @@ def to_onnx(model: Model, options: ForecastOptions, workers: Workers) -> bytes:
 def _for_tensors(grid: TimeGrid) -> TimeGrid:
     """A copy, whose tables can be read at each row's own steps."""
     grid = copy.deepcopy(grid)
-    vars(grid).update(edges=grid.edges)  # which is made on demand
+    vars(grid).update(edges=grid.edges)  # it is made on first use, and must be among the tables
     for part in filter(None, (grid, grid.smoother)):
         tables = {name: x for name, x in vars(part).items() if isinstance(x, np.ndarray)}
         vars(part).update({name: table.view(Lookup) for name, table in tables.items()})

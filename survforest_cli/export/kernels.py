@@ -25,7 +25,7 @@ from survforest_cli.methods.trees import count_of
 from survforest_cli.survival.forecast import areas_ahead
 from survforest_cli.survival.hazards import TINY, Hazards, pick, running_sums
 
-BLOCK_ROWS = 64  # so that their visits to every tree stay in the processor's cache
+BLOCK_ROWS = 64  # predicted at once; each has a visit to every tree, so more would fill memory
 STRIDE = 3  # levels, after which the visits that have arrived are set aside
 DENSE_ADVANTAGE = 4  # so many columns of a whole row cost as much as one term by itself
 
@@ -139,9 +139,8 @@ def _descend(trees: Trees, x: Any) -> list[Any]:
 
     def step(row: Any, node: Any, *arrived: Any) -> list[Any]:
         for _ in range(STRIDE):
-            child = table(children)[
-                2 * node + (project(row, node) > table(trees.threshold, "f4")[node])
-            ]
+            goes_right = project(row, node) > table(trees.threshold, "f4")[node]
+            child = table(children)[2 * node + goes_right]
             if is_fork.any():  # its threshold sends a row right, so another visit goes left
                 forked = table(is_fork)[node]
                 row = np.concatenate([row, row[forked]])
@@ -158,13 +157,10 @@ def _descend(trees: Trees, x: Any) -> list[Any]:
 
 
 def _projector(trees: Trees, x: Any) -> Callable[[Any, Any], Any]:
-    """For visits' rows and nodes. A float32 holds these whole numbers exactly, up to 2 ** 24."""
+    """Gives each visit's sum of terms, a whole number that a float32 holds exactly."""
     table, codes, counts = x.graph.tensor, np.nan_to_num(x).astype("f4"), np.diff(trees.term_start)
-    owner, width, most = (
-        np.repeat(np.arange(counts.size), counts),
-        x.shape[1],
-        counts.max(initial=1),
-    )
+    owner = np.repeat(np.arange(counts.size), counts)  # by term: its node
+    width, most = x.shape[1], counts.max(initial=1)
     if width <= DENSE_ADVANTAGE * (most - 1):
         dense = np.zeros((counts.size, width), "f4")
         dense[owner, trees.column] = trees.coefficient

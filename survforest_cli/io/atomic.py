@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from survforest_cli.errors import InputError, listing
+from survforest_cli.errors import InputError, quoted
 
 MARKER = "_SUCCESS"  # Spark's sign of a finished folder. Ours lists the files that we wrote.
 
@@ -61,7 +61,7 @@ def replacing_folder(path: str) -> Iterator[Path]:
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}.") from None
         yield temporary
-        (temporary / MARKER).write_text(json.dumps(_files_in(temporary)))
+        (temporary / MARKER).write_text(json.dumps(sorted(_files_in(temporary))))
         if target.exists():
             _refuse_to_lose(target, path)
             with contextlib.suppress(OSError):
@@ -78,18 +78,18 @@ def _refuse_to_lose(folder: Path, shown: str) -> None:
     """A folder is replaced whole, so it must hold only what an earlier run wrote."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{shown} is not a folder. Choose another output.")
-    ours = [MARKER]
+    ours = {MARKER}
     with contextlib.suppress(OSError, ValueError, TypeError):
-        ours += json.loads((folder / MARKER).read_text())
-    if others := sorted(set(_files_in(folder)).difference(ours)):
+        ours.update(json.loads((folder / MARKER).read_text()))
+    if other := next((name for name in _files_in(folder) if name not in ours), None):
         raise InputError(
-            f"{shown} would be replaced, and holds files that survforest did not put there: "
-            f"{listing(others)}.\nMove them, or choose another output."
+            f"{shown} would be replaced, and holds {quoted(other)}, which survforest did not put "
+            "there.\nEmpty the folder, or choose another output."
         )
 
 
-def _files_in(folder: Path) -> list[str]:
-    return sorted(f.relative_to(folder).as_posix() for f in folder.rglob("*") if not f.is_dir())
+def _files_in(folder: Path) -> Iterator[str]:
+    return (f.relative_to(folder).as_posix() for f in folder.rglob("*") if not f.is_dir())
 
 
 def _beside(target: Path) -> Path:
