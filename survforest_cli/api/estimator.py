@@ -8,9 +8,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from survforest_cli.api import curves, results
-from survforest_cli.api.inputs import rivals_of, source_of, tables_of
 from survforest_cli.api.keywords import Values, fields_of, gather, refuse_unknown, takes
-from survforest_cli.api.results import figure_of
+from survforest_cli.api.results import figure_of, rivals_of, source_of, tables_of
 from survforest_cli.errors import InputError
 from survforest_cli.evaluate.evaluation import evaluate_model
 from survforest_cli.evaluate.fit_and_measure import fit_and_measure

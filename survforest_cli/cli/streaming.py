@@ -19,7 +19,7 @@ from survforest_cli.predict.options import Checks
 from survforest_cli.predict.totals import TotalsScorer
 from survforest_cli.present.contributions import contributions_figure, show_contributions
 from survforest_cli.present.curves import curves_figure, totals_figure
-from survforest_cli.present.terminal import MOST_ROWS, show_table
+from survforest_cli.present.terminal import SHOWN_ROWS, show_table
 
 KEPT_CONTRIBUTIONS = 100_000
 
@@ -144,7 +144,7 @@ def _terminal_sink(scorer: TableScorer) -> Iterator[Sink]:
 
     def keep(table: pa.Table) -> None:
         nonlocal total
-        if total < MOST_ROWS:
+        if total < SHOWN_ROWS:
             kept.append(table)
         total += len(table)
 

@@ -21,7 +21,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.predict.outputs import horizons_for, label
 from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.reading import Tables
-from survforest_cli.survival.strata import Column
+from survforest_cli.survival.strata import Covariate
 
 PLOTTED_TIMES = 50
 NOTABLE = 0.01  # a share of the rows; fewer that are not followed cannot move a figure much
@@ -156,17 +156,17 @@ def _subsamples(
         yield from ((("landmark", part.landmarks[0]), part) for part in parts)
 
 
-def _weights(scored: Scored, options: EvaluateOptions) -> tuple[StratifiedWeights, list[Column]]:
+def _weights(scored: Scored, options: EvaluateOptions) -> tuple[StratifiedWeights, list[Covariate]]:
     if options.censoring == "marginal":
         return StratifiedWeights.of(scored.outcome), []
     columns = scored.columns
     if scored.landmark is not None:  # a later one leaves less time to be followed
-        columns.append(Column("landmark", scored.landmark, scored.landmarks))
+        columns.append(Covariate("landmark", scored.landmark, scored.landmarks))
     return weigh(scored.outcome, scored.models, columns)
 
 
 def _unfollowed(
-    weights: StratifiedWeights, columns: Sequence[Column], horizons: Array, where: str
+    weights: StratifiedWeights, columns: Sequence[Covariate], horizons: Array, where: str
 ) -> Iterator[str]:
     """Who cannot be judged for want of follow-up, at the first and last horizon with any."""
     if not columns:
@@ -191,7 +191,7 @@ def _unfollowed(
     yield from dict.fromkeys(found[:1] + found[-1:])
 
 
-def _description(column: Column, rows: Array) -> tuple[float, str]:
+def _description(column: Covariate, rows: Array) -> tuple[float, str]:
     """How well a column's usual values among these rows single them out, and those in words."""
     values = np.nan_to_num(column.values, nan=np.inf)
     low, high = np.quantile(values[rows], [0.05, 0.95], method="nearest")

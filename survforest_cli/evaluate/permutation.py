@@ -18,8 +18,7 @@ from survforest_cli.predict.outputs import of_cause, score_and_risks
 from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.residuals import null_residuals
-from survforest_cli.survival.time_grid import TimeGrid
+from survforest_cli.survival.time_grid import TimeGrid, null_residuals
 
 BLOCK_CELLS = 1 << 22  # totals that one task holds, for all its rows and altered features
 BLOCK_ROWS = 1024

@@ -18,7 +18,7 @@ from survforest_cli.kernels.types import Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.strata import Column, find_strata
+from survforest_cli.survival.strata import Covariate, find_strata
 
 # Below these numbers of rows, threads would only contend for Python.
 THREADED_ROUNDS, THREADED_HORIZONS = 5000, 50_000
@@ -82,23 +82,23 @@ class Results:
         return {time: at for time, at in self.split("time").items() if time is not None}
 
 
-def as_columns(features: Sequence[Feature], values: Array) -> list[Column]:
+def as_columns(features: Sequence[Feature], values: Array) -> list[Covariate]:
     """From (features, rows) of values."""
-    return [Column(f.name, own, f.levels) for f, own in zip(features, values, strict=True)]
+    return [Covariate(f.name, own, f.levels) for f, own in zip(features, values, strict=True)]
 
 
 def weigh(
-    outcome: Outcome, models: Models, columns: Sequence[Column]
-) -> tuple[StratifiedWeights, list[Column]]:
+    outcome: Outcome, models: Models, columns: Sequence[Covariate]
+) -> tuple[StratifiedWeights, list[Covariate]]:
     """The weights that all the models share, and which columns or scores they depend on."""
-    scores = [Column(name or "the score", own.ranking[:, 0]) for name, own in models.items()]
+    scores = [Covariate(name or "the score", own.ranking[:, 0]) for name, own in models.items()]
     stratum, used = find_strata(outcome, scores, columns)
     return StratifiedWeights.of(outcome, stratum), used
 
 
 def measure(
     outcome: Outcome,
-    columns: Sequence[Column],
+    columns: Sequence[Covariate],
     predicted: Predictions,
     workers: Workers,
     names: Collection[str],

@@ -35,7 +35,7 @@ from survforest_cli.survival.history import Rows
 from survforest_cli.survival.options import OutcomeRoles
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.reading import Tables, locate
-from survforest_cli.survival.strata import Column
+from survforest_cli.survival.strata import Covariate
 from survforest_cli.survival.time_grid import TimeGrid
 from survforest_cli.survival.visits import JUST_NOW
 
@@ -59,7 +59,7 @@ class Scored(NamedTuple):
     moments: Mapping[str, Array] = {}  # which rows fall on a visit, and on each rare kind
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[Covariate]:
         """What may tell a row's chance of being observed."""
         return as_columns(self.features, self.values)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,16 @@ from survforest_cli.features.fingerprints import (
     row_hashes,
 )
 from survforest_cli.features.level_columns import LevelScorer
+from survforest_cli.features.values import Feature
 from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.residuals import Residuals
+from survforest_cli.survival.time_grid import Residuals
 
 ENCODING_BLOCK = 1 << 15  # rows in one task
 NEW_SUBJECTS = np.empty(0, np.uint32)
+MOST_FEATURES, MOST_LEVELS = 100, 12  # in a profile; no reader wants more
 
 
 class Inputs(NamedTuple):
@@ -98,3 +101,21 @@ def sample_rows(count: int, most: int, rng: np.random.Generator) -> Array:
         return np.arange(count)
     log.info(f"Using a random {most:,} of the {count:,} rows. --rows changes this.")
     return np.sort(rng.choice(count, most, replace=False))
+
+
+def profile(features: Sequence[Feature], values: Array) -> list[list[float]]:
+    """The first features in a few numbers each, unweighted, as in the first table of a paper.
+
+    A number has its quartiles. A boolean counts no and yes, and a category its commonest levels.
+    """
+    found = []
+    for feature, own in zip(features[:MOST_FEATURES], values, strict=False):
+        present = own[~np.isnan(own)]
+        if feature.kind == "number":
+            found.append(np.quantile(present, [0.25, 0.5, 0.75]).tolist() if present.size else [])
+        elif feature.kind == "boolean":
+            found.append(np.bincount(present >= 0.5, minlength=2).tolist())
+        else:
+            counts = np.bincount(present.astype(int), minlength=len(feature.levels))
+            found.append(counts[:MOST_LEVELS].tolist())
+    return found

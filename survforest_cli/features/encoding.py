@@ -16,7 +16,7 @@ from survforest_cli.kernels.types import PRESENT, Array, Float64, UInt8, are_off
 from survforest_cli.parallel import Workers, slices
 from survforest_cli.survival.hazards import translated
 from survforest_cli.survival.life_table import poisson_deviance
-from survforest_cli.survival.residuals import Residuals
+from survforest_cli.survival.time_grid import Residuals
 
 # What an encoded column is: a normal score, a yes/no feature, an indicator of missing values, an
 # indicator of one level, a level score, one byte of an exact value, or a level's slope or label

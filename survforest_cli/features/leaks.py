@@ -17,7 +17,7 @@ from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import CENSORED, EVENT, Array
 from survforest_cli.survival.outcome import Outcome
 
-MOST_ROWS, MOST_COLUMNS = 2000, 256  # that are examined; a leak that matters shows in so many rows
+EXAMINED_ROWS, MOST_COLUMNS = 2000, 256  # at most; a leak that matters shows in so many rows
 SCREENED_ROWS = 100  # on which the columns of a wider table are ranked
 FEWEST_ROWS = 15  # on which a relation is judged
 EVIDENCE = 14.0  # -log of the chance of a coincidence: about one test in a million
@@ -132,7 +132,7 @@ def _sample(values: Array, outcome: Outcome) -> tuple[Array, Array]:
     failed, by_time = outcome.status != CENSORED, np.argsort(outcome.time, kind="stable")
     by_time = by_time[outcome.time[by_time] > 0]  # who left at once may lack any measurement
     sides = by_time[failed[by_time]], by_time[~failed[by_time]]
-    rows = np.hstack([side[:: 1 + 2 * side.size // MOST_ROWS] for side in sides])
+    rows = np.hstack([side[:: 1 + 2 * side.size // EXAMINED_ROWS] for side in sides])
     if len(values) <= MOST_COLUMNS:
         return rows, np.arange(len(values))
     few = rows[:: 1 + rows.size // SCREENED_ROWS]

@@ -24,7 +24,7 @@ from survforest_cli.features.encoding import (
 from survforest_cli.features.level_scores import CLEAR, Levels, Scores
 from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import Array
-from survforest_cli.survival.residuals import Residuals
+from survforest_cli.survival.time_grid import Residuals
 
 TIME = -1  # in place of a column, for a level's timing
 MOST_PARTNERS, MOST_SLOPES = 50, 6  # columns that are tried for one category, and that are kept

@@ -24,7 +24,7 @@ from survforest_cli.parallel import Workers
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid, period_grid
 
-MOST_ROWS = 200_000  # in a bag; each stands for many person-periods
+BAG_ROWS = 200_000  # at most; each stands for many person-periods
 SMALLEST_SPLIT, MOST_NODES = 100, 200  # a node to split has this many, and 1/200 of the bag's
 MOST_DISTINCT = 0.8  # the share of rows, up to which merging their repeats pays
 
@@ -60,7 +60,7 @@ def fit(data: TrainingData, asked: Settings, workers: Workers) -> Result:
     data = thinned(data._replace(sample=data.sample._replace(weight=weight.astype("f4"))), asked)
     sample = data.sample
     sampling = "bootstrap" if asked.resample == "periods" else "subsample"
-    bag, alike = parameters.bag_defaults(asked, sample, sampling, MOST_ROWS), first_alike(sample)
+    bag, alike = parameters.bag_defaults(asked, sample, sampling, BAG_ROWS), first_alike(sample)
     in_bag = (
         float((sample.step - sample.entry) @ sample.weight.astype(float)) * bag["sample_fraction"]
     )

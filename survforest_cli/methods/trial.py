@@ -10,7 +10,7 @@ from survforest_cli.survival.censoring import StratifiedWeights
 from survforest_cli.survival.forecast import Forecast
 from survforest_cli.survival.hazards import Hazards
 from survforest_cli.survival.outcome import Outcome
-from survforest_cli.survival.strata import Column, find_strata
+from survforest_cli.survival.strata import Covariate, find_strata
 from survforest_cli.survival.thinning import thin
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -47,7 +47,7 @@ def new_trial(sample: Sample, grid: TimeGrid) -> Trial:
     time = rows.step + 0.5 * (rows.status == CENSORED)
     entry = rows.entry.astype(float) if rows.delayed else None
     outcome = Outcome(time, rows.status, rows.weight.astype(float), rows.subject, entry)
-    strata = find_strata(outcome, [], [Column("", codes) for codes in rows.x.T[: rows.columns]])
+    strata = find_strata(outcome, [], [Covariate("", codes) for codes in rows.x.T[: rows.columns]])
     known = list(map(StratifiedWeights.of(outcome, strata.stratum).known_at, steps))
     case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
     return Trial(sample, grid, Inputs(rows.x, rows.subject), steps, case, weight)

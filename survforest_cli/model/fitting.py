@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 
 from survforest_cli.errors import InputError, quoted
-from survforest_cli.features.cohort import Cohort, Inputs
+from survforest_cli.features.cohort import Cohort, Inputs, profile
 from survforest_cli.features.encoding import MOST_DUMMIES, MOST_EXACT_DUMMIES, fit_encoding
 from survforest_cli.features.level_columns import LevelScorer
-from survforest_cli.features.profile import profile
 from survforest_cli.features.study import Study
 from survforest_cli.io.table import Header
 from survforest_cli.kernels.types import EVENT, Array
-from survforest_cli.methods.clocks.fitting import Course, Rows, fit_clocks
+from survforest_cli.methods.clocks.fitting import Course, EncodedRows, fit_clocks
 from survforest_cli.methods.interface import Method, Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
@@ -20,8 +19,7 @@ from survforest_cli.model.model import Model, Training
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.landmarks import SO_FAR
 from survforest_cli.survival.options import DAYS_IN
-from survforest_cli.survival.residuals import Residuals, null_residuals
-from survforest_cli.survival.time_grid import even_grid
+from survforest_cli.survival.time_grid import Residuals, even_grid, null_residuals
 
 METHOD_ROWS = 20_000  # of the landmarks; where there are more, the boosters do most of the work
 
@@ -123,14 +121,14 @@ def _with_clocks(
     numbers = study.timeline.ids.copy()
     numbers[cohort.outcome.subject] = cohort.by_content[1]
 
-    def encoded(own: Cohort) -> Rows:
+    def encoded(own: Cohort) -> EncodedRows:
         order = own.by_content[0]
         inputs = Inputs(own.codes(encoding, workers), numbers[own.outcome.subject])
         cohort.hold_out_level_scores(encoding, residuals, own.values, inputs)
         outcome = dataclasses.replace(
             own.outcome, weight=own.outcome.weight / own.outcome.weight.mean()
         )
-        return Rows(inputs, outcome).take(order)
+        return EncodedRows(inputs, outcome).take(order)
 
     columns = int(encoding.column_start[[own.exact for own in encoding.features].index(True)])
     sample = data.sample._replace(columns=columns)

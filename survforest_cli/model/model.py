@@ -9,11 +9,10 @@ import numpy as np
 
 from survforest_cli import limits
 from survforest_cli.errors import require
-from survforest_cli.features.cohort import NEW_SUBJECTS, Inputs
+from survforest_cli.features.cohort import MOST_FEATURES, NEW_SUBJECTS, Inputs
 from survforest_cli.features.drift import GROUPS, Normal
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.fingerprints import Fingerprint
-from survforest_cli.features.profile import MOST_FEATURES
 from survforest_cli.features.schema import Schema
 from survforest_cli.features.values import Feature
 from survforest_cli.kernels.types import Array, within
@@ -56,7 +55,7 @@ class Training:
     accuracy: Accuracy | None = None
     leans_on: dict[str, float] = dataclasses.field(default_factory=dict)  # shares, largest first
     selection: dict[str, float | None] | None = None  # Harrell's C by number of features
-    profile: Sequence[list[float]] = ()  # by feature, as features/profile.py gives it
+    profile: Sequence[list[float]] = ()  # by feature, as features/cohort.py gives it
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,7 +24,7 @@ from survforest_cli.predict.monitoring import check_time_scale, report_surprises
 from survforest_cli.survival.history import Rows
 from survforest_cli.survival.landmarks import id_number
 from survforest_cli.survival.reading import NoOneYet, Tables
-from survforest_cli.survival.residuals import null_residuals
+from survforest_cli.survival.time_grid import null_residuals
 
 MOST_SEEN = 0.1  # the share of training rows beyond which a table is not new data
 QUIET = logging.Logger("quiet", logging.CRITICAL)  # for a table whose notes were given already

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from survforest_cli.explain.importance import Importance
 from survforest_cli.present.plots import COLOURS, GREY, panels, shortened
-from survforest_cli.present.terminal import MOST_ROWS, bar, cell, say, say_if_cut, show
+from survforest_cli.present.terminal import SHOWN_ROWS, bar, cell, say, say_if_cut, show
 
 BAR_WIDTH = 24  # characters
 MOST_BARS = 30
@@ -23,7 +23,7 @@ def importance_table(result: Importance) -> pa.Table:
 def show_importance(result: Importance) -> None:
     """The table on the terminal, with bars."""
     scale = BAR_WIDTH / max(result.importance[0], 1e-12)
-    table = importance_table(result)[:MOST_ROWS]
+    table = importance_table(result)[:SHOWN_ROWS]
     rows = []
     for row in table.to_pylist():
         texts = [cell(value, 4) for value in row.values()]

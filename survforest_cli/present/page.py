@@ -13,8 +13,8 @@ from survforest_cli.evaluate.evaluation import Evaluation
 from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.evaluate.predictions import grid_about
 from survforest_cli.evaluate.results import REUSED, WIDENING, Figure
+from survforest_cli.features.cohort import MOST_FEATURES, profile
 from survforest_cli.features.level_order import in_natural_order
-from survforest_cli.features.profile import MOST_FEATURES, profile
 from survforest_cli.features.values import Feature
 from survforest_cli.model.model import Model
 from survforest_cli.present import evaluation as tables

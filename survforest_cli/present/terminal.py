@@ -9,7 +9,7 @@ import rich
 
 from survforest_cli.errors import printable
 
-MOST_ROWS, MOST_LISTED = 1000, 50  # of a result, and of a list in a summary
+SHOWN_ROWS, MOST_LISTED = 1000, 50  # of a result, and of a list in a summary
 NOISE = 1e-7  # risks have seven decimals, so a smaller figure is only rounding
 LONGEST_CELL = 80  # characters
 WIDEST_COLUMN, COLUMN_GAP = 40, 3  # characters; longer text is folded
@@ -133,7 +133,7 @@ def show_table(table: pa.Table, as_typed: Iterable[str] = (), total: int = 0) ->
     `total` counts the rows of the whole result, if the table is only its start.
     """
     decimals = [None if name in set(as_typed) else 4 for name in table.column_names]
-    columns = [column.to_pylist() for column in table[:MOST_ROWS].columns]
+    columns = [column.to_pylist() for column in table[:SHOWN_ROWS].columns]
     rows = ([*map(cell, row, decimals)] for row in zip(*columns, strict=True))
     text = [at for at, column in enumerate(table.columns) if column.type == pa.string()]
     keyed = decimals[0] is None or not pa.types.is_floating(table.column(0).type)
@@ -149,5 +149,5 @@ def say_rest(count: int, what: str) -> None:
 
 def say_if_cut(total: int) -> None:
     """Say so if a table has more rows than were shown."""
-    if total > MOST_ROWS:
-        say(f"The first {MOST_ROWS:,} of {total:,} rows. Use -o or a pipe for them all.", "dim")
+    if total > SHOWN_ROWS:
+        say(f"The first {SHOWN_ROWS:,} of {total:,} rows. Use -o or a pipe for them all.", "dim")

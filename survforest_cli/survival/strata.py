@@ -33,7 +33,7 @@ SLIGHT = 0.12  # a spread of log hazard ratios that hardly matters; rounding the
 NEGLIGIBLE = 0.01  # a share of a score's variance; a forest uses every feature a little
 
 
-class Column(NamedTuple):
+class Covariate(NamedTuple):
     """Something that was known of each row at its start: a feature, or a model's score."""
 
     name: str
@@ -45,18 +45,20 @@ class Strata(NamedTuple):
     """Each row's stratum, and what decided it."""
 
     stratum: Array
-    columns: list[Column]  # empty if all rows are alike
+    columns: list[Covariate]  # empty if all rows are alike
 
 
 class _Term(NamedTuple):
-    column: Column
+    column: Covariate
     shape: Callable[[Array], Array]
 
     def at(self, rows: Array | slice) -> Array:
         return self.shape(self.column.values[rows])
 
 
-def find_strata(outcome: Outcome, scores: Sequence[Column], features: Sequence[Column]) -> Strata:
+def find_strata(
+    outcome: Outcome, scores: Sequence[Covariate], features: Sequence[Covariate]
+) -> Strata:
     """By the chance of entering late, and within those by the chance of being censored.
 
     The `scores` are those of the models that are to be judged.
@@ -65,7 +67,7 @@ def find_strata(outcome: Outcome, scores: Sequence[Column], features: Sequence[C
     sample, fold, own = _sample(outcome, columns[0].values)
     if sample.size < 2 * FEWEST_ROWS:
         return alike
-    stratum, used = alike.stratum, dict[str, Column]()
+    stratum, used = alike.stratum, dict[str, Covariate]()
     for ends in (_entries(own), _censorings(own)):
         if terms := _choose_terms(ends, columns, sample):
             log_ratio = _out_of_fold(ends, terms, sample, fold)
@@ -130,7 +132,7 @@ def _entries(outcome: Outcome) -> Outcome:
     return dataclasses.replace(outcome, time=-outcome.start, status=status, entry=-outcome.time)
 
 
-def _choose_terms(ends: Outcome, columns: Sequence[Column], sample: Array) -> list[_Term]:
+def _choose_terms(ends: Outcome, columns: Sequence[Covariate], sample: Array) -> list[_Term]:
     """Add the term with the best score test, for as long as chance cannot explain it."""
     if not ends.status.any():
         return []
@@ -174,7 +176,7 @@ def _score_tests(x: Array, residual: Array, variance: Array, subject: Array) -> 
     return np.square(score) / np.maximum(seen, modelled).clip(1e-3)
 
 
-def _screened(columns: Sequence[Column], sample: Array, residual: Array) -> Sequence[Column]:
+def _screened(columns: Sequence[Covariate], sample: Array, residual: Array) -> Sequence[Covariate]:
     """Of a wide table, the first columns, and those that follow the residuals best."""
     if len(columns) <= MOST_COLUMNS:
         return columns
@@ -187,7 +189,7 @@ def _screened(columns: Sequence[Column], sample: Array, residual: Array) -> Sequ
     return [columns[at] for at in np.sort(np.argsort(-strength)[:MOST_COLUMNS])]
 
 
-def _terms(column: Column, sample: Array) -> list[_Term]:
+def _terms(column: Covariate, sample: Array) -> list[_Term]:
     """Each common level; or a number's trend, its bend and its steps; and being missing."""
     values = column.values[sample].astype(float)
     known = np.sort(values[~np.isnan(values)])

@@ -13,7 +13,7 @@ from survforest_cli.kernels.growing import draw_bag
 from survforest_cli.kernels.runtime.jit import kernel
 from survforest_cli.kernels.workspace import NONE_ALIKE
 from survforest_cli.methods.discrete import Discrete
-from survforest_cli.methods.forest.growing import Batch, grow_batch
+from survforest_cli.methods.forest.growing import TreeTask, grow_batch
 from survforest_cli.methods.rsf import Rsf
 from survforest_cli.methods.trees import join
 from survforest_cli.parallel import Workers
@@ -142,7 +142,7 @@ def test_joined_batches_equal_one_batch_however_they_grow(causes):
     sample = sample_of(x, time, rng.integers(0, causes + 1, 500))[0]
     fixed = BAGS | {"mtry": 1, "min_leaf": 2, "min_split": 2, "aggregate": "survival"}
     batches = [
-        Batch(Rsf(max_depth=depth, **fixed), slice(tree, tree + 1))
+        TreeTask(Rsf(max_depth=depth, **fixed), slice(tree, tree + 1))
         for tree, depth in enumerate([0, 0, 1, 3, 30, 30, 2])
     ]
     parts = [grow_batch(sample, batch) for batch in batches]
@@ -161,7 +161,7 @@ def test_merging_alike_rows_changes_no_discrete_tree(resample):
     sample = sample_of(np.transpose(x), time + 2, status, entry=late)[0]
     fixed = BAGS | {"mtry": 3, "min_split": 2, "max_depth": 9, "resample": resample}
     plain, merged = (
-        grow_batch(sample, Batch(Discrete(first_alike=alike, **fixed), slice(0, 5)))
+        grow_batch(sample, TreeTask(Discrete(first_alike=alike, **fixed), slice(0, 5)))
         for alike in (NONE_ALIKE, first_alike(sample))
     )
     assert np.unique(first_alike(sample)).size == len(np.unique([*x, time, status, late], axis=1).T)
@@ -192,7 +192,7 @@ def test_a_discrete_tree_is_the_one_grown_on_the_augmented_matrix(criterion, res
     sample, _ = sample_of(rng.integers(-6, 6, (150, 2)), time, rng.random(150) < 0.7, entry=entry)
     fixed = BAGS | {"mtry": 3, "min_split": 25, "first_alike": NONE_ALIKE}
     parameters = Discrete(split=criterion, resample=resample, **fixed)
-    trees = grow_batch(sample, Batch(parameters, slice(0, 1)))
+    trees = grow_batch(sample, TreeTask(parameters, slice(0, 1)))
     fill_bag(sample, parameters.rules, work := parameters.workspace(sample))
 
     spans = enumerate(zip(sample.entry, sample.step, strict=True))

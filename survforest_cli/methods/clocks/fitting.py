@@ -43,21 +43,21 @@ FEW_FAILURES = 1000  # with so many, the trees and the method start from equal w
 FIRMNESS, STEADYING, NEW_FIRMNESS = (150, 150, 50, 50), 20.0, 5.0
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded rows to learn from."""
 
     inputs: Inputs
     outcome: Outcome
 
-    def take(self, rows: Array | slice) -> "Rows":
-        return Rows(self.inputs.take(rows), self.outcome.take(rows))
+    def take(self, rows: Array | slice) -> "EncodedRows":
+        return EncodedRows(self.inputs.take(rows), self.outcome.take(rows))
 
 
 class Course(NamedTuple):
     """What the clocks are learned from."""
 
-    lifetimes: Rows  # on their own clock
-    moments: Rows  # weighted, and followed from there
+    lifetimes: EncodedRows  # on their own clock
+    moments: EncodedRows  # weighted, and followed from there
     encoding: Encoding
     grid: TimeGrid  # of the time ahead
     plan: Landmarking
@@ -184,7 +184,7 @@ class Offsets:
         self.base, self.edges, self.workers = BaseReader(base, encoding), edges, workers
         self.rival = method and Rival(method, edges, workers)
 
-    def of(self, rows: Rows) -> tuple[list[Exposure], Array]:
+    def of(self, rows: EncodedRows) -> tuple[list[Exposure], Array]:
         """By cause: the exposure to the base, and the method's (rows, periods) of differences."""
         rows = rows._replace(outcome=rows.outcome.until(self.edges[-1]))
         blocks = [rows.take(block) for block in slices(len(rows.outcome), BLOCK_ROWS)]
@@ -196,7 +196,7 @@ class Offsets:
         ]
         return exposures, rivals
 
-    def _read(self, rows: Rows) -> tuple[Array, Array]:
+    def _read(self, rows: EncodedRows) -> tuple[Array, Array]:
         """The hazards are those lived through in each period, and then that of the last step."""
         (inputs, outcome), base = rows, self.base
         subjects = base.subjects(inputs)

@@ -20,7 +20,7 @@ FIRST_ROOM = 100_000  # nodes
 TERMS_PER_NODE, TALLIES_PER_NODE = 8, 4  # a first guess
 
 
-class Batch(NamedTuple):
+class TreeTask(NamedTuple):
     """One task: some of a forest's trees, by their numbers."""
 
     parameters: ForestParameters
@@ -33,7 +33,7 @@ def fit_forest(data: TrainingData, parameters: ForestParameters, workers: Worker
     count, effort = parameters.trees, tree_effort(sample, parameters)
     # A forest that takes less time than starting joblib is one batch.
     size = count if count * effort <= 2 * BATCH_EFFORT else max(BATCH_EFFORT // effort, 2)
-    batches = [Batch(parameters, trees) for trees in slices(count, size)]
+    batches = [TreeTask(parameters, trees) for trees in slices(count, size)]
     with contextlib.closing(workers.map(grow_batch, sample, batches, "Growing trees")) as parts:
         trees = join(parts, count)
     if not trees.left.any() and parameters.max_depth:
@@ -51,12 +51,12 @@ def tree_effort(sample: Sample, parameters: ForestParameters) -> int:
     return sample.step.size * parameters.effort * max(parameters.mtry // COLUMNS_PER_EFFORT, 1)
 
 
-def grow_batch(sample: Sample, batch: Batch) -> Trees:
+def grow_batch(sample: Sample, batch: TreeTask) -> Trees:
     """Grow some trees on one thread. A tree depends only on its number, whatever its batch."""
     return join(_grow_parts(sample, batch), batch.trees.stop - batch.trees.start)
 
 
-def _grow_parts(sample: Sample, batch: Batch) -> Iterator[Trees]:
+def _grow_parts(sample: Sample, batch: TreeTask) -> Iterator[Trees]:
     """The kernel fills the room that it is given, and is then given twice as much."""
     parameters, first, room = batch.parameters, batch.trees.start, FIRST_ROOM
     search, work = parameters.search(sample), parameters.workspace(sample)

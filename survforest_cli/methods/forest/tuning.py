@@ -15,7 +15,7 @@ import numpy as np
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.kernels.types import Array
 from survforest_cli.methods.forest.fitted import Forest
-from survforest_cli.methods.forest.growing import Batch, grow_batch, tree_effort
+from survforest_cli.methods.forest.growing import TreeTask, grow_batch, tree_effort
 from survforest_cli.methods.forest.parameters import ForestParameters, why_none_held_out
 from survforest_cli.methods.interface import TrainingData
 from survforest_cli.methods.settings import Settings
@@ -71,15 +71,15 @@ def tune(
     return best, [n for n in vars(asked) if getattr(best, n, 0) != getattr(defaults, n, 0)]
 
 
-def _pilot(parameters: ForestParameters, trees: int, half: int) -> Batch:
+def _pilot(parameters: ForestParameters, trees: int, half: int) -> TreeTask:
     pilot = dataclasses.replace(parameters, seed=parameters.seed ^ half)
     if why_none_held_out(pilot.sampling, pilot.sample_fraction, pilot.resample):
         # The bootstrap of subjects is the nearest scheme that leaves some out of bag.
         pilot = dataclasses.replace(pilot, resample="subjects", sampling="bootstrap")
-    return Batch(pilot, slice(0, trees))
+    return TreeTask(pilot, slice(0, trees))
 
 
-def _out_of_bag_risk(shared: tuple[Trial, Encoding], pilot: Batch) -> Array:
+def _out_of_bag_risk(shared: tuple[Trial, Encoding], pilot: TreeTask) -> Array:
     (trial, encoding), parameters = shared, pilot.parameters
     forest = Forest(grow_batch(trial.sample, pilot), parameters.bagging, parameters.aggregate)
     predictor = forest.predictor(encoding, trial.grid, np.r_[0, trial.steps], Workers(1))
