@@ -83,6 +83,26 @@ def compare(title, tasks, names):
     print_row("Mean", "", *np.mean(table, axis=0))
 
 
+def rare_rows(rows, seed):
+    """About 0.5% of the rows have the event. With their true risks at time 20."""
+    rng = np.random.default_rng(seed)
+    x, rate, _ = simulate.RUGGED["rules"](rng, rows)
+    time, end = rng.exponential(200 / rate), rng.uniform(0, 40, rows)
+    table = x.assign(time=np.minimum(time, end).round(3) + 1e-3, event=(time <= end) * 1)
+    return table, -np.expm1(-20 * np.asarray(rate) / 200)
+
+
+def rare_events():
+    print_head("Share of the true risks' variance explained", "Fitted to", "default", "boosted")
+    data, (new, truth) = rare_rows(1_000_000, 0)[0], rare_rows(50_000, 1)
+    few = data[(data.event == 1) | (data.index % 10 == 0)]
+    few = few.assign(weight=np.where(few.event, 1, 10))
+    for name, table, roles in (("All rows", data, {}), ("A tenth", few, {"weights": "weight"})):
+        models = (Trusting(**OURS[own], **roles).fit(table) for own in ("default", "boosted"))
+        errors = (model.predict(new, at=[20]).risk_20 - truth for model in models)
+        print_row(name, *(100 * (1 - np.mean(error**2) / truth.var()) for error in errors))
+
+
 def small_cases():
     print_head("Small cases, simulated", "Case", "no-tune", "default", "Truth")
     for case, rows in (
@@ -135,6 +155,7 @@ if __name__ == "__main__":
             "hazardous": lambda: compare(
                 "Beside SurvivalBoost", TASKS[:5], ["default", "hazardous"]
             ),
+            "rare": rare_events,
             "cases": small_cases,
             "honesty": honesty,
         }

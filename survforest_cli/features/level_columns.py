@@ -58,7 +58,7 @@ class LevelScorer:
 
         `training` is the subject of each of the scorer's own rows.
         """
-        for at in np.flatnonzero(np.isin(self.encoding.kind, (SCORE, SLOPE))):
+        for at in np.flatnonzero(np.isin(self.encoding.kind, (SCORE, SLOPE))).tolist():
             column, source = self.encoding.column(at), self.encoding.bins.source[at]
             levels = Levels.of(self.values[source], column.edges, training)
             wanted = Levels.of(values[source], column.edges, subject)
@@ -95,7 +95,7 @@ class LevelScorer:
         clear = sorted((k for k in found if found[k].evidence > CLEAR), key=lambda k: -found[k][1])
         for partner in clear[:MOST_SLOPES]:
             yield level_column(feature, SLOPE, edges, found[partner].codes[:-1, 0], partner)
-        sizes = np.bincount(levels.level, minlength=levels.count)[:-1]
+        sizes = np.bincount(levels.level, minlength=levels.size)[:-1]
         common = np.argsort(-sizes, kind="stable")[:MOST_LABELLED]
         common = common[sizes[common] >= FEWEST_ROWS]
         if common.size and (clear or self._scores(levels, SCORE, 0).evidence > CLEAR):

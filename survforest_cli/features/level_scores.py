@@ -20,10 +20,10 @@ TINY = 1e-9
 
 
 class Levels(NamedTuple):
-    """The levels of some rows, numbered from 0. The last of the `count` is for missing values."""
+    """Some rows' levels, numbered from 0. There are `size`, of which the last is for missing."""
 
     level: Array
-    count: int
+    size: int
     fold: Array | int = 0
 
     @classmethod
@@ -34,10 +34,8 @@ class Levels(NamedTuple):
 
     def sums(self, *amounts: Array) -> Array:
         """(amounts, levels, 1 + folds): over all of a level's rows, and then without each fold."""
-        cell, cells = self.level * FOLDS + self.fold, self.count * FOLDS
-        by_fold = np.reshape(
-            [np.bincount(cell, a, cells) for a in amounts], (-1, self.count, FOLDS)
-        )
+        cell, cells = self.level * FOLDS + self.fold, self.size * FOLDS
+        by_fold = np.reshape([np.bincount(cell, a, cells) for a in amounts], (-1, self.size, FOLDS))
         by_fold[:, -1] = 0
         whole = by_fold.sum(-1, keepdims=True)
         return np.concatenate([whole, whole - by_fold], -1)
@@ -74,7 +72,8 @@ def slopes(levels: Levels, observed: Array, expected: Array, column: Array) -> S
 
 def timing(levels: Levels, observed: Array, hazard: Array) -> Scores:
     """How early each level's events come, by the sample's `hazard` that they had lived through."""
-    return _shrunk(*levels.sums(observed * _standardised(np.exp(-hazard), observed), observed), 0)
+    earliness, events = levels.sums(observed * _standardised(np.exp(-hazard), observed), observed)
+    return _shrunk(earliness, events, 0)
 
 
 def have_no_order(levels: Levels, observed: Array, expected: Array) -> bool:

@@ -253,7 +253,7 @@ def as_options(values: Mapping[str, Any]) -> str:
     words = []
     for name, value in values.items():
         if not isinstance(value, bool):
-            text = ",".join(value) if isinstance(value, tuple) else str(value)
+            text = ",".join(value) if isinstance(value, tuple | list) else str(value)
             words.append(f"{flag(name)}={cell(text)}")
         elif (name, value) != ("tune", True):
             words.append(flag(name if value else f"no_{name}"))

@@ -32,7 +32,8 @@ def new_nodes(leaves: int, periods: int, mtry: int) -> Nodes:
     nodes = 2 * leaves
     return Nodes(
         np.zeros((nodes, 2), "i8"),
-        *np.zeros((2, nodes, periods)),
+        np.zeros((nodes, periods)),
+        np.zeros((nodes, periods)),
         np.zeros(nodes, "i8"),
         np.full((nodes, mtry, 2), [-129, 127], "i2"),
         np.zeros((leaves**2, 2), "u2"),
