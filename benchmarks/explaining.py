@@ -41,37 +41,43 @@ def shapley():
 
 
 def sampling_error():
-    """Exact values are out of reach, so the measure is 64 rounds, with their 512 made-up rows."""
-    heads = "Data", "Rounds", "Mean error / mean contribution", "The same leading reason"
-    print_head("25 features, 10,000 training rows", *heads)
-    for name in ("B", "rules", "C"):
-        forest = SurvivalForest().fit(draw(name, 10_000, 1, columns=25)[0])
-        new = draw(name, 200, 2, columns=25)[0]
-        *found, best = (
-            forest.explain(new, at=AT, rounds=rounds).contribution.to_numpy().reshape(len(new), -1)
-            for rounds in (1, 16, 64)
+    """Exact values are out of reach, so the measure is eight further rounds."""
+    heads = "Data", "Features", "Mean error", "The leading reason agrees", "Within 2 se"
+    print_head("4,000 training rows", *heads)
+    for name, rows in (("additive", 60), ("B", 60), ("rules", 60), ("C", 40), ("sparse", 20)):
+        forest, new = SurvivalForest().fit(draw(name, 4000, 11)[0]), draw(name, rows, 12)[0]
+        first, nine = (forest.explain(new, at=AT, rounds=rounds) for rounds in (1, 9))
+        own, se, mean = (
+            column.to_numpy().reshape(rows, -1)
+            for column in (first.contribution, first.se, nine.contribution)
         )
-        for rounds, own in zip((1, 16), found, strict=True):
-            agreed = np.mean(own.argmax(1) == best.argmax(1))
-            print_row(
-                name, rounds, f"{abs(own - best).mean() / abs(best).mean():.0%}", f"{agreed:.0%}"
-            )
+        best = (9 * mean - own) / 8
+        second, leading = np.sort(best)[:, -2:].T
+        agreed = (own.argmax(1) == best.argmax(1))[leading > 1.25 * second]
+        error = abs(own - best)
+        shares = error.mean() / abs(best).mean(), np.mean(error <= 2 * se)
+        agreement = f"{agreed.sum()} of {agreed.size}"
+        print_row(name, own.shape[1], f"{shares[0]:.1%}", agreement, f"{shares[1]:.0%}")
 
 
 def stability():
-    heads = "Data", "Rows", "Stated spread / real spread", "The range holds the true risk"
-    print_head("30 replicates, against 12 independent training sets", *heads)
-    for name, rows in itertools.product(("B", "rules"), (600, 3000, 10_000)):
+    heads = "Data", "Method", "Rows", "Holds another sample's risk", "Holds the true risk"
+    print_head("Two models of 30 replicates, each against three other training sets", *heads)
+    trials = itertools.product(("B", "rules"), ["oblique"], (600, 3000, 10_000))
+    for name, method, rows in (*trials, ("rules", "cox", 3000)):
         new, truth = draw(name, 500, 0)
         models = [
-            SurvivalForest(replicates=30 if k < 3 else None).fit(draw(name, rows, k + 1)[0])
-            for k in range(12)
+            SurvivalForest(method=method, replicates=30 if k < 2 else None).fit(
+                draw(name, rows, k + 21)[0]
+            )
+            for k in range(4)
         ]
-        real = np.var([m.predict(new, at=AT).iloc[:, 0] for m in models], axis=0, ddof=1).mean()
-        _, low, high = np.hstack([m.predict(new, at=AT, stability=True).T for m in models[:3]])
-        stated, truth = np.square((high - low) / 3.92).mean(), np.tile(truth, 3)
-        held = ((low <= truth) & (truth <= high)).mean()
-        print_row(name, f"{rows:,}", np.sqrt(stated / real), f"{held:.0%}")
+        risks, held = np.hstack([model.predict(new, at=AT) for model in models]).T, []
+        for k, model in enumerate(models[:2]):
+            _, low, high = model.predict(new, at=AT, stability=True).to_numpy().T
+            aims = np.delete(risks, k, 0), truth
+            held.append([np.mean((low <= aim) & (aim <= high)) for aim in aims])
+        print_row(name, method, f"{rows:,}", *(f"{share:.0%}" for share in np.mean(held, 0)))
 
 
 def five_of_a_hundred(seed, strength=0.4):

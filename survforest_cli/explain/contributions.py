@@ -46,7 +46,9 @@ class RowExplainer(TableScorer):
         if self.key in COLUMNS:
             raise InputError(f"The output would have two columns {self.key!r}. Rename the ID.")
         rows = None if background is None else _background(model, background, options, visits)
-        self.shapley = Shapley(self.outputs, self.moments.conditional, rows, options.rounds)
+        self.shapley = Shapley(
+            self.outputs, self.moments.conditional, rows, options.rounds, workers
+        )
         self.request = dataclasses.replace(self.request, rows=EXPLAINED_ROWS)
 
     def score(self, table: Table) -> Batch:

@@ -1,5 +1,6 @@
 """The features that raise each row's risk most, in words: what `predict --reasons` adds."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -42,7 +43,8 @@ class ReasonScorer(TableScorer):
             raise InputError("--reasons explains the risk of one cause. Name it in --cause.")
         (labels, times), self.cause = self.outputs.horizons, self.outputs.causes[0]
         last = dataclasses.replace(options, type="risk", discount=0, at=(labels[times.argmax()],))
-        self.shapley = Shapley(self._outputs(last), self.moments.conditional, None, options.rounds)
+        risks, conditional = self._outputs(last), self.moments.conditional
+        self.shapley = Shapley(risks, conditional, None, options.rounds, self.workers)
         self.request = dataclasses.replace(self.request, rows=EXPLAINED_ROWS)
         self.ahead = None  # with clocks: for every step up to the horizon
         if any(feature.exact for feature in model.encoding.features):
@@ -82,6 +84,9 @@ class ReasonScorer(TableScorer):
         variance = np.maximum(typical.var(0), 1e-100)
         leverage = np.square(x[:, : encoding.columns] - typical.mean(0)) / variance
         leverage = leverage.clip(max=len(typical)) * (encoding.kind != BYTE)
+        # The summaries of a series say much the same, so together they count as one feature.
+        summaries = collections.Counter(feature.reported for feature in encoding.features)
+        leverage /= np.array([*summaries.values()])[encoding.reported_source]
         by_feature = np.ones((len(encoding.reported), len(x)))
         np.add.at(by_feature, encoding.reported_source, leverage.T)
         events = self.model.training.events * of_cause(by_cause, self.cause) / by_cause[0]
@@ -119,15 +124,15 @@ class ReasonScorer(TableScorer):
 def value_text(model: Model, now: Now, name: str) -> pa.Array:
     """A feature's cells as they were typed. One that was never typed is put in words."""
     table, plan = now.table, model.landmarking
+    series = [own for own in (plan.series if plan else ()) if own.name == name]
     if plan and name == SO_FAR and now.so_far is not None:
         table = table.with_column(name, pa.array(now.so_far.round(4)))
     elif plan and name == DATE:
         days = ((cells.numbers(table, DATE) - 1970) * YEAR).tolist()
         return pa.array([None if np.isnan(day) else dates.iso(day) for day in days], pa.string())
-    elif plan and not table.header.lookup(name):  # visits that are only counted
-        timed = (own.names(plan.unit)[-1] for own in plan.series if own.name == name != VISITS)
-        since = cells.numbers(table, next(timed, SINCE)).tolist()
-        ago = [f"last {f'{round(time, 2):g} {plan.unit}'.strip()} ago" for time in since]
+    elif plan and (name == VISITS or (series and not any(own.column for own in series))):
+        since = cells.numbers(table, SINCE if name == VISITS else series[0].names(plan.unit)[-1])
+        ago = [f"last {f'{round(time, 2):g} {plan.unit}'.strip()} ago" for time in since.tolist()]
         return pa.array(np.where(np.isnan(since), "none yet", ago).tolist(), pa.string())
     return cells.as_text(table, table.header.find(name, "a feature")).combine_chunks()
 

@@ -33,6 +33,7 @@ BACKGROUND_ROWS = 512  # a level that is rarer than one in these moves a typical
 TOLERANCE = 0.08  # the mean error over the mean contribution: a tenth, less the pilot's own error
 # With fewer pairs the pilot misjudges the error. Only a model of noise asks for more.
 FEWEST_PAIRS, MOST_PAIRS = 20, 256
+WIDE = 200  # features; with more, the most pairs fall, so that the time stays in proportion
 EVERY_ROW = 100  # of the user's background, so many are all used in every round
 PILOT_ROWS, PILOT_REPEATS = 8, 3
 BLOCK_CELLS = 1 << 21  # of the hazards that are held at once
@@ -66,9 +67,8 @@ class Background:
                     "This model is too old to know its typical rows. Refit it, or use explain "
                     "with --background."
                 )
-            counts, shares = model.normal.features[0], np.linspace(0, 1, 2 * BACKGROUND_ROWS + 1)
-            encoding, middles = model.encoding, shares[1::2]
-            values = np.array([_quantiles(encoding, *own, middles) for own in enumerate(counts)])
+            counts = enumerate(model.normal.features[0])
+            values = np.array([_quantiles(model.encoding, *own) for own in counts])
         self.x, self.features = model.inputs(values).x, len(model.encoding.reported)
         source = model.encoding.reported_source
         self.source = np.pad(source, (0, self.x.shape[1] - source.size))  # padding never changes
@@ -161,7 +161,12 @@ class Shapley:
     """Every row gets the same samples, so its result depends on no other row or horizon."""
 
     def __init__(
-        self, outputs: Outputs, conditional: bool, values: Array | None = None, rounds: int = 1
+        self,
+        outputs: Outputs,
+        conditional: bool,
+        values: Array | None,
+        rounds: int,
+        workers: Workers,
     ) -> None:
         """`outputs` are the risks to explain, and `values` any background of the user's."""
         model, features = outputs.model, len(outputs.model.encoding.reported)
@@ -171,8 +176,10 @@ class Shapley:
         # A landmark model's curves already start at the moment of prediction.
         self.outputs, self.conditional = outputs, conditional and not model.landmarking
         self.background = background = Background(outputs, values)
-        self.sampler = Sampler(outputs, background, model.grid.start if self.conditional else None)
-        pairs, self.efficiency = _pilot(outputs, background)
+        start = model.grid.start if self.conditional else None
+        self.sampler, (pairs, self.efficiency) = workers.together(
+            lambda: Sampler(outputs, background, start), lambda: _pilot(outputs, background)
+        )
         rng = np.random.default_rng(0)
         self.typical = background.rows(background.draw(rng, len(background)))
         self.hazards = outputs.predictor.hazards(Inputs(self.typical))
@@ -214,7 +221,8 @@ def _pilot(outputs: Outputs, background: Background) -> tuple[int, Array]:
     shares, variance = np.stack([sampler.estimate(x, None, design) for design in designs], 1)
     errors = (shares - shares.mean(0)) * math.sqrt(PILOT_REPEATS / (PILOT_REPEATS - 1))
     error = (abs(errors).sum((0, 1, 3)) / abs(shares).sum((0, 1, 3)).clip(1e-9)).mean()
-    pairs = np.clip(len(designs[0].own) * (error / TOLERANCE) ** 2, FEWEST_PAIRS, MOST_PAIRS)
+    most = MOST_PAIRS * min(WIDE / background.features, 1)
+    pairs = np.clip(len(designs[0].own) * (error / TOLERANCE) ** 2, FEWEST_PAIRS, most)
     found, foretold = (own.sum((0, 1, 2)) + 1e-20 for own in (np.square(errors), variance))
     return round(pairs), (found / foretold).round(4).clip(1e-4)
 
@@ -236,9 +244,15 @@ def _add_up(numbers: Array) -> Array:
     return np.asarray(sum(numbers.swapaxes(0, 1)))
 
 
-def _quantiles(encoding: Encoding, at: int, counts: Array, shares: Array) -> Array:
-    """One feature's values at these shares of the training rows, from its counts by group."""
+def _quantiles(encoding: Encoding, at: int, counts: Array) -> Array:
+    """One feature's values at even shares of the training rows, from its counts by group.
+
+    The summaries of one series are drawn at one share, so that they agree with each other.
+    """
     feature, running = encoding.features[at], np.r_[0, np.cumsum(counts)] / counts.sum()
+    shares = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
+    if feature.origin and "time since" in feature.name:  # a long one goes with few visits
+        shares = 1 - shares
     group = np.searchsorted(running, shares, "right") - 1
     within = (shares - running[group]) / np.diff(running)[group]
     if feature.kind == "number":

@@ -136,6 +136,47 @@ def test_the_stable_range_narrows_with_more_rows(sf, refused, method):
     refused("predict d.sforest d.csv --stability", "--replicates")
 
 
+def test_the_stable_range_holds_other_samples_risks_with_a_large_category():
+    def sample(seed):
+        region = np.random.default_rng(seed).integers(60, size=1500)
+        effect = np.random.default_rng(0).normal(0, 0.5, 60)[region]
+        frame = simulated(1500, 3, lambda d: 0.5 * d.x0 + effect, seed)
+        return frame.assign(region=[f"r{number}" for number in region])
+
+    cox, new = {"method": "cox", "penalty": 0.001}, sample(1)[:300]
+    others = np.hstack(
+        [SurvivalForest(**cox).fit(sample(seed)).predict(new, at=5) for seed in range(10, 90, 10)]
+    )
+    model = SurvivalForest(replicates=30, **cox).fit(sample(100))
+    _, low, high = np.hsplit(model.predict(new, at=5, stability=True).to_numpy(), 3)
+    assert 0.91 < ((low <= others) & (others <= high)).mean() < 0.995
+
+
+def test_replicates_select_for_themselves_and_survive_recalibration(sf, refused):
+    frame = simulated(500, 6, lambda d: d.x0)
+    frame.to_csv("d.csv", index=False)
+    simulated(300, 6, lambda d: d.x0 - 1, seed=5).to_csv("new.csv", index=False)
+    sf("fit d.csv --method cox --penalty 0 --select 2 --replicates 5")
+    sf("recalibrate d.sforest new.csv -o new.sforest")
+    model = load("new.sforest").model_
+    assert len(model.replicates) == 6 and len(model.replicated_features) > 2
+    before, after = (
+        sf(f"predict {name}.sforest new.csv --at 5,{model.grid.follow_up} --stability --long").table
+        for name in ("d", "new")
+    )
+    assert ((after.risk_low < after.risk) & (after.risk < after.risk_high)).mean() > 0.95
+    assert after.risk_high.mean() < before.risk_high.mean() - 0.1
+    frame[[own.name for own in model.encoding.features]].to_csv("few.csv", index=False)
+    sf("predict d.sforest few.csv")
+    refused("predict d.sforest few.csv --stability", "x")
+
+
+def test_selection_keeps_a_u_shaped_effect_among_many_columns():
+    frame = simulated(1200, 80, lambda d: 0.7 * (d.x3 - d.x11) + 0.2 * d.x50**2, seed=1)
+    model = SurvivalForest(select=3, trees=60).fit(frame)
+    assert [own["name"] for own in model.summary()["features"]] == ["x3", "x11", "x50"]
+
+
 def test_selection_finds_the_true_features_and_needs_only_those():
     frame = simulated(800, 24, lambda d: 0.7 * (d.x3 - d.x11 + d.x20))
     model = SurvivalForest(select="auto", trees=40).fit(frame)
@@ -187,6 +228,52 @@ def test_the_baseline_is_typical_when_many_flags_are_rare():
     for rounds in (1, 2, 3):
         baseline = model.explain(frame[:1], at=5, rounds=rounds).baseline[0]
         assert baseline == pytest.approx(typical, abs=0.03)
+
+
+def test_the_absence_of_a_rare_level_earns_its_credit():
+    frame = noise(4000, 14).assign(flag=np.arange(4000) % 100 == 0)
+    frame = frame.assign(**simulated(4000, 14, lambda d: 0.5 * d.x0 + 2 * frame.flag))
+    model, new = SurvivalForest(method="cox").fit(frame), frame[1:21]
+    found = model.explain(new, at=2).query("feature == 'flag'")
+    effect = (model.predict(new.assign(flag=True), at=2) - model.predict(new, at=2)).mean().item()
+    assert found.contribution.mean() == pytest.approx(-0.01 * effect, rel=0.25)
+
+
+@pytest.mark.parametrize("method", ["oblique", "cox"])
+def test_reasons_are_seldom_noise_and_give_their_values(method):
+    frame = simulated(1500, 25, lambda d: 0.6 * d.x0 - 0.5 * d.x1 + 0.4 * (d.x2 + d.x3 + d.x4))
+    settings = {"penalty": 0} if method == "cox" else {"trees": 60}
+    model, new = SurvivalForest(method=method, **settings).fit(frame), noise(60, 25, seed=9)
+    found = model.predict(new, at=5, reasons=3)
+    named = found[["reason_1", "reason_2", "reason_3"]]
+    assert (named.notna() & ~named.isin([f"x{n}" for n in range(5)])).any(axis=1).mean() < 0.06
+    risky = found[found.risk_5 > found.risk_5.median()]
+    own = [new.loc[row, name] for row, name in risky.reason_1.items()]
+    assert risky.reason_1_value.astype(float).tolist() == pytest.approx(own)
+    finer = model.predict(new.loc[risky.index[:3]], at=5, reasons=1, rounds=2).reason_1_effect
+    assert 0 < (finer - risky.reason_1_effect[:3]).abs().max() < 0.02
+    with pytest.raises(InputError, match="applies to reasons"):
+        model.predict(new, rounds=2)
+
+
+def test_a_reason_is_a_renewal_that_is_due_or_logins_that_have_fallen():
+    rng, days, rows = np.random.default_rng(0), np.arange(1, 251), 700
+    bored = days > rng.exponential(300, (rows, 1))
+    leaves = rng.random(bored.shape) < np.where(bored, 0.012, 0.001) + 0.35 * (days % 100 == 0)
+    last = rng.integers(150, 251, rows)
+    time = np.minimum(np.where(leaves.any(1), leaves.argmax(1) + 1, 999), last)
+    accounts = pd.DataFrame({"id": range(rows), "time": time, "event": time < last})
+    who, when = np.nonzero((rng.random(bored.shape) < 0.4 - 0.38 * bored) & (days < time[:, None]))
+    visits = pd.DataFrame({"id": who, "day": when + 1, "kind": "login"})
+    roles = {"id": "id", "visit_time": "day", "visit_kind": "kind"}
+    model = SurvivalForest(method="boosted", replicates=4, **roles).fit(accounts, visits=visits)
+    new = pd.DataFrame({"id": [0, 1], "now": [95, 150]})
+    logins = pd.DataFrame({"id": [0] * 47 + [1] * 60, "day": np.r_[1:95:2, 2:121:2]})
+    asked = {"given": "now", "at": 10, "reasons": 1, "stability": True}
+    found = model.predict(new, visits=logins.assign(kind="login"), **asked)
+    assert found.reason_1.tolist() == ["renewal due", "login"]
+    assert found.reason_1_value.tolist() == ["in 5", "last 30 ago, less often than before"]
+    assert found.risk_10_low[0] < 0.33 < found.risk_10_high[0] < 0.7
 
 
 def test_a_splines_curved_terms_move_with_their_feature():
