@@ -72,9 +72,9 @@ def stability():
             )
             for k in range(4)
         ]
-        risks, held = np.hstack([model.predict(new, at=AT) for model in models]).T, []
-        for k, model in enumerate(models[:2]):
-            _, low, high = model.predict(new, at=AT, stability=True).to_numpy().T
+        risks, held = np.hstack([forest.predict(new, at=AT) for forest in models]).T, []
+        for k, forest in enumerate(models[:2]):
+            _, low, high = forest.predict(new, at=AT, stability=True).to_numpy().T
             aims = np.delete(risks, k, 0), truth
             held.append([np.mean((low <= aim) & (aim <= high)) for aim in aims])
         print_row(name, method, f"{rows:,}", *(f"{share:.0%}" for share in np.mean(held, 0)))
