@@ -136,7 +136,7 @@ def cross_validate(
 
 
 def _refitting(folds: Folds, model: Model, training: View, rows: Rows) -> Refit:
-    asked = dataclasses.replace(model.asked, replicates=None)
+    asked = model.asked
     if asked.select:
         model = with_candidates(model, training.rows, folds.workers)
         training = view_of(model, training.rows, folds.workers)
@@ -198,7 +198,7 @@ def refitted(model: Model, data: Tables, landmark: str, horizons: Array, workers
             refit = recalibrate_model(model, then, RecalibrateOptions(), workers).model
         else:
             study = read_study(then, _settled_choice(model, then), workers)
-            asked = dataclasses.replace(model.asked, replicates=None)
+            asked = model.asked
             if asked.select:
                 study = select(study, asked, False, workers).study
             refit = fit(study, asked, workers)[0]

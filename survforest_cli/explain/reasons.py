@@ -48,7 +48,7 @@ class ReasonScorer(TableScorer):
         self.request = dataclasses.replace(self.request, rows=EXPLAINED_ROWS)
         self.ahead = None  # with clocks: for every step up to the horizon
         if any(feature.exact for feature in model.encoding.features):
-            self.steps = np.arange(min(model.grid.steps_at(times.max()) + 1, len(model.grid)) + 1)
+            self.steps = model.grid.every_step()[: int(model.grid.steps_at(times.max())) + 2]
             self.ahead = model.fitted.predictor(self.steps, Workers(1))
 
     def reasons(self, scored: Scored) -> dict[str, pa.Array]:

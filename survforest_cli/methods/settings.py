@@ -60,7 +60,7 @@ class Settings:
         None, "Keep K features, or with auto the fewest that lose no accuracy that matters.", "K"
     )
     replicates: int | None = _count(
-        "Also keep N small refits on half of the subjects, for predict --stability.", 4, 200, None
+        "Also keep N small refits on parts of the subjects, for predict --stability.", 4, 200, None
     )
     mtry: int | None = _count("Columns drawn for each split.", 1)
     min_leaf: int | None = _count("The fewest rows, or person-periods, in a leaf.", 1)
