@@ -30,6 +30,7 @@ from survforest_cli.predict.stability import steady_scale
 # so many more, which take about as long as starting the program.
 SPARE_ROWS = 10_000
 FEWEST_EVENTS = 50  # in a part; with fewer, its fit says little about a larger one
+EVENTS_PER_TERM = 10  # the usual rule for a regression with no penalty
 FEWEST_TREES = 100  # with fewer, the trees' own noise would widen the range
 COMPARED_ROWS = 1000
 
@@ -48,7 +49,9 @@ def with_replicates(model: Model, study: Study, workers: Workers) -> Model:
     room = 1 + SPARE_ROWS / rows
     halved = int(min(room, pairs // 2))
     parts = max(math.ceil(2 * (pairs - halved) / room), 4)
-    parts = max(min(parts, model.training.events // FEWEST_EVENTS), 2)
+    terms = model.encoding.columns if model.asked.penalty == 0 else 0
+    fewest = max(FEWEST_EVENTS, EVENTS_PER_TERM * terms)
+    parts = max(min(parts, model.training.events // fewest), 2)
     divisions = enumerate([2] * halved + [parts] * (pairs - halved))
     tasks = [Part(*division, side) for division in divisions for side in (0, 1)]
     replicates = tuple(workers.map(_refit, (study, _settings(model)), tasks, "Replicating"))

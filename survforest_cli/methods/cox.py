@@ -135,7 +135,7 @@ def _without_penalty(data: TrainingData, z: Array, fold: Array, cause: int) -> l
         kept = dataclasses.replace(outcome, weight=outcome.weight * (fold != left_out))
         sets = CoxRiskSets(CensoringWeights(kept if kept.weight.any() else outcome), cause)
         slopes.append(fit_cox(sets, z.take(sets.rows, axis=1)).slope)
-    if np.ptp(slopes[-1] @ z) > SEPARATED:
+    if np.ptp(slopes[-1] @ z) > SEPARATED and not data.quick:
         log.warning("A hazard ratio may be infinite, as when a level has no events. Merge it.")
     return slopes
 

@@ -34,7 +34,7 @@ class TrainingData(NamedTuple):
     cohort: Cohort  # the same rows before encoding, in the file's order
     order: Array  # for each row of the sample, its place in the file
     direction: Array  # by feature: 1 for --increasing, -1 for --decreasing, and otherwise 0
-    quick: bool = False  # whether this is one of dozens of fits, whose tuning must be brief
+    quick: bool = False  # one of dozens of fits, which tunes briefly and gives no warnings
 
 
 class Result(NamedTuple):

@@ -36,7 +36,7 @@ def fit_forest(data: TrainingData, parameters: ForestParameters, workers: Worker
     batches = [TreeTask(parameters, trees) for trees in slices(count, size)]
     with contextlib.closing(workers.map(grow_batch, sample, batches, "Growing trees")) as parts:
         trees = join(parts, count)
-    if not trees.left.any() and parameters.max_depth:
+    if not trees.left.any() and parameters.max_depth and not data.quick:
         log.warning(
             "No tree made a split, so every row gets the same prediction. "
             "Add rows, or lower --min-leaf, --min-split or the other limits on splitting."
