@@ -293,6 +293,8 @@ def _other_time(x: Array, outcome: Outcome) -> tuple[str, Array] | None:
     step = np.diff(np.unique(x[x >= 0])).min(initial=np.inf)  # to which it may be rounded
     cap = np.sort(((x - step) / time)[known])[-2 - int(SLIPS / 2 * known.sum())]
     converted = cap > 0 and np.unique((ratios / cap).round(2)).size > FEW_VALUES
+    # With no censoring, a strong score of a few grades looks just the same.
+    converted &= CENSORED in outcome.status or np.unique(x).size > FEW_VALUES
     ours, other = [(1.0, 0.0, CAPPED)], [(cap, step, CONVERTED)] if converted else []
     for unit, rounding, evidence in other + ours if cap < 0.5 else ours + other:
         own = (x - rounding) / unit

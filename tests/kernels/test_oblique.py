@@ -10,14 +10,12 @@ from survforest_cli.kernels.types import (
     COMPETING,
     EVENT,
     EVENT_TIMES,
-    TREE_LAYOUT,
     UNIT,
     Bagging,
     Rules,
-    Trees,
-    tree_array_length,
 )
 from survforest_cli.kernels.workspace import new_workspace
+from survforest_cli.methods.trees import empty_trees
 
 RIDGE = 6  # as in docs/methods.md, with x in standard deviations
 RULES = Rules(
@@ -39,9 +37,7 @@ def grow(sample, count=1, shrinkage=0.0, early_share=0.0, **changes):
     rules = RULES._replace(**changes)
     nodes = count * 2 ** (rules.max_depth + 1)
     sizes = {"trees": count, "nodes": nodes, "terms": nodes * sample.columns}
-    sizes["tallies"] = sizes["competing_tallies"] = nodes * sample.steps
-    layout = TREE_LAYOUT.items()
-    trees = Trees(**{name: np.zeros(tree_array_length(name, sizes), t) for name, (t, _) in layout})
+    trees = empty_trees(sizes | {"tallies": nodes * sample.steps}, sample.causes)
     search = cox_score(sample, rules.mtry, 1, shrinkage, early_share)
     work = new_workspace(sample, rules.cuts, rules.max_depth)
     assert grow_trees(search, sample, rules, work, 0, trees) == count

@@ -105,7 +105,7 @@ def test_a_brief_summary_leaves_the_settings_to_inspect(sf, screen):
     sf("fit d.csv --method cox --alpha 1 --penalty 0.1")
     summary.show_summary(load("d.sforest").model_, brief=True)
     shown = screen.getvalue()
-    assert shown.index("Harrell's C") < shown.index("Hazard ratio") < shown.index("no effect: ")
+    assert shown.index("Harrell's C") < shown.index("Feature") < shown.index("for predicting")
     assert "Settings" not in shown
 
 
