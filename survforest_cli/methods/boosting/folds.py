@@ -15,12 +15,14 @@ from survforest_cli.methods.boosting.booster import FOLDS, Booster
 from survforest_cli.methods.poisson import Periods
 from survforest_cli.methods.trees import count_of, empty_trees, first_trees, join_groups
 from survforest_cli.parallel import Workers, slices
+from survforest_cli.survival.thinning import RARE
 
 OVERRUN = 1.25  # the mean of the folds is less noisy than any one, and so bears more trees
 MONOTONE_OVERRUN = 1.1  # less, since the noise of monotone trees all leans one way
 EFFORT, FEWEST_ROUNDS, MOST_ROUNDS = 8_000_000, 80, 250  # effort is rows times rounds
 # A tree draws a share of as many columns as make so many cells. Few rows need trees that differ.
 CELLS, FEWEST_COLUMNS, MOST_COLUMNS = 200_000, 32, 256
+MANY_ROWS = 20_000  # up to which the rate is slow enough for any share of events
 FEW_ROWS, SHARE_IF_FEW, SHARE = 4000, 0.5, 0.8
 
 
@@ -94,7 +96,9 @@ def boost_fold(job: Boosting, task: Task) -> tuple[Trees, Array]:
     sample, periods = job.sample.take(order), job.periods
     start = np.exp(job.forest[task.cause][order]) if task.from_forest else None
     exposure, direction = periods.exposure(sample, task.cause, start), job.direction_of(task.cause)
-    return _grow(sample.x, direction, exposure, periods.count, trained, [job.seed, *task])
+    # Many rows with few events bear no longer steps than fewer rows would.
+    worth = min(order.size, max(round(np.count_nonzero(exposure.events) / RARE), MANY_ROWS))
+    return _grow(sample.x, direction, exposure, periods.count, trained, [job.seed, *task], worth)
 
 
 def _boost_exposure(
@@ -103,7 +107,9 @@ def _boost_exposure(
     rows, columns, exposures, periods, seed = shared
     order, trained = _held_out_last(rows.subject, seed, task.fold)
     exposure = Exposure(*(own[order] for own in exposures[task.cause]))
-    return _grow(rows.x[order], np.zeros(columns), exposure, periods, trained, [seed, *task])
+    return _grow(
+        rows.x[order], np.zeros(columns), exposure, periods, trained, [seed, *task], order.size
+    )
 
 
 def _held_out_last(subject: Array, seed: int, fold: int) -> tuple[Array, int]:
@@ -113,9 +119,18 @@ def _held_out_last(subject: Array, seed: int, fold: int) -> tuple[Array, int]:
 
 
 def _grow(
-    x: Array, direction: Array, exposure: Exposure, periods: int, trained: int, seeds: list[int]
+    x: Array,
+    direction: Array,
+    exposure: Exposure,
+    periods: int,
+    trained: int,
+    seeds: list[int],
+    worth: int,
 ) -> tuple[Trees, Array]:
-    """The trees, and after each round the gain in the held-out rows' log-likelihood."""
+    """The trees, and after each round the gain in the held-out rows' log-likelihood.
+
+    The rows are `worth` so many with a common event.
+    """
     rows = len(x)
     room = min(max(CELLS // rows, FEWEST_COLUMNS), MOST_COLUMNS, direction.size)
     mtry = math.ceil(room * (SHARE_IF_FEW if rows < FEW_ROWS else SHARE))
@@ -126,7 +141,7 @@ def _grow(
     leaves = rounds * 2**DEPTH
     sizes = {"trees": rounds, "nodes": 2 * leaves, "terms": leaves}
     trees, gains = empty_trees(sizes | {"tallies": leaves * periods}), np.zeros(rounds + 1)
-    grown = boost(booster, _first_rate(rows), trees, gains)
+    grown = boost(booster, _first_rate(worth), trees, gains)
     gains[grown:] = gains[grown]
     return first_trees(trees, grown), gains
 
