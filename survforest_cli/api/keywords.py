@@ -36,7 +36,9 @@ OTHER_NAMES = {
     "sample_weight": "weights, which names a column of X or y",
 }
 FLAG = re.compile(r"(?<![\w'-])--([a-z]+(?:-[a-z]+)*)(?: (\d+\b|[a-z]+(?:-[a-z]+)*))?")
-TO_PASTE = re.compile(r"^  --(id|exclude|trust) (.+)$", re.M)  # the answers to a question
+TO_PASTE = re.compile(
+    r"^  --(id|exclude|trust|visit-kind) (.+)$", re.M
+)  # the answers to a question
 
 _known: Fields = {}  # every option that some function takes
 
@@ -110,7 +112,9 @@ def _entry(field: dataclasses.Field[Any]) -> str:
 
 def as_keywords(message: str) -> str:
     """A message as Python would spell it: min_leaf for --min-leaf, and seed=1 for --seed 1."""
-    message = TO_PASTE.sub(lambda line: f"  {line[1]}={shlex.split(line[2])[0]!r}", message)
+    message = TO_PASTE.sub(
+        lambda line: f"  {line[1].replace('-', '_')}={shlex.split(line[2])[0]!r}", message
+    )
     return FLAG.sub(_keyword, message)
 
 

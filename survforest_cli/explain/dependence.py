@@ -25,6 +25,7 @@ from survforest_cli.predict.outputs import Outputs
 from survforest_cli.survival.calendar import read_amounts
 from survforest_cli.survival.forecast import DECIMALS
 from survforest_cli.survival.reading import Tables
+from survforest_cli.survival.summaries import as_if_steady
 
 STATISTICS = ("mean", "p25", "p50", "p75")
 CROSSED_NUMBERS = 10  # points for the second feature
@@ -96,16 +97,18 @@ def dependence(
 def _partial(
     population: Population, grids: list[FeatureGrid], model: Model, workers: Workers
 ) -> tuple[Array, Array | None]:
-    positions = [grid.position for grid in grids]
     cells = np.array(list(itertools.product(*(grid.values for grid in grids))))
     if population.keeps_rows:
         count = len(cells) * len(population.x) * len(population.outputs.names)
         limits.check(count, limits.RESULT_ROWS, "rows of output", "Lower --rows or --points.")
-    columns = np.flatnonzero(np.isin(model.encoding.bins.source, positions))
-    template, tasks = np.full((len(model.encoding.features), 1), np.nan), []
-    for cell in cells:
-        template[positions, 0] = cell
-        tasks.append(Cell(columns, model.inputs(template).x[0, columns]))
+    features, plan = model.encoding.features, model.landmarking
+    held = {grid.feature.name: own for grid, own in zip(grids, cells.T, strict=True)}
+    if plan:  # a value could not be held while its mean went on as it was
+        held = as_if_steady(plan.series, plan.unit, held) | held
+    values = np.array([held.get(own.name, np.full(len(cells), np.nan)) for own in features])
+    is_held = np.array([feature.name in held for feature in features])
+    columns = np.flatnonzero(is_held[model.encoding.bins.source])
+    tasks = [Cell(columns, own) for own in model.inputs(values).x[:, columns]]
     parts = list(workers.map(_predict_cell, population, tasks, "Varying"))
     individual = np.array([risk for _, risk in parts]) if population.keeps_rows else None
     return np.array([summary for summary, _ in parts]), individual

@@ -39,8 +39,13 @@ class FeatureGrid(NamedTuple):
 
 def feature_positions(model: Model, names: Sequence[str], purpose: str) -> list[int]:
     """Where these features are among the model's. `purpose` is for the error."""
-    known = tuple(feature.name for feature in model.encoding.features)
-    return [known.index(name) for name in Header("The model", known).find_all(names, purpose)]
+    known = {feature.name: at for at, feature in enumerate(model.encoding.features)}
+    plan = model.landmarking
+    for series in plan.series if plan else ():
+        # A kind of event has no value, so its count on a middling scale stands for it.
+        if plan and (counts := [name for name in series.means(plan.unit) if name in known]):
+            known.setdefault(series.name, known[counts[len(counts) // 2]])
+    return [known[name] for name in Header("The model", (*known,)).find_all(names, purpose)]
 
 
 def new_grid(

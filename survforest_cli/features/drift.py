@@ -6,20 +6,23 @@ share) * log(new share / normal share). Over 0.25 is commonly taken for a large 
 
 import itertools
 import statistics
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from survforest_cli.features.encoding import Encoding
-from survforest_cli.features.values import count_groups
+from survforest_cli.features.values import Feature, count_groups
 from survforest_cli.kernels.types import UNIT, Array, Float64, UInt16
 from survforest_cli.survival.landmarks import SINCE
+from survforest_cli.survival.summaries import RECENCY
 
 GROUPS = 11  # the last is for missing values and unseen levels
 DECILES = np.arange(1, 10) / 10
 # A number's code is its normal score, so fixed cuts of the codes are its deciles.
 CUTS = [UNIT * statistics.NormalDist().inv_cdf(share) for share in DECILES]
 GROUP_OF_CODE = np.searchsorted(CUTS, np.arange(256).astype(np.int8), "left").astype(np.uint8)
+SURELY_SOME = 12  # rows that are expected in some groups; chance leaves none 1 time in 100,000
 BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -32,6 +35,7 @@ class Normal(NamedTuple):
     features: UInt16  # (populations, features, GROUPS)
     risk: UInt16  # (populations, GROUPS)
     edges: Float64  # between the groups of the risk
+    outside: Float64 | None = None  # by feature: the share that may be past the training range
 
 
 def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:
@@ -42,9 +46,13 @@ def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:
     group[levels] = np.nan_to_num(values[levels]).clip(0, GROUPS - 2)
     group[np.isnan(values)] = GROUPS - 1
     for at, feature in enumerate(encoding.features):
-        if feature.name == SINCE:  # a visit that was very long ago is as good as none
+        if _is_recency(feature):  # a visit that was very long ago is as good as none
             group[at, values[at] > 2 * _top_decile(encoding, at)] = GROUPS - 1
     return count_groups(group, GROUPS)
+
+
+def _is_recency(feature: Feature) -> bool:
+    return feature.name == SINCE or feature.name == f"{feature.origin} ({RECENCY})"
 
 
 def _top_decile(encoding: Encoding, at: int) -> float:
@@ -57,6 +65,30 @@ def _top_decile(encoding: Encoding, at: int) -> float:
 def count_risks(edges: Array, risk: Array) -> Array:
     """(GROUPS) for rows of these risks."""
     return np.bincount(np.searchsorted(edges, risk[~np.isnan(risk)]), None, GROUPS)
+
+
+def feature_drift(
+    normal: Normal, features: Sequence[Feature], counts: Array, outside: Array
+) -> dict[str, float]:
+    """Each feature's index, from its `count_features` and its number of values out of range.
+
+    What is made from a subject's past moves with the calendar, as everyone's tenure does. Of that,
+    only a lack of visits is a fault.
+    """
+    # A decile hardly notices a tenth of the rows at 999, so such values are judged apart as well.
+    size, share = normal.features[0].sum(-1), 0 if normal.outside is None else normal.outside
+    usual = 2 + share * size  # a new row is past either end as often as an old one was at it
+    in_range = np.c_[size - usual, usual].clip(0)[None], np.c_[counts.sum(-1) - outside, outside]
+    indexes = stability_index(normal.features, counts) + stability_index(*in_range)
+    halves = [0, GROUPS - 1]  # the rows with a visit, and those with none
+    lacking = stability_index(
+        *(np.add.reduceat(own, halves, -1) for own in (normal.features, counts))
+    )
+    return {
+        feature.name: round(float((lacking if feature.origin else indexes)[at]), 4)
+        for at, feature in enumerate(features)
+        if _is_recency(feature) or not feature.origin
+    }
 
 
 def stability_index(normal: Array, counts: Array) -> Array:
@@ -73,6 +105,9 @@ def stability_index(normal: Array, counts: Array) -> Array:
         for blend in BLENDS if one != other else BLENDS[:1]:
             usual = (1 - blend) * shares[one] + blend * shares[other]
             index = ((new - usual) * np.log(new / usual)).sum(-1)
+            # The true index is infinite if a column has lost all of its values but one.
+            lost = size * np.where(counts > 0, 0, usual).sum(-1) > SURELY_SOME
+            index = index + (lost & (np.count_nonzero(counts, axis=-1) == 1))
             indexes.append(index - limit * (1 / size + 1 / sizes[[one, other]].min()))
     return np.min(indexes, axis=0).clip(0)
 

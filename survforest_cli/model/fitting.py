@@ -19,9 +19,10 @@ from survforest_cli.model.model import Model, Training
 from survforest_cli.parallel import Workers
 from survforest_cli.survival.landmarks import SO_FAR
 from survforest_cli.survival.options import DAYS_IN
+from survforest_cli.survival.thinning import thin
 from survforest_cli.survival.time_grid import Residuals, even_grid, null_residuals
 
-METHOD_ROWS = 20_000  # of the landmarks; where there are more, the boosters do most of the work
+METHOD_ROWS = 10_000  # of the landmarks; where there are more, the boosters do most of the work
 
 
 def fit(
@@ -66,9 +67,7 @@ def fit(
         fingerprint=fingerprint,
         training=_training(study, asked, result),
         landmarking=study.landmarking,
-        on_spans=bool(
-            outcome.entry is not None and study.lifetimes and len(study.lifetimes) < len(outcome)
-        ),
+        on_spans=not study.landmarking and len(study.lifetimes or outcome) < len(outcome),
     )
     return model, codes
 
@@ -122,31 +121,24 @@ def _with_clocks(
     numbers[cohort.outcome.subject] = cohort.by_content[1]
 
     def encoded(own: Cohort) -> EncodedRows:
-        order = own.by_content[0]
         inputs = Inputs(own.codes(encoding, workers), numbers[own.outcome.subject])
         cohort.hold_out_level_scores(encoding, residuals, own.values, inputs)
-        outcome = dataclasses.replace(
-            own.outcome, weight=own.outcome.weight / own.outcome.weight.mean()
-        )
-        return EncodedRows(inputs, outcome).take(order)
+        weight = own.outcome.weight / own.outcome.weight.mean()
+        outcome = dataclasses.replace(own.outcome, weight=weight)
+        return EncodedRows(inputs, outcome).take(own.by_content[0])
 
+    # The clocks are the last features, so the method is given the columns before them.
     columns = int(encoding.column_start[[own.exact for own in encoding.features].index(True)])
-    sample = data.sample._replace(columns=columns)
-    rows = np.flatnonzero(np.isin(data.order, cohort.by_content[0][:METHOD_ROWS]))
-    result = None
-    if columns and (sample.status[rows] == EVENT).any():
-        part = data._replace(sample=sample.take(rows), order=data.order[rows])
-        result = method.fit(part, asked, workers)
+    rows, sample = thin(data.sample._replace(columns=columns), METHOD_ROWS)
+    quick = data.quick or rows.size < len(cohort)
+    part = data._replace(sample=sample, order=data.order[rows], quick=quick)
+    result = method.fit(part, asked, workers) if columns else None
+
     scaled = dataclasses.replace(cohort.outcome, weight=residuals.weight)
-    grid = (
-        data.grid
-        if data.grid.periods
-        else even_grid(
-            scaled, plan.finest if not plan.grain or plan.reach > 20000 * plan.grain else plan.grain
-        )
-    )
+    grid = data.grid if data.grid.periods else even_grid(scaled, plan.step)
     unit = DAYS_IN[plan.unit] if study.schema.roles.start else 0
-    course = Course(*map(encoded, study.timeline[:2]), encoding, grid, plan, unit)
+    lifetimes, moments = map(encoded, study.timeline[:2])
+    course = Course(lifetimes, moments, encoding, grid, plan, unit)
     fitted = fit_clocks(course, result and result.fitted, asked.seed, workers)
     return result._replace(fitted=fitted, remarks=()) if result else Result(fitted, {})
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survforest_cli.errors import InputError, counted, listing, log, quoted
-from survforest_cli.features.drift import GROUPS, stability_index
+from survforest_cli.features.drift import feature_drift, stability_index
 from survforest_cli.features.values import SURPRISES, Surprises, by_column, describe_surprises
-from survforest_cli.io.table import Table
+from survforest_cli.io.table import Header, Table
 from survforest_cli.kernels.types import EVENT
 from survforest_cli.model.model import Model
 from survforest_cli.predict.options import Checks
-from survforest_cli.survival.landmarks import SINCE
 from survforest_cli.survival.outcome import Outcome
 from survforest_cli.survival.time_grid import TimeGrid
 
@@ -48,20 +47,9 @@ class RunCounts:
         """How far the rows are from the model's normal ones; None if that was not watched."""
         if not (model.normal and np.ndim(self.groups)):
             return None
-        normal = model.normal.features
-        counts = self.groups[:-1]
-        names = [feature.name for feature in model.encoding.features]
-        derived = {feature.name for feature in model.encoding.features if feature.origin}
-        features = dict(zip(names, stability_index(normal, counts).round(4).tolist(), strict=True))
-        # Everyone's tenure and last visit move with the calendar. Only a lack of visits is a fault.
-        features = {
-            name: index for name, index in features.items() if name not in derived or name == SINCE
-        }
-        if SINCE in features:
-            at = names.index(SINCE)
-            halves = [0, GROUPS - 1]  # the rows with a visit, and those with none
-            usual, met = (np.add.reduceat(own, halves, -1) for own in (normal[:, at], counts[at]))
-            features[SINCE] = round(float(stability_index(usual, met)), 4)
+        own = model.encoding.features
+        outside = np.array([self.surprises["out_of_range", feature.name] for feature in own])
+        features = feature_drift(model.normal, own, self.groups[:-1], outside)
         risk = stability_index(model.normal.risk, self.groups[-1])
         return Drift(features, round(float(risk), 4))
 
@@ -73,17 +61,19 @@ class RunCounts:
             findings = "; ".join(describe_surprises(self.surprises))
             raise InputError(f"--strict refuses this input: {findings}.")
         if checks.max_drift is not None:
-            self._refuse_drift(model, checks.max_drift)
+            self._refuse_drift(model, checks.max_drift, _ignored(model, checks))
 
-    def _refuse_drift(self, model: Model, most: float) -> None:
+    def _refuse_drift(self, model: Model, most: float, ignored: set[str]) -> None:
         features, risk = self.drift(model) or ({}, 0)
-        indexes = {quoted(name): index for name, index in features.items()} | {"the risk": risk}
+        indexes = {quoted(name): features[name] for name in features if name not in ignored}
+        indexes["the risk"] = risk
         if over := [name for name, index in indexes.items() if index > most]:
             worst = sorted(over, key=lambda name: indexes[name])[::-1][:10]
             found = ", ".join(f"{name} ({indexes[name]:.2f})" for name in worst)
             raise InputError(
                 f"The rows have drifted from the training data by more than {most:g}: {found}.\n"
-                "Check how they were exported. If the population has changed, fit again."
+                "Check how they were exported. If the population has changed, fit again. "
+                "If a column is meant to move, as a month does, name it in --drift-ignore."
             )
 
     def document(self, model: Model) -> dict[str, Any]:
@@ -160,4 +150,15 @@ def limits_drift(model: Model, checks: Checks) -> bool:
     """Whether --max-drift applies. A model that cannot know is refused before any row is scored."""
     if checks.max_drift is not None and not model.normal:
         raise InputError("--max-drift needs a model fitted by 0.2.0 or later. Fit it again.")
+    _ignored(model, checks)
     return checks.max_drift is not None
+
+
+def _ignored(model: Model, checks: Checks) -> set[str]:
+    """The features that --drift-ignore names, themselves or by what they are reported under."""
+    features = model.encoding.features
+    names = {*model.encoding.reported, *(own.name for own in features), *model.training.left_out}
+    named = Header("The model", tuple(sorted(names))).find_all(
+        checks.drift_ignore, "--drift-ignore"
+    )
+    return {own.name for own in features if own.name in named or own.reported in named}

@@ -53,7 +53,9 @@ def widen_normal(normal: Normal, old: Model, new: Model, values: Array) -> Norma
     edges = np.interp(normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)
     features = np.concatenate([normal.features, [count_features(new.encoding, values, codes)]])
     risk = np.vstack([normal.risk, count_risks(edges, after)])
-    return Normal(features.astype(np.uint16), risk.astype(np.uint16), edges)
+    low, high = np.array([[own.low, own.high] for own in new.encoding.features]).T[..., None]
+    outside = ((values < low) | (values > high)).mean(1)
+    return Normal(features.astype(np.uint16), risk.astype(np.uint16), edges, outside)
 
 
 def _levels_of(model: Model) -> Outputs:

@@ -157,3 +157,6 @@ class Checks:
     max_drift: float | None = option(
         None, "Fail if a feature's or the risk's population stability index is over X.", "X", low=0
     )
+    drift_ignore: tuple[str, ...] = option(
+        (), "Columns that --max-drift does not judge, such as a month.", "COL,..."
+    )

@@ -16,7 +16,7 @@ from survforest_cli.io.table import Table
 from survforest_cli.kernels.runtime.random import mix
 from survforest_cli.kernels.types import CENSORED, Array
 from survforest_cli.survival.history import History, Rows, distinct_moments
-from survforest_cli.survival.summaries import Series, as_if_steady, summarise
+from survforest_cli.survival.summaries import Series, as_if_just_seen, summarise
 from survforest_cli.survival.visits import with_columns
 
 # The features that landmarks add. The date is in years, such as 2026.5.
@@ -28,8 +28,9 @@ PER_LIFETIME = 6  # landmarks that a model is judged at, on average
 LANDMARK_ROWS = 60_000  # a larger study has fewer for each lifetime
 MOST_FIRST_ROWS = 20_000  # further landmarks, on entry
 VISIT_SHARE = 1 / 3  # of that number of landmarks, that fall on visits besides
-MOST_LAST_ROWS = 100_000  # shortly before failures
+MOST_LAST_ROWS = 60_000  # shortly before failures
 FINEST = 1 / 1000  # of follow-up: the shortest time ahead that is learned apart
+MOST_STEPS = 20_000  # in follow-up, which is 55 years of days
 USUAL_MOMENT = 2  # entry and visits count for this many of those, since people predict then
 
 
@@ -46,6 +47,11 @@ class Landmarking:
     series: tuple[Series, ...] = ()
     unit: str = ""  # of time, as the summaries' names have it
     late: float | None = None  # the largest time so far that a model of format 2 tells apart
+
+    @property
+    def step(self) -> float:
+        """The shortest time that a prediction tells apart: the grain, unless that is very fine."""
+        return self.grain if self.reach <= MOST_STEPS * self.grain else self.reach / MOST_STEPS
 
     @property
     def finest(self) -> float:
@@ -122,11 +128,8 @@ class Landmarking:
         columns = {}
         if rows.history.visits:
             columns = summarise(self.series, self.unit, rows)
-        else:  # a table of current values says nothing of the past
-            added |= {name: unknown for own in self.series for name in own.names(self.unit)}
-            found = {own.name: table.header.lookup(own.name) for own in self.series if own.scales}
-            values = {name: cells.numbers(table, own) for name, own in found.items() if own}
-            added |= as_if_steady(self.series, self.unit, values)
+        else:
+            added |= as_if_just_seen(self.series, self.unit, rows)
         return with_columns(table, columns | {name: pa.array(own) for name, own in added.items()})
 
     def _spaced(self, history: History, draws: "Draws", spacing: float) -> tuple[Array, Array]:

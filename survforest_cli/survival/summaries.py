@@ -20,6 +20,7 @@ from survforest_cli.survival.history import History, Rows
 from survforest_cli.survival.visits import JUST_NOW, NO_OWNER, ONE_KIND, Past, Visits
 
 VISITS = "(visits)"  # the name of those with no kind
+RECENCY = "time since"
 MOST_SCALES, SCALE_RATIO = 4, 3  # closer scales would be nearly copies of each other
 MOST_SUMMARIES = 200  # with many series each has fewer scales, which bounds time and memory
 # Follow-up that ends on a visit for this share of survivors, beyond chance, was ended by the visit.
@@ -44,7 +45,7 @@ class Series(NamedTuple):
         if self.column:
             return [*self.means(unit), self._named("trend")] if self.scales else []
         # Visits of no kind have the time since the last visit, as every landmark has.
-        return self.means(unit) + [self._named("time since")] * bool(self.kind)
+        return self.means(unit) + [self._named(RECENCY)] * bool(self.kind)
 
     def _named(self, summary: str) -> str:
         return f"(visit {summary})" if self.name == VISITS else f"{self.name} ({summary})"
@@ -76,14 +77,39 @@ def summarise(series: Collection[Series], unit: str, rows: Rows) -> dict[str, pa
 
 
 def as_if_steady(
-    series: Collection[Series], unit: str, value: dict[str, Array]
+    series: Collection[Series], unit: str, given: dict[str, Array]
 ) -> dict[str, Array]:
-    """The means and trends of series that have always had these values."""
+    """The other summaries of series that have always been as some `given` features say.
+
+    That is a column's last value, or one count of a kind of visit.
+    """
     found = {}
-    for own in series:
-        if own.column and own.scales and own.name in value:
-            found |= dict.fromkeys(own.means(unit), value[own.name])
-            found[own.names(unit)[-1]] = 0 * value[own.name]
+    for own in (own for own in series if own.scales):
+        means, names = own.means(unit), own.names(unit)
+        if own.column and own.name in given:
+            found |= dict.fromkeys(means, given[own.name]) | {names[-1]: 0 * given[own.name]}
+        for name in () if own.column else set(means) & set(given):
+            rate = given[name] / own.scales[means.index(name)]
+            since = 0.5 / np.where(rate > 0, rate, np.nan)  # half of the gap between visits
+            found |= zip(names, [*np.multiply.outer(own.scales, rate), since], strict=False)
+    return found
+
+
+def as_if_just_seen(series: Collection[Series], unit: str, rows: Rows) -> dict[str, Array]:
+    """For a table of current values, as if each had been measured at a steady pace until now.
+
+    Nothing is known of kinds of visit that have no value.
+    """
+    table, so_far, measured = rows.table, rows.so_far, {own.kind for own in series if own.column}
+    assert so_far is not None
+    found = {name: np.full(len(table), np.nan) for own in series for name in own.names(unit)}
+    for own in (own for own in series if own.scales and own.kind in measured):
+        if not own.column:
+            gap = own.scales[0] / 2
+            counts = [1 - scale * np.expm1(-so_far / scale) / gap for scale in own.scales]
+            found |= zip(own.names(unit), [*counts, 0 * so_far], strict=False)
+        elif name := table.header.lookup(own.name):
+            found |= as_if_steady([own], unit, {own.name: cells.numbers(table, name)})
     return found
 
 

@@ -89,8 +89,11 @@ class Visits:
         known = (owner != NO_OWNER) & ~np.isnan(when) & (kind in self.kinds)
         number = self.kinds.index(kind) if kind in self.kinds else 0
         base = (number * self._owners + owner.astype(np.int64)) * index.times.size
-        first = np.searchsorted(index.key, base)
-        last = np.searchsorted(index.key, base + np.searchsorted(index.times, when, "right")) - 1
+        sought = base + np.searchsorted(index.times, when, "right")
+        order = np.argsort(sought)  # which costs less than the search of a long log then saves
+        first, last = np.empty((2, owner.size), np.int64)
+        first[order] = np.searchsorted(index.key, base[order])
+        last[order] = np.searchsorted(index.key, sought[order]) - 1
         last = np.where(known, last, first - 1)
         latest = index.time[last]
         since = (when - latest) / calendar.unit if calendar and self.dated else moment - latest

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import censored, cohort, noise
 
-from survforest_cli import SurvivalForest
+from survforest_cli import InputError, SurvivalForest
 
 WATCH = "predict m.sforest new.csv --max-drift 0.25 --summary run.json -o scores.csv"
 
@@ -94,3 +94,40 @@ def test_python_has_the_same_checks(model):
         model.predict(new.assign(age=0), at=5, max_drift=0.25)
     with pytest.raises(ValueError, match="missing values filled"):
         model.predict(new, at=5, strict=True)
+
+
+def test_a_lost_flag_and_a_minority_of_wrong_values_are_drift():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"time": rng.exponential(size=4000), "event": 1, "month": 1 + np.r_[:4000] % 12}
+    )
+    frame = frame.assign(
+        flag=rng.random(4000) < 0.03, kg=rng.normal(75, 15, 4000), event=frame.time < 1
+    )
+    model, new = SurvivalForest(method="cox").fit(frame[:3000]), frame[3000:]
+    model.predict(new, max_drift=0.25)
+    for name, broken in (
+        ("flag", False),
+        ("kg", new.kg.mask(new.index % 5 == 0, 2.2 * new.kg)),
+        ("kg", new.kg.mask(new.index % 10 == 0, 999)),
+        ("month", 7),
+    ):
+        with pytest.raises(InputError, match=f"'{name}'"):
+            model.predict(new.assign(**{name: broken}), max_drift=0.25)
+    model.predict(new.assign(month=7), max_drift=0.25, drift_ignore="month")
+
+
+def test_a_day_on_which_everyone_has_a_visit_is_no_drift():
+    rng, days = np.random.default_rng(0), pd.date_range("2024-01-31", "2025-12-31", freq="ME")
+    joined = days[0] + pd.to_timedelta(rng.integers(650, size=1500), "D")
+    usage = rng.normal(size=1500)
+    left = joined + pd.to_timedelta(np.ceil(rng.exponential(500 * np.exp(usage))), "D")
+    main = pd.DataFrame({"id": range(1500), "joined": joined, "left": left.where(left <= days[-1])})
+    visits = main.merge(pd.Series(days, name="seen"), "cross").query(
+        "joined <= seen and ~(left < seen)"
+    )
+    visits = visits[["id", "seen"]].assign(usage=rng.normal(usage[visits.id], 0.5))
+    roles = {"id": "id", "start": "joined", "end": "left", "visit_time": "seen"}
+    model = SurvivalForest(**roles, as_of="2025-12-31", method="boosted").fit(main, visits=visits)
+    for day in ("2025-12-31", "2025-12-15"):
+        model.predict(main, visits=visits, as_of=day, at=30, extrapolate=True, max_drift=0.25)

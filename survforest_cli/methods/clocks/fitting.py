@@ -101,7 +101,7 @@ def _fit_base(course: Course, columns: Array, seed: int, workers: Workers) -> Ba
     """The whole sample's clocks, each subject's ratio to them, and the seasons of what is left."""
     (inputs, outcome), causes = course.lifetimes, course.grid.causes
     origin = origin_of(*moments_of(course.encoding, inputs.x), course.unit)
-    tenure = fit_tenure(outcome, origin, causes, course.plan.grain, course.unit)
+    tenure = fit_tenure(outcome, origin, causes, course.plan.step, course.unit)
     clock_of = tenure.clock_at(outcome.time, origin)
     before = np.maximum(outcome.time - tenure.tick * (outcome.status != CENSORED), outcome.start)
     times = (tenure.positions(time, origin) for time in (outcome.start, before, outcome.time))

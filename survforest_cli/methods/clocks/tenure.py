@@ -17,13 +17,11 @@ from survforest_cli.methods.poisson import Prior, fit_multiplier
 from survforest_cli.survival.hazards import pick, running_sums, translated
 from survforest_cli.survival.outcome import Outcome
 
-MOST_TICKS, TICKS = 20_000, 4000  # of follow-up: with a finer grain, time is cut into so many
 NEIGHBOURS = 10  # ticks on each side, against which a tick is judged
 JUMP, REPEAT = 12.0, 4.0  # log-likelihood ratios: to find a jump, and where one is expected
 MOST_CYCLES, FIRST_JUMPS = 8, 6  # that get a clock; that are tried as the start of a cycle
 MONTHS, MONTH = (1, 3, 6, 12), 30.4375  # cycles that keep to the calendar; a month's days
 UNTRIED = 10  # with fewer failures expected on its second day, a cycle cannot be ruled out
-BORROWED = 5.0  # failures' worth of belief that a due day is like the one before
 OWN_PERIODS = 8  # due days that a subject has a ratio for one by one; later periods double
 MOST_KNOTS, LAST_KNOT, STIFFNESS = 20, 0.97, 5.0  # of the steady part; that is flat past the last
 FAR = 1e6  # times the follow-up: the last rate holds until then
@@ -85,7 +83,7 @@ class Tenure(NamedTuple):
 
     cycles: tuple[Cycle, ...]
     clocks: tuple[Clock, ...]
-    tick: float  # the length of a due day
+    tick: float  # the length of a due day, and of the steps in which time is counted
     unit: float  # of time, in days; 0 with no dates
 
     def positions(self, time: Array, origin: Array) -> list[Array]:
@@ -99,10 +97,8 @@ class Tenure(NamedTuple):
         return np.argmax([np.zeros(time.size), *np.greater(now, before)], axis=0)
 
 
-def fit_tenure(outcome: Outcome, origin: Array, causes: int, grain: float, unit: float) -> Tenure:
+def fit_tenure(outcome: Outcome, origin: Array, causes: int, tick: float, unit: float) -> Tenure:
     """Find the cycles one after another, each among the failures that the others have left."""
-    reach = float(outcome.time.max())
-    tick = grain if 0 < reach <= grain * MOST_TICKS else reach / TICKS
     tenure = Tenure((), (), tick, unit)
     while len(tenure.cycles) < MOST_CYCLES:
         left = (outcome.status > 0) & (tenure.clock_at(outcome.time, origin) == 0)
@@ -172,14 +168,13 @@ def _surprise(observed: Array, expected: Array) -> Array:
 
 
 def _due_clock(at_risk: Array, failures: Array) -> Clock:
-    """A day that few have reached takes after the one before."""
-    chances = []
-    for count, own in zip(at_risk.tolist(), failures.T, strict=True):
-        before = chances[-1] if chances else failures.sum(1) / at_risk.sum()
-        borrowed = BORROWED / before.sum() * bool(chances or not count)
-        chances.append((own + borrowed * before) / (count + borrowed + 0.5))
-    total = np.sum(chances, 1).clip(1e-12)
-    rate = np.transpose(chances) * -np.log1p(-total) / total
+    """One hazard for all of a cycle's days, which each subject's ratios then tell apart.
+
+    The sample's own falls as those who are due leave, and would pull down those who remain.
+    """
+    chance = failures.sum(1, keepdims=True) / (at_risk.sum() + 0.5)
+    total = max(chance.sum(), 1e-12)
+    rate = np.repeat(chance * -np.log1p(-total) / total, at_risk.size, 1)
     knots = np.r_[:OWN_PERIODS, OWN_PERIODS * 2 ** np.arange(16)]
     return _clock(rate, 1, knots[knots < at_risk.size])
 
