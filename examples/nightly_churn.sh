@@ -1,5 +1,5 @@
 #!/bin/sh
-# Score simulated subscribers for their risk of leaving, straight from a warehouse's export.
+# Score simulated accounts for their risk of leaving, straight from a warehouse's export.
 # Writes to the current folder. To run it at 02:30 each night, add to your crontab:
 #
 #   30 2 * * * cd /srv/churn && PATH=/srv/churn/.venv/bin:$PATH sh examples/nightly_churn.sh
@@ -9,14 +9,14 @@ set -eu
 data=$(dirname "$0")
 day=2026-12-31    # the sample export ends here; with a live one, use: today
 
-# Fit once, from the dates of joining and leaving and a second table of usage over time.
+# Fit once, from the dates of joining and leaving and a raw log of events.
 # Delete the model to refit it.
-[ -f churn.sforest ] || survforest fit "$data/subscribers.csv" -q --id customer \
-    --start joined --end left --as-of "$day" --visits "$data/usage.csv" --visit-time seen \
-    -o churn.sforest > churn_summary.csv
+[ -f churn.sforest ] || survforest fit "$data/accounts.csv" -q --id account \
+    --start joined --end left --as-of "$day" --visits "$data/events.csv" --visit-time seen \
+    --visit-kind type -o churn.sforest > churn_summary.csv
 
 score() {
-    survforest predict churn.sforest "$data/subscribers.csv" -q --visits "$data/usage.csv" \
+    survforest predict churn.sforest "$data/accounts.csv" -q --visits "$data/events.csv" \
         --as-of "$day" --extrapolate --max-drift 0.25 "$@"
 }
 

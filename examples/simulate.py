@@ -107,11 +107,37 @@ def true_risk(subscribers, usage, day, ahead):
     return pd.Series(1 - chance.sum(1), now.index)
 
 
+def accounts(rows, seed):
+    """Accounts with their dates, and a raw log of their logins and support tickets.
+
+    An owner may lose interest, which only the log shows. Annual plans end mostly at a renewal.
+    """
+    rng = np.random.default_rng(seed)
+    joined = OPENED + rng.integers(0, (EXPORTED - OPENED).astype(int), rows) * DAY
+    annual, left = rng.random(rows) < 0.5, np.full(rows, np.datetime64("NaT", "D"))
+    bored, log = np.zeros(rows, bool), []
+    for today in np.arange(OPENED, EXPORTED + DAY):
+        active = (joined < today) & np.isnat(left)
+        bored ^= active & (rng.random(rows) < np.where(bored, 0.003, 0.002))
+        renews = (today - joined).astype(int) % 365 == 0
+        hazard = np.where(annual, np.where(renews, 0.1, 0.00005), 0.0005) * np.where(bored, 6, 1)
+        left[active & (rng.random(rows) < hazard)] = today
+        for kind, rates in {"login": (0.05, 0.005), "ticket": (0.002, 0.008)}.items():
+            happens = active & np.isnat(left) & (rng.random(rows) < np.take(rates, bored))
+            log += [(account, today, kind) for account in np.flatnonzero(happens)]
+    plan = np.where(annual, "annual", "monthly")
+    columns = {"account": np.arange(rows), "joined": joined, "left": left, "plan": plan}
+    columns |= {"fee": rng.choice([12, 29], rows), "region": rng.choice(["EU", "NA", "APAC"], rows)}
+    return pd.DataFrame(columns), pd.DataFrame(log, columns=["account", "seen", "type"])
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
     patients(1000, 1).to_csv(folder / "patients.csv", index=False)
     patients(500, 2).to_csv(folder / "new_patients.csv", index=False)
     customers(2000, 3).to_csv(folder / "customers.csv", index=False)
-    accounts, usage = subscribers(1500, 4)
-    accounts.to_csv(folder / "subscribers.csv", index=False)
+    members, usage = subscribers(1500, 4)
+    members.to_csv(folder / "subscribers.csv", index=False)
     usage.drop(columns="level").to_csv(folder / "usage.csv", index=False)
+    for name, table in zip(("accounts", "events"), accounts(2000, 5), strict=True):
+        table.to_csv(folder / f"{name}.csv", index=False)
