@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from survforest_cli.explain.dependence import STATISTICS, Dependence
-from survforest_cli.explain.grids import FeatureGrid
+from survforest_cli.explain.dependence import STATISTICS, Dependence, FeatureGrid
 from survforest_cli.io.writing import numbers_column
 from survforest_cli.kernels.types import Array
 from survforest_cli.predict.outputs import label
