@@ -1,12 +1,14 @@
 """Features that change: accuracy of the risk ahead, and speed. Usage: visits.py [PART ...]"""
 
+import collections
 import runpy
 import sys
-import time
 
 import numpy as np
 import pandas as pd
-from harness import HERE, Timing, halves, measure, ours, print_head, print_row, record, run_peer
+import pyarrow as pa
+import pyarrow.csv
+from harness import HERE, halves, measure, ours, print_head, print_row, record
 from speed import in_scratch_folder
 
 from survforest_cli import SurvivalForest, evaluate_scored
@@ -61,64 +63,86 @@ def pbcseq():
             print_row(year, ahead, observed / expected, 100 * auc, 100 * ipa)
 
 
-def landmark_rows(customers, usage, spacing=180):
-    """What one would build by hand: a row every so many days, with the last visit before it."""
-    day = pd.Timestamp(LAST)
-    lived = (customers.left.fillna(day) - customers.joined).dt.days
-    rows = customers.loc[customers.index.repeat(-(-lived // spacing))]
-    rows = rows.assign(so_far=spacing * rows.groupby("customer").cumcount())
-    rows = rows.assign(
-        seen=rows.joined + pd.to_timedelta(rows.so_far, "D"), time=lived - rows.so_far
-    )
-    rows = pd.merge_asof(rows.sort_values("seen"), usage.sort_values("seen"), "seen", by="customer")
-    return rows.assign(event=rows.left.notna() * 1).drop(
-        columns=["customer", "joined", "left", "seen"]
-    )
+def nafld(load=None):
+    """nafld1, with and without the lab results of nafld2, as published."""
+    print_head("nafld, 3 held-out halves", "Visits", "From year", "O/E", "AUC", "IPA")
+    if not load:
+        from cohorts import from_survival as load
+    people, labs, reports = load("nafld1"), load("nafld2"), collections.defaultdict(list)
+    roles = {"id": "id", "time": "futime", "event": "status", "exclude": "case.id"}
+    for train, test in halves(people, 3):
+        for visits, more in ((None, {}), (labs, {"visit_time": "days", "visit_kind": "test"})):
+            model = SurvivalForest(**roles, **more).fit(train, visits=visits)
+            for year in (0, 5):
+                report = model.evaluate(test, visits=visits, landmark=year * YEAR, at=5 * YEAR)
+                found = by_horizon(report, "observed_expected", "auc", "scaled_brier")
+                reports["yes" if more else "no", year].append(found.to_numpy()[0])
+    for key, found in reports.items():
+        print_row(*key, *(np.mean(found, axis=0) * [1, 100, 100]))
+
+
+def write_log(count, rows):
+    """Accounts over four years, and a log of so many rows, with an amount for each purchase."""
+    rng, first = np.random.default_rng(0), np.datetime64(LAST) - 1460
+    start, x = rng.integers(1400, size=count), rng.normal(size=count).round(2)
+    life = np.ceil(rng.exponential(900 * np.exp(-x / 2))).astype(int)
+    seen = np.minimum(life, 1460 - start)
+    left = np.where(life == seen, first + start + life, np.datetime64("NaT"))
+    columns = {"customer": range(count), "joined": first + start, "left": left, "x": x}
+    pd.DataFrame(columns).to_csv("c.csv", index=False)
+    who = rng.choice(count, rows, p=seen / seen.sum())
+    day = first + start[who] + (rng.random(rows) ** 1.2 * seen[who]).astype(int)
+    kind = rng.choice(4, rows, p=[0.6, 0.25, 0.1, 0.05])
+    log = {"customer": who, "seen": day}
+    log["kind"] = pa.array(["login", "view", "purchase", "ticket"]).take(kind)
+    log["amount"] = pa.array(rng.lognormal(3, 1, rows).round(2), mask=kind != 2)
+    pyarrow.csv.write_csv(pa.table(log), "u.csv")
+
+
+def by_hand(horizon=30):
+    """What an analyst builds: LightGBM for one horizon, on weekly rows of rolling features."""
+    import lightgbm
+
+    accounts = pd.read_csv("c.csv", parse_dates=["joined", "left"], engine="pyarrow")
+    log = pd.read_csv("u.csv", parse_dates=["seen"], engine="pyarrow")
+    today = pd.Timestamp(LAST)
+    weeks = (accounts.left.fillna(today) - accounts.joined).dt.days // 7 + 1
+    rows = accounts.loc[accounts.index.repeat(weeks)]
+    rows = rows.assign(tenure=7 * rows.groupby("customer").cumcount())
+    rows["seen"] = (rows.joined + pd.to_timedelta(rows.tenure, "D")).astype("M8[s]")
+    rows = rows[rows.seen <= today - pd.Timedelta(days=horizon)]
+    rows = rows.sort_values("seen", ignore_index=True).assign(month=lambda own: own.seen.dt.month)
+    for kind, own in log.astype({"seen": "M8[s]"}).sort_values("seen").groupby("kind"):
+        by_account = own.groupby("customer").amount
+        own = own.assign(last=own.seen, count=by_account.cumcount() + 1, total=by_account.cumsum())
+        now = pd.merge_asof(rows[["customer", "seen"]], own, "seen", by="customer")
+        rows[f"{kind}_since"] = (now.seen - now["last"]).dt.days
+        for days in (7, 30, 90, 365):
+            back = now[["customer"]].assign(seen=now.seen - np.timedelta64(days, "D"))
+            then = pd.merge_asof(back, own, "seen", by="customer")
+            rows[f"{kind}_{days}"] = count = now["count"].fillna(0) - then["count"].fillna(0)
+            if own.amount.count():
+                rows[f"{kind}_mean_{days}"] = (now.total - then.total.fillna(0)) / count
+    leaves = rows.left <= rows.seen + pd.Timedelta(days=horizon)
+    x = rows.drop(columns=["customer", "joined", "left", "seen"])
+    lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(x, leaves))
 
 
 def speed(count):
-    """Rows of timings.csv, for so many simulated subscribers with 25 visits each."""
-    customers, usage = SIMULATE["subscribers"](count, 1, pace=0.3)
-    usage = usage.drop(columns="level")
-    between = usage.sample(25 * count - len(usage), random_state=0)
-    usage = pd.concat([usage, between.assign(seen=between.seen + pd.Timedelta("1D"))])
-    customers.to_csv("c.csv", index=False)
-    usage.sample(frac=1, random_state=0).to_csv("u.csv", index=False)
-    job = f"{count:,} subscribers with {25 * count:,} visits"
-    began = time.perf_counter()
-    tables = (
-        pd.read_csv("c.csv", parse_dates=["joined", "left"]),
-        pd.read_csv("u.csv", parse_dates=["seen"]),
-    )
-    rows = landmark_rows(*tables)
-    building = time.perf_counter() - began
-    rows.to_csv("rows.csv", index=False)
-    boosting = run_peer("lightgbm", [{"train": "rows.csv", "tasks": []}], 300)
-    peers = {
-        "pandas and lightgbm": {
-            k: t._replace(seconds=t.seconds + building) for k, t in boosting.items()
-        }
-    }
+    """Rows of timings.csv, for so many simulated accounts with 100 rows of log each."""
+    write_log(count, 100 * count)
+    job, tables = f"{count:,} accounts with {100 * count:,} events", "c.csv --visits u.csv"
     roles = f"--id customer --start joined --end left --as-of {LAST} --visit-time seen"
-    record(f"fit {job}", ours(f"fit c.csv --visits u.csv {roles}"), peers)
-    ready = customers.merge(usage.drop_duplicates("customer").drop(columns="seen"))
-    ready.to_csv("ready.csv", index=False)
-    reading = "from survforest_cli.io.reading import *; read_table('u.csv', Reading(), 2)"
-    plain = (
-        ours("predict c.sforest ready.csv --at 30,90").seconds
-        + measure([sys.executable, "-c", reading]).seconds
-    )
-    scoring = ours(
-        f"predict c.sforest c.csv --visits u.csv --as-of {LAST} --at 30,90 --extrapolate"
-    )
-    record(
-        f"predict {job}",
-        scoring,
-        {"reading the visits, and a plain predict": {"fit": Timing(plain)}},
-    )
+    peer = measure([sys.executable, __file__, "by_hand"], repeats=1)
+    fitting = ours(f"fit {tables} {roles} --visit-kind kind")
+    record(f"fit {job}", fitting, {"pandas and lightgbm": {"fit": peer}})
+    scoring = ours(f"predict c.sforest {tables} --as-of {LAST} --at 30,90 --extrapolate")
+    record(f"predict {job}", scoring)
 
 
 if __name__ == "__main__":
-    in_scratch_folder(
-        {"backtest": backtest, "pbcseq": pbcseq, "speed": lambda: [*map(speed, (20_000, 200_000))]}
-    )
+    if sys.argv[1:] == ["by_hand"]:
+        by_hand()
+    else:
+        parts = {"backtest": backtest, "pbcseq": pbcseq, "nafld": nafld}
+        in_scratch_folder(parts | {"speed": lambda: [*map(speed, (20_000, 200_000))]})

@@ -12,6 +12,7 @@ from survforest_cli.features.study import Study
 from survforest_cli.io.table import Header
 from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.methods.clocks.fitting import Course, EncodedRows, fit_clocks
+from survforest_cli.methods.fitted import Fitted
 from survforest_cli.methods.interface import Method, Result, TrainingData
 from survforest_cli.methods.settings import Settings
 from survforest_cli.methods.table import METHODS
@@ -139,8 +140,9 @@ def _with_clocks(
     unit = DAYS_IN[plan.unit] if study.schema.roles.start else 0
     lifetimes, moments = map(encoded, study.timeline[:2])
     course = Course(lifetimes, moments, encoding, grid, plan, unit)
-    fitted = fit_clocks(course, result and result.fitted, asked.seed, workers)
-    return result._replace(fitted=fitted, remarks=()) if result else Result(fitted, {})
+    clocks = fit_clocks(course, result and result.fitted, asked.seed, workers)
+    fitted, remarks = Fitted(encoding, grid, clocks), [*clocks.base.remarks()]
+    return (result or Result(fitted, {}))._replace(fitted=fitted, remarks=remarks)
 
 
 def _training(study: Study, asked: Settings, result: Result) -> Training:

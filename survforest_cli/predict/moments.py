@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survforest_cli.errors import InputError, log
+from survforest_cli.errors import InputError, listing, log
 from survforest_cli.features.values import feature_columns
 from survforest_cli.io import cells, dates
 from survforest_cli.io.table import Header, Piece, Table
@@ -83,7 +83,7 @@ class Moments:
         self.clock: str | None = None  # the column of their times
         if visits:
             self.visits = read_visits(visits.with_na(model.schema.na), roles, header.names)
-            self._check_clock(self.visits)
+            self._check(self.visits)
         elif model.landmarking:
             self.clock = header.lookup(roles.visit_time or "")
         # So must one that holds the earlier events of its subjects.
@@ -100,9 +100,13 @@ class Moments:
         """Whether a row's past is in other rows of the table."""
         return bool(self.clock or self.recurs)
 
-    def _check_clock(self, visits: Visits) -> None:
-        """Dates that are stored as numbers would pass for times that no subject ever reaches."""
+    def _check(self, visits: Visits) -> None:
+        """Notice visits that would vanish: unseen kinds, and dates that are stored as numbers."""
         plan = self.model.landmarking
+        if plan and self.roles.visit_kind:
+            known = {*plan.visit_shares, *(own.kind for own in plan.series)}
+            if unseen := sorted({*visits.kinds} - known):
+                log.warning(f"Ignored visits of kinds that are new: {listing(unseen)}.")
         if (
             plan
             and not visits.dated
@@ -176,7 +180,7 @@ class Moments:
         if not (self.clock and table.header.lookup(self.roles.id or "")):
             return table
         self.visits = read_visits(rows, self.roles)
-        self._check_clock(self.visits)
+        self._check(self.visits)
         if not self.roles.as_of:
             return table
         # The event may be marked on only one of a subject's rows, which must then stand for it.

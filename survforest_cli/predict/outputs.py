@@ -160,7 +160,10 @@ class Outputs:
         steps = self.output.steps(grid, self.horizons.times.clip(max=grid.follow_up))
         if conditional:
             steps = grid.every_step()
-        if options.extrapolate:
+        # The tail is read far out, which is slow for some models, and so only where it is needed.
+        far = conditional or self.output.is_time or self.horizons.times.max() > grid.follow_up
+        self.with_tail = bool(options.extrapolate and far)
+        if self.with_tail:
             steps = np.r_[steps, tail_steps(grid), grid.steps_for(np.array([grid.follow_up]))]
         if with_level:
             steps = np.r_[steps, grid.reference_steps]
@@ -173,7 +176,7 @@ class Outputs:
 
         def read(hazards: Hazards, rows: slice) -> Array:
             start = None if given is None or plan else given[rows, None]
-            forecast = Forecast(grid, hazards, start, options.extrapolate)
+            forecast = Forecast(grid, hazards, start, self.with_tail)
             answer = self.output.read(forecast, self.points.times, options)
             if self.output.by_cause:
                 answer = np.hstack([of_cause(answer, cause) for cause in self.causes])

@@ -114,7 +114,7 @@ class Landmarking:
         table, calendar = rows.table, rows.history.calendar
         unknown = np.full(len(table), np.nan)
         added = {
-            SO_FAR: rows.so_far.clip(None, self.late),
+            SO_FAR: rows.so_far if self.late is None else np.minimum(rows.so_far, self.late),
             SINCE: np.zeros(len(table)) if rows.since is None else rows.since,
             DATE: 1970 + calendar.days(rows.so_far) / YEAR if calendar else unknown,
         }

@@ -83,7 +83,7 @@ def as_if_steady(
 
     That is a column's last value, or one count of a kind of visit.
     """
-    found = {}
+    found: dict[str, Array] = {}
     for own in (own for own in series if own.scales):
         means, names = own.means(unit), own.names(unit)
         if own.column and own.name in given:

@@ -58,7 +58,7 @@ def test_every_renewal_has_its_risk_even_one_that_was_never_seen(by_calendar, tm
 
 def test_a_start_on_the_last_day_of_a_month_falls_due_on_the_last_of_a_shorter_one():
     origin = np.datetime64("2026-01-31").astype(float)
-    counts = Cycle(30, 30, months=1).count(np.array([27.0, 28, 58, 59]), np.array([origin]), 1)
+    counts = Cycle(30, 30, months=1).passed(np.array([27.0, 28, 58, 59]), np.array([origin]), 1)
     assert counts.tolist() == [0, 1, 1, 2]
 
 

@@ -7,8 +7,9 @@ which fades as u grows. It comes from boosted trees and from the chosen method, 
 well it did on subjects that it had not seen.
 """
 
+import calendar
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -39,6 +40,17 @@ class Base(NamedTuple):
     tenure: Tenure
     boosters: tuple[Booster, ...]  # by clock: a subject's log ratio to the whole sample
     seasons: Float64  # (causes, phases)
+
+    def remarks(self) -> Iterator[str]:
+        """What the summary says of the due days and the seasons."""
+        for first, every, months in self.tenure.cycles:
+            when = f"at time {first:g}" + (f", and again after every {every:g}" if every else "")
+            yield f"Events fall due {f'every {months} calendar months' if months else when}."
+        by_month = self.seasons[0, : PHASES[0]]
+        if np.ptp(by_month):
+            low, high = (calendar.month_name[1 + at] for at in by_month.argsort()[[0, -1]])
+            ratio = by_month.max() / by_month.min()
+            yield f"The hazard is {ratio:.1f} times as high in {high} as in {low}."
 
 
 class News(NamedTuple):

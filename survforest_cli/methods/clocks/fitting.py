@@ -64,7 +64,7 @@ class Course(NamedTuple):
     unit: float  # of time, in days; 0 with no dates
 
 
-def fit_clocks(course: Course, method: Fitted | None, seed: int, workers: Workers) -> Fitted:
+def fit_clocks(course: Course, method: Fitted | None, seed: int, workers: Workers) -> Clocks:
     """`method` is the chosen method's fit at the landmarks."""
     changing = _changing_columns(course)
     # Trees must not split on the date, or what happened once would be taken to last.
@@ -74,7 +74,7 @@ def fit_clocks(course: Course, method: Fitted | None, seed: int, workers: Worker
     base = _fit_base(course, np.flatnonzero(usable & ~changing), seed, workers)
     news = _fit_news(course, base, method, np.flatnonzero(usable & changing), seed, workers)
     method = method if news.weights[:, 2].any() else None
-    return Fitted(course.encoding, course.grid, Clocks(base, news, method))
+    return Clocks(base, news, method)
 
 
 def _changing_columns(course: Course) -> Array:

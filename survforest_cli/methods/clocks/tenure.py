@@ -34,7 +34,7 @@ class Cycle(NamedTuple):
     every: float | None  # with none, there is only the first
     months: int = 0  # if not 0, they are the start's anniversaries, so many months apart
 
-    def count(self, time: Array, origin: Array, unit: float) -> Array:
+    def passed(self, time: Array, origin: Array, unit: float) -> Array:
         """How many have come by these times. `origin` is each row's start, as a day number."""
         if self.months:
             reached = np.floor(origin + time * unit + 1e-6)
@@ -42,8 +42,8 @@ class Cycle(NamedTuple):
             (start, begun), (month, morrow) = month_and_day(origin), month_and_day(reached + 1)
             whole = month - start - (morrow <= begun)
             return np.maximum(whole, 0) // self.months + 0.0
-        passed = time * (1 + 1e-9) - self.first
-        return (passed >= 0) * (1.0 + (passed // self.every if self.every else 0))
+        later = time * (1 + 1e-9) - self.first
+        return (later >= 0) * (1.0 + (later // self.every if self.every else 0))
 
 
 @translated
@@ -88,7 +88,7 @@ class Tenure(NamedTuple):
 
     def positions(self, time: Array, origin: Array) -> list[Array]:
         """On each clock. The steady one stands still on a due day."""
-        counts = [cycle.count(time, origin, self.unit) for cycle in self.cycles]
+        counts = [cycle.passed(time, origin, self.unit) for cycle in self.cycles]
         return [time - self.tick * sum(counts), *counts]
 
     def clock_at(self, time: Array, origin: Array) -> Array:
@@ -134,13 +134,16 @@ def _best_cycle(tenure: Tenure, outcome: Outcome, origin: Array, left: Array) ->
     window = np.r_[np.ones(NEIGHBOURS), 0, np.ones(NEIGHBOURS)]
     near = [np.convolve(own, window)[NEIGHBOURS:-NEIGHBOURS] for own in (failures, at_risk)]
     expected = at_risk * near[0] / near[1].clip(1)
-    jumps = tick * (1 + np.flatnonzero(_surprise(failures, expected) > JUMP))
+    unusual = 1 + np.flatnonzero(_surprise(failures, expected) > JUMP)[:FIRST_JUMPS]
     time, origin, best, most = outcome.time[left], origin[left], None, 0.0
-    for cycle in _candidates(jumps[:FIRST_JUMPS].tolist(), tenure.unit):
-        number = cycle.count(time, origin, tenure.unit).astype(int)
-        due = number > cycle.count(time - tick, origin, tenure.unit)
+    # A jump need not be at the end of its tick, so its failures say just when it is.
+    tick_of = np.ceil(time / tick - 1e-6).clip(1)
+    jumps = [float(np.median(time[tick_of == own])) for own in unusual]
+    for cycle in _candidates([jump for jump in jumps if jump > 0], tenure.unit):
+        number = cycle.passed(time, origin, tenure.unit).astype(int)
+        due = number > cycle.passed(time - tick, origin, tenure.unit)
         ticks = np.arange(cycle.first, at_risk.size * tick + tick / 2, cycle.every or np.inf)
-        ticks = np.rint(ticks / tick).astype(int).clip(1, at_risk.size) - 1
+        ticks = np.ceil(ticks / tick - 1e-6).astype(int).clip(1, at_risk.size) - 1
         observed = np.bincount(number[due], minlength=ticks.size + 1)[1 : ticks.size + 1]
         found, exposed = _surprise(observed, expected[ticks]), np.r_[at_risk[ticks], 0]
         if ticks.size and found[0] > JUMP and found.sum() > most:
