@@ -131,8 +131,9 @@ class Sampler:
 
     def risks(self, hazards: Hazards, start: Array | None, times: Array) -> Array:
         """A made-up row whose survival ran out before the start is as much at risk as can be."""
-        model, options = self.outputs.model, self.outputs.options
-        curves = Forecast(model.grid, hazards, start, options.extrapolate).curves(times)
+        curves = Forecast(self.outputs.model.grid, hazards, start, self.outputs.with_tail).curves(
+            times
+        )
         return np.nan_to_num(of_cause(curves.risk, self.outputs.causes[0]), nan=1)
 
     def _pairs(self, x: Array, given: Array | None, design: Design) -> Array:
