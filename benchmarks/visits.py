@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from harness import HERE, halves, measure, ours, print_head, print_row, record
+from harness import HERE, Trusting, halves, measure, ours, print_head, print_row, record
 from speed import in_scratch_folder
 
 from survforest_cli import SurvivalForest, evaluate_scored
@@ -51,7 +51,7 @@ def pbcseq():
     data, reports = cohorts.from_survival("pbcseq"), {0: [], 1: [], 2: [], 4: []}
     roles = {"id": "id", "time": "futime", "event": "status", "visit_time": "day"}
     for train, test in halves(data.id.unique(), SPLITS):
-        model = SurvivalForest(**roles, event_value=2, censor_value=[0, 1])
+        model = Trusting(**roles, event_value=2, censor_value=[0, 1])
         model.fit(data[data.id.isin(train)])
         for year, own in reports.items():
             report = model.evaluate(

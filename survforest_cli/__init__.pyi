@@ -115,6 +115,7 @@ class SurvivalForest:
         by: str | None = None,
         strict: bool = False,
         max_drift: float | None = None,
+        drift_ignore: Values = (),
     ) -> Any: ...
     def monitor(
         self,
