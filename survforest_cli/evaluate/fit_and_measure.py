@@ -32,12 +32,12 @@ def fit_and_measure(study: Study, asked: Settings, workers: Workers) -> Model:
     cohort = study.cohort
     inputs = model.inputs(cohort.values, codes, cohort.by_content[1])
     judged = Inputs(inputs.x) if model.training.why_none_held_out else inputs
-    uncertainty = measure_uncertainty(model.fitted, cohort, judged, study.calendar, workers)
-    normal, accuracy = workers.together(
-        lambda: find_normal(model, study, codes),
+    accuracy, uncertainty, normal, shares = workers.together(
         lambda: _accuracy(model, cohort, inputs, workers) if held_out else None,
+        lambda: measure_uncertainty(model.fitted, cohort, judged, study.calendar, workers),
+        lambda: find_normal(model, study, codes),
+        lambda: leaned_on(model, cohort, codes, workers),
     )
-    shares = leaned_on(model, study.cohort, codes, workers)
     training = replace(model.training, accuracy=accuracy, leans_on=shares)
     if reports:
         training = _after_selection(training, reports, len(choices(study.features)))

@@ -49,8 +49,9 @@ class Fitted:
         """The model, made ready to give hazards at these steps."""
         if self.grid.causes > 1 and self.adjustments:
             # Multiplying one cause changes how many are left to fail of the others. That must not
-            # depend on which steps are asked for.
-            steps = self.grid.every_step()
+            # depend on which steps are asked for. A pooled hazard has fixed periods of its own.
+            pooled = any(adjustment.power is not None for adjustment in self.adjustments)
+            steps = np.r_[steps, len(self.grid)] if pooled else self.grid.every_step()
         return _Predictor(self, np.union1d(steps, 0), workers)
 
     def hazards(self, inputs: Inputs, steps: Array, workers: Workers) -> Hazards:

@@ -40,14 +40,20 @@ class Trial(NamedTuple):
         return float(1 - own / max(null, 1e-300))
 
 
-def new_trial(sample: Sample, grid: TimeGrid) -> Trial:
-    """A trial on at most TRIAL_ROWS, at five quantiles of the event times."""
+def new_trial(sample: Sample, grid: TimeGrid, stratified: bool = True) -> Trial:
+    """A trial on at most TRIAL_ROWS, at five quantiles of the event times.
+
+    Unless it is `stratified`, its weights ignore the features, which spares a search for strata.
+    """
     rows, steps = thin(sample, TRIAL_ROWS)[1], np.unique(grid.steps_reaching(QUANTILES))
     # Censoring at a step comes after it, so those rows are known to be event-free there.
     time = rows.step + 0.5 * (rows.status == CENSORED)
     entry = rows.entry.astype(float) if rows.delayed else None
     outcome = Outcome(time, rows.status, rows.weight.astype(float), rows.subject, entry)
-    strata = find_strata(outcome, [], [Covariate("", codes) for codes in rows.x.T[: rows.columns]])
-    known = list(map(StratifiedWeights.of(outcome, strata.stratum).known_at, steps))
+    stratum = None
+    if stratified:
+        columns = [Covariate("", codes) for codes in rows.x.T[: rows.columns]]
+        stratum = find_strata(outcome, [], columns).stratum
+    known = list(map(StratifiedWeights.of(outcome, stratum).known_at, steps))
     case, weight = np.array([k.case for k in known]).T, np.column_stack([k.weight for k in known])
     return Trial(sample, grid, Inputs(rows.x, rows.subject), steps, case, weight)

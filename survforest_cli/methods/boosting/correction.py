@@ -82,7 +82,8 @@ def correct(result: Result, sample: Sample, seed: int, workers: Workers) -> Resu
     if not any(correction.helps for correction in corrections):
         return result._replace(remarks=["Boosting added nothing, so the forest stands alone."])
 
-    trial, rows = new_trial(sample, grid), thin(sample, TRIAL_ROWS)[0]
+    # This trial decides nothing. It only tells the summary what the correction did.
+    trial, rows = new_trial(sample, grid, stratified=False), thin(sample, TRIAL_ROWS)[0]
 
     def scaled_brier(logs: list[Array]) -> float:
         by_period = periods.hazard[:, None] * np.exp(logs)
