@@ -31,7 +31,7 @@ VISIT_SHARE = 1 / 3  # of that number of landmarks, that fall on visits besides
 MOST_LAST_ROWS = 60_000  # shortly before failures
 FINEST = 1 / 1000  # of follow-up: the shortest time ahead that is learned apart
 MOST_STEPS = 20_000  # in follow-up, which is 55 years of days
-USUAL_MOMENT = 2  # entry and visits count for this many of those, since people predict then
+USUAL_MOMENT = 5  # entry and visits count for this many of those, since people predict then
 
 
 @dataclasses.dataclass(frozen=True)

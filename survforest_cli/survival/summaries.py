@@ -23,6 +23,7 @@ VISITS = "(visits)"  # the name of those with no kind
 RECENCY = "time since"
 MOST_SCALES, SCALE_RATIO = 4, 3  # closer scales would be nearly copies of each other
 MOST_SUMMARIES = 200  # with many series each has fewer scales, which bounds time and memory
+EVENTS_PER_SUMMARY = 8  # with fewer, means add more noise than they take from the last value
 # Follow-up that ends on a visit for this share of survivors, beyond chance, was ended by the visit.
 ENDS_ON_VISITS = 0.25
 
@@ -145,7 +146,10 @@ def choose_series(history: History, unwanted: Collection[str], timed: bool) -> t
         for own in _series_of(visits, kind, sorted(columns))
         if own.column or timed
     ]
-    count = min(max(MOST_SUMMARIES // max(len(found), 1), 1), MOST_SCALES)
+    room = min(MOST_SUMMARIES, outcome.events // EVENTS_PER_SUMMARY) // max(len(found), 1)
+    if not room:
+        found = [own._replace(scales=()) if own.column else own for own in found]
+    count = min(max(room, 1), MOST_SCALES)
     days = history.calendar.unit if history.calendar and visits.dated else 1
     longest = float((outcome.time - outcome.start).mean()) / 2
     scales = {kind: _scales(_gaps(visits, kind) / days, longest, count) for kind in kinds}

@@ -27,7 +27,7 @@ def labs(subjects=150, seed=0):
 
 
 def test_summaries_agree_with_a_slow_sum_over_each_subjects_past():
-    main, visits = labs(30)
+    main, visits = labs(200)
     visits.loc[::7, "value"] = np.nan
     roles = OutcomeRoles(id="id", visit_time="day", visit_kind="test")
     history = read_history(Tables(as_table(main), roles, as_table(visits)))
@@ -37,9 +37,10 @@ def test_summaries_agree_with_a_slow_sum_over_each_subjects_past():
         ("alpha", "value"),
         ("call", None),
     ]
+    assert all(len(own.scales) > 1 for own in series)
     rng = np.random.default_rng(1)
-    who = rng.integers(30, size=80)
-    moments = np.floor(rng.random(80) * main.time.to_numpy()[who])
+    who = rng.integers(200, size=60)
+    moments = np.floor(rng.random(60) * main.time.to_numpy()[who])
     found = pd.DataFrame(summarise(series, "", history.at(moments, who)))
     for row, (subject, moment) in enumerate(zip(who, moments, strict=True)):
         known = visits[(visits.id == subject) & (visits.day <= moment)]

@@ -36,11 +36,12 @@ REPEATS = 2.5
 NEAR = 0.1  # of a typical lifetime; the trees heed later periods less, since news fades by then
 SETTLING = 1 / 8  # of a typical lifetime: how long a subject is new
 NEW_ROWS = 30_000  # on which the start is calibrated
-FEW_FAILURES = 1000  # with so many, the trees and the method start from equal weights
+FEW_FAILURES = 600  # with so many, the trees and the method start from equal weights
 # In failures' worth of belief: that the slopes on the trees and the method are as they start, and
 # stay so with the time ahead; that a period's shift is that of the one before; that the start needs
 # no shift of its own
-FIRMNESS, STEADYING, NEW_FIRMNESS = (150, 150, 50, 50), 20.0, 5.0
+FIRMNESS, STEADYING, NEW_FIRMNESS = (100, 100, 30, 30), 20.0, 5.0
+FIRMER = 9  # times more of that belief in the slopes, where failures are few
 
 
 class EncodedRows(NamedTuple):
@@ -238,11 +239,12 @@ def _blend(exposure: Exposure, terms: Array, fading: Array, has_method: bool) ->
     """
     periods, centres = fading.size, terms.mean(1, keepdims=True)
     exposure = _reweighted(exposure, np.full(periods, REPEATS / periods))
-    trust = has_method * FEW_FAILURES / (FEW_FAILURES + exposure.events.sum() / REPEATS)
+    few = 1 / (1 + (exposure.events.sum() / REPEATS / FEW_FAILURES) ** 2)
+    trust, firmness = has_method * few, np.multiply(FIRMNESS, 1 + FIRMER * few)
     start, terms = np.array([1 - trust, trust], "f4"), terms - centres
     exposure = _multiplied(exposure, np.einsum("t,trp->rp", start, terms))
     steps, free = np.diff(np.eye(periods), axis=0), np.full(periods, -np.inf)
-    penalty = np.diag(np.r_[np.full(periods, 0.01), FIRMNESS])
+    penalty = np.diag(np.r_[np.full(periods, 0.01), firmness])
     penalty[:periods, :periods] += STEADYING * steps.T @ steps
     prior = Prior(penalty, lowest=np.r_[free, -start, -np.inf, -np.inf])
     terms = np.concatenate([terms, terms * fading.astype("f4")])
