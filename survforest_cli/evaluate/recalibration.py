@@ -11,7 +11,7 @@ from survforest_cli.evaluate.predictions import Predictions
 from survforest_cli.evaluate.results import Results, as_columns, measure
 from survforest_cli.features.cohort import Cohort
 from survforest_cli.io import dates
-from survforest_cli.kernels.types import Array
+from survforest_cli.kernels.types import EVENT, Array
 from survforest_cli.methods.calibration import LEAST_SLOPE, fit_update
 from survforest_cli.methods.fitted import Fitted
 from survforest_cli.model.model import Model, Recalibration
@@ -59,7 +59,7 @@ def recalibrate_model(
         original,
         fitted=original.fitted.adjusted(update),
         replicates=tuple(_updated(own, model, cohort, workers) for own in original.replicates),
-        recalibration=_record(model, data, cohort, workers),
+        recalibration=_record(model, data, test_set, workers),
     )
     error = measure_uncertainty(
         new.fitted, cohort, test_set.inputs, test_set.rows.calendar, workers
@@ -78,14 +78,18 @@ def _updated(replicate: Fitted, model: Model, cohort: Cohort, workers: Workers) 
     return replicate.adjusted(fit_update(replicate, inputs, outcome, workers))
 
 
-def _record(model: Model, data: Tables, cohort: Cohort, workers: Workers) -> Recalibration:
+def _record(model: Model, data: Tables, test_set: TestSet, workers: Workers) -> Recalibration:
     """What lets `was_recalibrated_to` know these rows again."""
-    as_of = model.roles.as_of
+    cohort, history, as_of = test_set.cohort, test_set.rows.history, model.roles.as_of
     if data.roles.as_of:
         as_of = _day(data.roles.as_of, "--as-of", model, data)
     known = _as_of(model, data, as_of, workers) or cohort
     fingerprint = known.fingerprint(model.encoding, known.codes(model.encoding, workers))
-    return Recalibration(len(cohort), cohort.outcome.events, as_of, fingerprint)
+    events = cohort.outcome.events
+    if history and model.landmarking:  # several landmarks end in one event
+        failed = history.outcome.take(history.outcome.status == EVENT)
+        events = len(np.unique(np.c_[failed.subject, failed.time], axis=0))
+    return Recalibration(len(cohort), events, as_of, fingerprint)
 
 
 def _report(model: Model, test_set: TestSet, horizons: Array, workers: Workers) -> Results:

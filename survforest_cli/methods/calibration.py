@@ -55,13 +55,14 @@ def fit_update(fitted: Fitted, inputs: Inputs, outcome: Outcome, workers: Worker
             "Fit again on rows that have some, named in --competing, or count them as censored."
         )
     placed = grid.place(dataclasses.replace(outcome, weight=outcome.weight / outcome.weight.mean()))
-    steps = placed.time[(placed.status == EVENT) & (placed.weight > 0)]
-    if steps.size < FEWEST_EVENTS:
+    failed = placed.take((placed.status == EVENT) & (placed.weight > 0))
+    steps, events = failed.time, failed.subjects  # a subject's landmarks all end in one event
+    if events < FEWEST_EVENTS:
         raise InputError(
             f"Recalibrating needs at least {FEWEST_EVENTS} events within the model's follow-up, "
-            f"and there are {steps.size}."
+            f"and there are {events}."
         )
-    periods = int(np.clip(steps.size // EVENTS_PER_PERIOD, 1, MOST_PERIODS))
+    periods = int(np.clip(events // EVENTS_PER_PERIOD, 1, MOST_PERIODS))
     cuts = np.quantile(steps, np.arange(1, periods) / periods, method="lower")
     starts = np.unique(np.r_[0, cuts[cuts < steps.max()]]).astype(np.int64)
     lowest = np.r_[np.full(starts.size, -np.inf), LEAST_SLOPE - 1]
