@@ -14,7 +14,7 @@ import numpy as np
 from survforest_cli.features.encoding import Encoding
 from survforest_cli.features.values import Feature, count_groups
 from survforest_cli.kernels.types import UNIT, Array, Float64, UInt16
-from survforest_cli.survival.landmarks import SINCE
+from survforest_cli.survival.landmarks import SINCE, SO_FAR
 from survforest_cli.survival.summaries import RECENCY
 
 GROUPS = 11  # the last is for missing values and unseen levels
@@ -35,31 +35,34 @@ class Normal(NamedTuple):
     features: UInt16  # (populations, features, GROUPS)
     risk: UInt16  # (populations, GROUPS)
     edges: Float64  # between the groups of the risk
+    long_waits: Float64  # by feature: from when a time since a visit shows a lack of them
     outside: Float64 | None = None  # by feature: the share that may be past the training range
 
 
-def count_features(encoding: Encoding, values: Array, codes: Array) -> Array:
+def long_wait(feature: Feature, values: Array) -> float:
+    """Twice the top decile of the times since a visit, which allows for a late one."""
+    return 2 * np.quantile(np.r_[0, values[values > 0]], 0.9) if _is_recency(feature) else 0.0
+
+
+def count_features(encoding: Encoding, values: Array, codes: Array, long_waits: Array) -> Array:
     """(features, GROUPS) for rows of these values and codes. Rare levels share a group."""
     first = encoding.column_start[:-1].clip(max=encoding.columns - 1)
     group = GROUP_OF_CODE[codes.view(np.uint8).T[first]]
     levels = [at for at, feature in enumerate(encoding.features) if feature.kind != "number"]
     group[levels] = np.nan_to_num(values[levels]).clip(0, GROUPS - 2)
     group[np.isnan(values)] = GROUPS - 1
+    # What matters of visits is a long wait for one. That a newcomer has had none is normal.
+    names = [feature.name for feature in encoding.features]
+    so_far = values[names.index(SO_FAR)] if SO_FAR in names else np.inf
     for at, feature in enumerate(encoding.features):
-        if _is_recency(feature):  # a visit that was very long ago is as good as none
-            group[at, values[at] > 2 * _top_decile(encoding, at)] = GROUPS - 1
+        if _is_recency(feature):
+            wait = np.where(np.isnan(values[at]), so_far, values[at])
+            group[at] = (GROUPS - 1) * (wait > long_waits[at])
     return count_groups(group, GROUPS)
 
 
 def _is_recency(feature: Feature) -> bool:
-    return feature.name == SINCE or feature.name == f"{feature.origin} ({RECENCY})"
-
-
-def _top_decile(encoding: Encoding, at: int) -> float:
-    column = encoding.column_start[at]
-    bins = slice(*encoding.bins.start[column : column + 2])
-    top = encoding.bins.edge[bins][1:][encoding.bins.code[bins][1:] > CUTS[-1]]
-    return float(top.min(initial=encoding.features[at].high))
+    return bool(feature.origin) and feature.name.endswith((SINCE, f"({RECENCY})"))
 
 
 def count_risks(edges: Array, risk: Array) -> Array:
@@ -80,10 +83,10 @@ def feature_drift(
     usual = 2 + share * size  # a new row is past either end as often as an old one was at it
     in_range = np.c_[size - usual, usual].clip(0)[None], np.c_[counts.sum(-1) - outside, outside]
     indexes = stability_index(normal.features, counts) + stability_index(*in_range)
-    halves = [0, GROUPS - 1]  # the rows with a visit, and those with none
-    lacking = stability_index(
-        *(np.add.reduceat(own, halves, -1) for own in (normal.features, counts))
-    )
+    halves = [0, GROUPS - 1]  # the rows with a recent visit, and those with none
+    old, new = (np.add.reduceat(own, halves, -1, float) for own in (normal.features, counts))
+    risen = (new[:, 1] * old[..., 0] >= new[:, 0] * old[..., 1]).all(0)
+    lacking = stability_index(old, new) * risen
     return {
         feature.name: round(float((lacking if feature.origin else indexes)[at]), 4)
         for at, feature in enumerate(features)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from survforest_cli.features.drift import CUTS
 from survforest_cli.io.cells import spelling
 from survforest_cli.kernels.types import Array, Bagging, Trees
 from survforest_cli.methods.forest.parameters import why_none_held_out
@@ -72,6 +73,8 @@ def from_version_2(old: Record, flat_arrays: Arrays) -> Record:
 
     unwrapped = _unwrapped(old["fitted"], "fitted", arrays, grid["times"].size)
     fitted, *replicates = ({"encoding": encoding, "grid": grid} | own for own in unwrapped)
+    if normal := arrays.get("normal"):
+        normal["long_waits"] = _long_waits(features, arrays["bins"])
     if recalibration := old.get("recalibration"):
         recalibration["fingerprint"] |= arrays["recalibration"]
     return {
@@ -83,9 +86,19 @@ def from_version_2(old: Record, flat_arrays: Arrays) -> Record:
         "fingerprint": old["fingerprint"] | arrays["fingerprint"],
         "training": old["training"],
         "landmarking": old["landmarking"],
-        "normal": arrays.get("normal"),
+        "normal": normal,
         "recalibration": recalibration,
     }
+
+
+def _long_waits(features: list[Record], bins: Arrays) -> Array:
+    """Its counts for drift took the top decile of the time since a visit from the codes."""
+    waits = np.zeros(len(features))
+    for at in np.flatnonzero([own["name"] == SINCE for own in features]):
+        first, last = bins["start"][np.searchsorted(bins["source"], at) :][:2]
+        edges, codes = (bins[name][first + 1 : last] for name in ("edge", "code"))
+        waits[at] = 2 * edges[codes > CUTS[-1]].min(initial=features[at]["high"])
+    return waits
 
 
 def _unwrapped(entry: Record, path: str, arrays: dict[str, Arrays], steps: int) -> list[Record]:

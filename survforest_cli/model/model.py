@@ -140,6 +140,7 @@ class Model:
             plan.check()
         if normal:
             require(normal.features.shape[1:] == (len(features), GROUPS), "drift")
+            require(normal.long_waits.shape == (len(features),), "drift")
             require(normal.risk.shape[1:] == (GROUPS,) and normal.edges.size < GROUPS - 1, "drift")
         if self.uncertainty:
             self.uncertainty.check(len(features), self.grid)

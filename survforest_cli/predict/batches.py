@@ -285,7 +285,8 @@ class TableScorer:
         counts = RunCounts(len(table), table.skipped, inactive, int(found.beyond.sum()), surprises)
         if self.normal:
             risks = count_risks(self.normal.edges, found.level)
-            counts.groups = np.vstack([count_features(encoding, values, codes), risks])
+            features = count_features(encoding, values, codes, self.normal.long_waits)
+            counts.groups = np.vstack([features, risks])
         return Scored(now, inputs, found.values, counts)
 
 

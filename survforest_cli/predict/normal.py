@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks
+from survforest_cli.features.drift import DECILES, Normal, count_features, count_risks, long_wait
 from survforest_cli.features.fingerprints import hash_numbers
 from survforest_cli.features.study import Study
 from survforest_cli.kernels.types import CENSORED, Array
@@ -28,8 +28,9 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
     rows = order[:COUNTED_ROWS]
     values, codes = study.cohort.values[:, rows], codes[rows]
     censored = study.cohort.outcome.status[rows] == CENSORED
-    everyone = count_features(encoding, values, codes)
-    features = [everyone, count_features(encoding, values[:, censored], codes[censored])]
+    waits = np.array([*map(long_wait, encoding.features, study.cohort.values)])
+    everyone = count_features(encoding, values, codes, waits)
+    features = [everyone, count_features(encoding, values[:, censored], codes[censored], waits)]
     inputs = model.inputs(values[:, :RISK_ROWS], codes[:RISK_ROWS])
     levels = []
     out_of_bag = inputs._replace(subject=subject[rows[:RISK_ROWS]])
@@ -38,10 +39,11 @@ def find_normal(model: Model, study: Study, codes: Array) -> Normal:
         levels += [level, level[censored[:RISK_ROWS]]]
     for other in study.also_normal:
         other = _some(other, RISK_ROWS)
-        features.append(count_features(encoding, other, encoding.codes(other)))
+        features.append(count_features(encoding, other, encoding.codes(other), waits))
         levels.append(outputs.predict(model.inputs(other)).level)
     edges = np.unique(np.quantile(levels[0], DECILES, method="lower")).round(DECIMALS)
-    return Normal(_large(features), _large([count_risks(edges, own) for own in levels]), edges)
+    risks = [count_risks(edges, own) for own in levels]
+    return Normal(_large(features), _large(risks), edges, waits)
 
 
 def widen_normal(normal: Normal, old: Model, new: Model, values: Array) -> Normal:
@@ -51,11 +53,12 @@ def widen_normal(normal: Normal, old: Model, new: Model, values: Array) -> Norma
     inputs = new.inputs(values, codes)
     before, after = (np.sort(_levels_of(model).predict(inputs).level) for model in (old, new))
     edges = np.interp(normal.edges, np.r_[0, before, 1], np.r_[0, after, 1]).round(DECIMALS)
-    features = np.concatenate([normal.features, [count_features(new.encoding, values, codes)]])
-    risk = np.vstack([normal.risk, count_risks(edges, after)])
+    counts = count_features(new.encoding, values, codes, normal.long_waits)
+    features = np.concatenate([normal.features, [counts]]).astype(np.uint16)
+    risk = np.vstack([normal.risk, count_risks(edges, after)]).astype(np.uint16)
     low, high = np.array([[own.low, own.high] for own in new.encoding.features]).T[..., None]
     outside = ((values < low) | (values > high)).mean(1)
-    return Normal(features.astype(np.uint16), risk.astype(np.uint16), edges, outside)
+    return Normal(features, risk, edges, normal.long_waits, outside)
 
 
 def _levels_of(model: Model) -> Outputs:

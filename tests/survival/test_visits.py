@@ -155,8 +155,11 @@ def test_tables_that_do_not_fit_together_are_refused(change, words):
         SurvivalForest(**ROLES).fit(customers, visits=change(usage))
 
 
-def test_a_feed_of_visits_that_has_stopped_is_drift(sf, refused):
+@pytest.mark.parametrize("seen_on_joining", [True, False])
+def test_a_feed_of_visits_that_has_stopped_is_drift(sf, refused, seen_on_joining):
     customers, usage = export()
+    if not seen_on_joining:
+        usage = usage[usage.seen > usage.customer.map(customers.set_index("customer").joined)]
     customers[customers.joined < "2026-01-01"].to_csv("c.csv", index=False)
     usage.to_csv("u.csv", index=False)
     usage[usage.seen < DAY].to_csv("stale.csv", index=False)
@@ -164,6 +167,31 @@ def test_a_feed_of_visits_that_has_stopped_is_drift(sf, refused):
     line = f"predict c.sforest c.csv --as-of {LAST} --at 30 --extrapolate --max-drift 0.25"
     sf(f"{line} --visits u.csv")
     refused(f"{line} --visits stale.csv -o scores.csv", "(time since visit)")
+
+
+def test_a_kind_that_has_stopped_is_drift_though_some_waits_were_always_long():
+    rng, rows = np.random.default_rng(0), 400
+    people = pd.DataFrame({"id": range(rows), "time": rng.integers(100, 400, rows)})
+    people["event"] = rng.integers(2, size=rows)
+    owner = np.repeat(people.id, np.where(people.id % 12, people.time // 3, 2))
+    log = pd.DataFrame({"id": owner, "seen": rng.integers(people.time[owner]), "kind": "login"})
+    roles = {"id": "id", "visit_time": "seen", "visit_kind": "kind"}
+    forest = SurvivalForest(**roles, method="cox").fit(people, visits=log)
+    whole, cut = (
+        forest.monitor(people.assign(age=100), visits=own, given="age", at=30)["drift"]["features"]
+        for own in (log, log[log.seen < 40])
+    )
+    assert whole["login (time since)"] < 0.05 and cut["login (time since)"] > 1
+
+
+def test_recalibration_counts_an_event_once_however_many_landmarks_precede_it():
+    customers, usage = export()
+    forest = SurvivalForest(**ROLES, method="cox", visits=usage).fit(customers)
+    summary = forest.recalibrate(customers).summary()
+    assert summary["recalibrated_to"]["events"] == summary["events"]
+    few = customers.drop(customers.index[customers.left <= DAY][9:])
+    with pytest.raises(InputError, match="at least 10 events"):
+        forest.recalibrate(few, new_data=True)
 
 
 def known_values(visits, moment, **roles):
