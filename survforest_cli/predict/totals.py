@@ -103,11 +103,15 @@ class TotalsScorer(TableScorer):
         self._refuse_too_many({*names, *(self.counts.totals or ())})
         return names.tolist(), place[levels.code]
 
+    @property
+    def leaves_out_rows(self) -> bool:
+        return any(kind == "empty_results" for kind, _ in self.counts.surprises)
+
     def table(self) -> pa.Table:
         """The result, once every batch is in the counts."""
         if not self.model.uncertainty:
             log.warning("This model's ranges allow for neither groups nor dates. Fit it again.")
-        if any(kind == "empty_results" for kind, _ in self.counts.surprises):
+        if self.leaves_out_rows:
             log.warning("The totals leave out rows that have no risk. 'rows' counts the others.")
         totals = self.counts.totals or Totals({"": np.zeros(self.shape)})
         self._refuse_too_many({*totals})

@@ -78,6 +78,8 @@ def totals_figure(table: pa.Table, scorer: TotalsScorer) -> Any:
             axes.errorbar(time, total, bars, marker="o", ms=4, label=label, **line_style(number))
         axes.set(xlim=(0, None), ylim=(0, None), title=f"Expected {title}, with 95% ranges")
         axes.set_xlabel(time_axis(scorer.model.roles.time_unit, after))
+    if scorer.leaves_out_rows:
+        figure.supxlabel("Rows that have no risk at a time are left out of its total.", size=10)
     if keys and largest:
         cut = f"\nlargest {MOST_GROUPS} of {len(groups):,}" * (len(groups) > MOST_GROUPS)
         title = shortened(", ".join(keys), 20, 1) + cut

@@ -24,6 +24,7 @@ from survforest_cli.present.evaluation import SAMPLES, figure_text
 from survforest_cli.present.html import element
 from survforest_cli.present.summary import as_options, outcome_roles, recalibration_lines
 from survforest_cli.present.terminal import TextTable, cell, percent_text, time_text
+from survforest_cli.survival.landmarks import DATE
 
 MEANINGS = {metric.label: metric.meaning for metric in METRICS.values()}
 CALIBRATION = ("observed_risk", "predicted_risk", "ici")
@@ -266,6 +267,8 @@ def _feature_table(evaluation: Evaluation) -> TextTable:
     rows: list[list[str]] = []
     for at, here in enumerate(profile(features, values)):
         feature, own = features[at], values[at]
+        if feature.name == DATE:  # it describes the study, and not its subjects
+            continue
         trained = model.training.profile[at] if model.training.profile else []
         rows += _feature_rows(feature, (here, trained), sizes)
         if feature.kind == "number" and not np.isnan(own).all():

@@ -10,6 +10,7 @@ import pyarrow as pa
 from survforest_cli.errors import counted, listing, log
 from survforest_cli.evaluate.metrics import METRICS
 from survforest_cli.features.values import Feature
+from survforest_cli.io import dates
 from survforest_cli.methods.cox_fitted import Cox
 from survforest_cli.methods.interface import field_prefixes
 from survforest_cli.model.model import NOT_SELECTED, Model
@@ -24,6 +25,7 @@ from survforest_cli.present.terminal import (
     show,
     time_text,
 )
+from survforest_cli.survival.landmarks import DATE, YEAR
 
 
 def summary_document(model: Model) -> dict[str, Any]:
@@ -243,7 +245,9 @@ def recalibration_lines(model: Model) -> Iterator[str]:
 
 def _feature_row(feature: Feature) -> tuple[str, ...]:
     span = f"{len(feature.levels):,} levels" if feature.levels else ""
-    if feature.kind == "number":
+    if feature.name == DATE:
+        span = " to ".join(dates.iso((end - 1970) * YEAR) for end in (feature.low, feature.high))
+    elif feature.kind == "number":
         span = f"{feature.low:.6g} to {feature.high:.6g}"
     return cell(feature.name), feature.kind, span, f"{feature.missing:,}"
 
