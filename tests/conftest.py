@@ -1,7 +1,11 @@
 import io
 import json
+import os
 from pathlib import Path
 from typing import NamedTuple
+
+# As on the command line. The test workers have a core each, so more threads would only contend.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import pandas as pd

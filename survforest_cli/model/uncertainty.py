@@ -134,12 +134,12 @@ def measure_uncertainty(
     hazards = np.diff(fitted.hazards(inputs.take(rows), periods.knots, workers).cumulative)
     values = cohort.values[:, rows]
     bands = _choose_bands(features, values)
-    member = np.zeros((rows.size, sum(len(own.tops) + 2 for own in bands)), "f4")
+    member = np.zeros((rows.size, sum(len(own.tops) + 2 for own in bands)))
     member[np.arange(rows.size), band_of(bands, values)] = 1
     found, months = [], []
     for cause, own in enumerate(hazards):
         exposure = periods.exposure(sample, cause, np.nan_to_num(own) / periods.hazard[cause])
-        expected = exposure.survived[:, : periods.count]
+        expected = exposure.survived[:, : periods.count].astype(float)
         observed, last = np.zeros_like(expected), (np.arange(rows.size), exposure.period)
         observed[last] = exposure.events * ~np.isnan(own[:, 0])  # a row in every bag is left out
         expected[last] += observed[last] * spent(exposure.fatal)
@@ -150,7 +150,8 @@ def measure_uncertainty(
             near |= SO_FAR not in (own.name for own in features)
             tallied = observed * near, expected * near
             months.append(_by_month(*tallied, edges, outcome, calendar.take(rows)))
-    bias, covariance = (np.array(own, "f4") for own in zip(*found, strict=True))
+    # Rounding hides the last bits, which the number of threads in a matrix product can change.
+    bias, covariance = ((np.round(own, 8) + 0.0).astype("f4") for own in zip(*found, strict=True))
     seasonal = isinstance(fitted.learner, Clocks) and bool(
         np.ptp(fitted.learner.base.seasons[:, :12])
     )

@@ -1,12 +1,13 @@
 """What `fit` accepts, refuses and leaves out, and whether its accuracy is honest."""
 
+import os
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FRAME, METHODS, censored, cohort, fit, noise, sample_of, small
+from helpers import FRAME, METHODS, censored, cohort, fit, noise, sample_of, shell, small
 
 from survforest_cli import SurvivalForest
 from survforest_cli.methods.forest.parameters import continuous_defaults
@@ -172,3 +173,11 @@ def test_one_huge_weight_is_named(sf):
 def test_tuning_is_reported_only_if_it_ran(sf):
     assert fit(sf, FRAME).json["tuned"] is not None
     assert fit(sf, FRAME[:40]).json["tuned"] is None
+
+
+def test_the_model_does_not_depend_on_the_threads_of_a_matrix_product(sf):
+    cohort(5000).to_csv("d.csv", index=False)
+    sf("fit d.csv --method boosted")
+    threaded = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert shell("fit d.csv --method boosted -o two.sforest", env=threaded).returncode == 0
+    assert Path("two.sforest").read_bytes() == Path("d.sforest").read_bytes()
