@@ -57,7 +57,8 @@ def count_features(encoding: Encoding, values: Array, codes: Array, long_waits: 
     for at, feature in enumerate(encoding.features):
         if _is_recency(feature):
             wait = np.where(np.isnan(values[at]), so_far, values[at])
-            group[at] = (GROUPS - 1) * (wait > long_waits[at])
+            # The other groups stay apart, since `explain` makes its typical rows from them.
+            group[at] = np.where(wait > long_waits[at], GROUPS - 1, group[at] % (GROUPS - 1))
     return count_groups(group, GROUPS)
 
 

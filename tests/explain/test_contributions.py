@@ -259,7 +259,7 @@ def test_reasons_are_seldom_noise_and_give_their_values(method):
 def test_a_reason_is_a_renewal_that_is_due_or_logins_that_have_fallen():
     rng, days, rows = np.random.default_rng(0), np.arange(1, 251), 700
     bored = days > rng.exponential(300, (rows, 1))
-    leaves = rng.random(bored.shape) < np.where(bored, 0.025, 0.001) + 0.35 * (days % 100 == 0)
+    leaves = rng.random(bored.shape) < np.where(bored, 0.012, 0.001) + 0.35 * (days % 100 == 0)
     last = rng.integers(150, 251, rows)
     time = np.minimum(np.where(leaves.any(1), leaves.argmax(1) + 1, 999), last)
     accounts = pd.DataFrame({"id": range(rows), "time": time, "event": time < last})
