@@ -6,7 +6,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from survforest_cli.errors import InputError
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # what is being done, tasks done, tasks in all
+ATTEMPTS = 5  # at a cluster's work; more losses than that are no accident
 CGROUP = Path("/sys/fs/cgroup")
 # The CPU time allowed in each period, and the period: in version 2 of cgroups, and in version 1
 QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -52,21 +53,37 @@ class Workers:
         generator if it may be left unfinished.
         """
         if len(tasks) <= 1 or (self.jobs == 1 and self.cluster is None):
-            yield from self._watched((function(shared, task) for task in tasks), len(tasks), label)
-            return
+            results = (function(shared, task) for task in tasks)
+        else:
+            results = self._resuming(function, shared, tasks)
+        with contextlib.closing(results):
+            yield from self._watched(results, len(tasks), label)
+
+    def _resuming(
+        self, function: Callable[..., Result], shared: Any, tasks: Sequence[Any]
+    ) -> Generator[Result, None, None]:
+        """Dask cancels a task whose data was only on a worker that died, so that is sent again."""
         import joblib
 
-        parcel = Parcel(shared)
-        if self.cluster is None:
-            backend = joblib.parallel_config("threading", n_jobs=self.jobs)
-        else:
-            backend = joblib.parallel_config(
-                "dask", client=self.cluster, scatter=[parcel], n_jobs=-1
-            )
-        with backend:
-            calls = (joblib.delayed(_unpack)(function, parcel, task) for task in tasks)
-            results = joblib.Parallel(return_as="generator", batch_size=1)(calls)
-            yield from self._watched(results, len(tasks), label)
+        done = 0
+        for attempts_left in reversed(range(ATTEMPTS)):
+            parcel = Parcel(shared)
+            if self.cluster is None:
+                backend = joblib.parallel_config("threading", n_jobs=self.jobs)
+            else:
+                backend = joblib.parallel_config(
+                    "dask", client=self.cluster, scatter=[parcel], n_jobs=-1
+                )
+            try:
+                with backend:
+                    calls = (joblib.delayed(_unpack)(function, parcel, t) for t in tasks[done:])
+                    for result in joblib.Parallel(return_as="generator", batch_size=1)(calls):
+                        done += 1
+                        yield result
+                return
+            except CancelledError:
+                if not attempts_left:
+                    raise
 
     def each(
         self, function: Callable[[Any], Result], tasks: Sequence[Any], label: str = ""

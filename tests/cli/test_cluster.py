@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from helpers import cohort, shell
 from survforest_cli import SurvivalForest
 from survforest_cli import parallel as connection
 from survforest_cli.io.reading import parts_of
+from survforest_cli.parallel import Workers
 
 
 @pytest.fixture(scope="module")
@@ -180,3 +182,17 @@ def test_scoring_outlasts_a_killed_worker(sf, client, predict):
     local = sf("predict m.sforest parts --at 3,9 --summary local.json").table
     pd.testing.assert_frame_equal(read_parts("scores")[1].astype(float), local.astype(float))
     assert Path("remote.json").read_text() == Path("local.json").read_text()
+
+
+def test_work_that_is_cancelled_is_taken_up_where_it_stopped():
+    lost = {3: 1, 6: 99}
+
+    def square(_, number):
+        if lost.get(number):
+            lost[number] -= 1
+            raise CancelledError
+        return number**2
+
+    assert list(Workers(2).map(square, None, range(6))) == [0, 1, 4, 9, 16, 25]
+    with pytest.raises(CancelledError):
+        list(Workers(2).map(square, None, range(7)))
